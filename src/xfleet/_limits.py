@@ -1,0 +1,16 @@
+"""Sizes past which input is refused. docs/inputs.md states them for users."""
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+FILE_BYTES = 16 * GIB
+DECOMPRESSED_BYTES = 8 * GIB
+# Real profiles shrink 3 to 20 times. Small files are exempt: they cannot do harm.
+COMPRESSION_RATIO = 200
+RATIO_EXEMPT_BYTES = 128 * MIB
+# Event positions within a plane are stored in 32 bits.
+PLANE_BYTES = 4 * GIB - 1
+PLANES = 10_000
+LINES = 1_000_000
+RECORD_BYTES = 64 * MIB
+CONFIG_BYTES = 1 * MIB

@@ -1,0 +1,17 @@
+"""HLO as text, which takes XLA's own printer."""
+
+from xfleet._errors import BadInputError, XfleetError
+from xfleet.protos.hlo_pb2 import HloProto
+
+
+def hlo_text(data: bytes) -> str:
+    """The text of a serialized HloProto. Needs the `hlo` extra."""
+    try:
+        from jaxlib import xla_client
+    except ImportError:
+        raise XfleetError("HLO text needs jaxlib: install xfleet's `hlo` extra") from None
+    module = HloProto.FromString(data).hlo_module.SerializeToString()
+    try:
+        return str(xla_client.XlaComputation(module).as_hlo_text())
+    except RuntimeError as error:
+        raise BadInputError(f"this jaxlib cannot print the module: {error}") from None

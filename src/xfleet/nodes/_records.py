@@ -1,0 +1,40 @@
+"""The record format: an 8-byte little-endian length, then a NodeDef. No header, no checksum."""
+
+import struct
+from collections.abc import Iterator
+
+from xfleet import _limits
+from xfleet._errors import BadInputError
+
+_LENGTH = struct.Struct("<Q")
+_FIRST_TAGS = (b"\x0a", b"\x12")  # A NodeDef starts with its name, or else its op.
+
+
+def frame_record(record: bytes) -> bytes:
+    """A serialized NodeDef as it stands in a record file."""
+    return _LENGTH.pack(len(record)) + record
+
+
+def split_records(data: bytes) -> Iterator[bytes]:
+    """Yields the whole records, then raises BadInputError if anything is left."""
+    at, size = 0, len(data)
+    while at + _LENGTH.size <= size:
+        (length,) = _LENGTH.unpack_from(data, at)
+        if not 0 < length <= _limits.RECORD_BYTES:
+            raise BadInputError(
+                f"the record at byte offset {at} claims a length of {length:,} bytes "
+                f"(the limit is {_limits.RECORD_BYTES // _limits.MIB} MiB)"
+            )
+        end = at + _LENGTH.size + length
+        if end > size:
+            break
+        yield data[at + _LENGTH.size : end]
+        at = end
+    if at < size:
+        raise BadInputError(f"the last record, at byte offset {at}, is cut short")
+
+
+def looks_like_records(start: bytes) -> bool:
+    """Whether the first nine bytes of a file could be those of a record file."""
+    length = int.from_bytes(start[:8], "little")
+    return start[8:9] in _FIRST_TAGS and 0 < length <= _limits.RECORD_BYTES

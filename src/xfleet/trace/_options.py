@@ -1,0 +1,33 @@
+"""The settings of a trace."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from xfleet._errors import UsageError
+
+FORMATS = ("json", "proto")
+TRIMS = ("earliest", "longest", "split")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceOptions:
+    """Which events a trace holds, and how it is written. docs/traces.md explains each."""
+
+    format: Literal["json", "proto"] = "json"
+    planes: str = "all"
+    max_events: int = 1_000_000
+    trim: Literal["earliest", "longest", "split"] = "earliest"
+    window_ps: tuple[int | None, int | None] = (None, None)
+    steps: tuple[int | None, int | None] = (None, None)
+    spread_overlaps: bool = False
+
+    def __post_init__(self) -> None:
+        if self.format not in FORMATS:
+            raise UsageError(f"format is {self.format!r}, not one of {', '.join(FORMATS)}")
+        if self.trim not in TRIMS:
+            raise UsageError(f"trim is {self.trim!r}, not one of {', '.join(TRIMS)}")
+        if self.max_events < 0:
+            raise UsageError("max_events cannot be negative; 0 keeps every event")
+        for name, (first, last) in (("time window", self.window_ps), ("step range", self.steps)):
+            if first is not None and last is not None and first > last:
+                raise UsageError(f"the {name} ends before it starts")

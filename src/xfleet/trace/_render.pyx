@@ -1,0 +1,203 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False
+# cython: cdivision=True
+"""Renders events from their kind's template, without the GIL."""
+
+from libc.math cimport isnan
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdio cimport snprintf
+from libc.stdlib cimport free, realloc
+from libc.string cimport memcmp, memcpy, memmove
+
+from xfleet.trace._text cimport *
+from xfleet.xspace._wire cimport *
+
+import numpy as np
+
+cpdef enum Syntax:
+    JSON  # Chrome trace events, each after a comma.
+    ARGS  # The args alone, one JSON object a line.
+    PROTO  # Occurrences of Trace.trace_events.
+
+cdef enum:
+    BLOCK = 1 << 18  # Small enough that the compressor finds it in the cache.
+    SLACK = 160  # Room for all the numbers and punctuation of one event or one arg.
+
+
+cdef class Texts:
+    """A list of byte strings that can be read without the GIL."""
+
+    cdef bytes joined
+    cdef const uint8_t* start
+    cdef const int64_t[::1] bounds
+
+    def __cinit__(self, list texts):
+        self.joined = b"".join(texts)
+        self.start = self.joined
+        self.bounds = np.cumsum([0, *map(len, texts)], dtype=np.int64)
+
+    cdef inline Cursor get(self, Py_ssize_t index) noexcept nogil:
+        if not 0 <= index < self.bounds.shape[0] - 1:
+            return Cursor(self.start, self.start)
+        return Cursor(self.start + self.bounds[index], self.start + self.bounds[index + 1])
+
+
+cdef struct Output:
+    uint8_t* start
+    uint8_t* at
+    uint8_t* end
+    # Formatting a double is slow, and most repeat the one before.
+    double last_double
+    char[32] last_text
+    int last_size
+
+
+cdef inline int reserve(Output* out, Py_ssize_t size) except -1 nogil:
+    cdef Py_ssize_t used = out.at - out.start
+    cdef uint8_t* grown
+    if out.end - out.at < size + SLACK:
+        size += used + SLACK + BLOCK + BLOCK // 4
+        grown = <uint8_t*>realloc(out.start, size)
+        if grown == NULL:
+            with gil:
+                raise MemoryError
+        out.start, out.at, out.end = grown, grown + used, grown + size
+    return 0
+
+
+cdef inline uint8_t* put_double(Output* out, uint8_t* at, double value) noexcept nogil:
+    if isnan(value):  # Whatever its sign.
+        return put(at, "nan", 3)
+    if out.last_size == 0 or memcmp(&value, &out.last_double, sizeof(double)):
+        out.last_double = value
+        out.last_size = snprintf(out.last_text, 32, "%g", value)
+    return put(at, out.last_text, out.last_size)
+
+
+cdef class Renderer:
+    """Renders the events of one plane. Several threads may use it at once.
+
+    A kind's `head` is all that its events share. Its `keys` hold what to write before the value
+    of each stat in turn, or nothing for a stat that is left out.
+    """
+
+    cdef Syntax syntax
+    cdef const uint8_t[::1] data
+    cdef const uint32_t[::1] position
+    cdef const int64_t[::1] start, duration, first_key, ref_ids
+    cdef const int32_t[::1] kind
+    cdef Texts heads, keys, refs
+
+    def __cinit__(self, Syntax syntax, plane, list heads, first_key, list keys, dict refs):
+        self.syntax = syntax
+        self.data, self.position, self.kind = plane.data, plane.position, plane.kind
+        self.start, self.duration = plane.start_ps, plane.duration_ps
+        self.first_key = np.array(first_key, np.int64)
+        self.heads, self.keys = Texts(heads), Texts(keys)
+        ids = sorted(refs)
+        self.ref_ids, self.refs = np.array(ids, np.int64), Texts([refs[key] for key in ids])
+        if self.first_key.shape[0] != len(plane.kinds):
+            raise ValueError("first_key needs an entry for each kind")
+
+    def block(self, const uint32_t[::1] rows, const uint32_t[::1] threads, uint32_t process,
+              int64_t shift):
+        """Renders events until a block is full. Returns it, and how many of `rows` it holds."""
+        if threads.shape[0] != rows.shape[0]:
+            raise ValueError("threads needs an entry for each row")
+        cdef Output out
+        cdef Py_ssize_t done = 0
+        cdef uint32_t row
+        out.start = out.at = out.end = NULL
+        out.last_size = 0
+        try:
+            with nogil:
+                reserve(&out, 0)
+                while done < rows.shape[0] and out.at - out.start < BLOCK:
+                    row = rows[done]
+                    if row >= self.kind.shape[0]:
+                        with gil:
+                            raise IndexError(row)
+                    if self.syntax == PROTO:
+                        self.proto_event(&out, row, process, threads[done], shift)
+                    else:
+                        self.json_event(&out, row, process, threads[done], shift)
+                    done += 1
+            return out.start[: out.at - out.start], done
+        finally:
+            free(out.start)
+
+    cdef inline int json_event(self, Output* out, uint32_t row, uint32_t process,
+                               uint32_t thread, int64_t shift) except -1 nogil:
+        cdef Cursor head = self.heads.get(self.kind[row])
+        reserve(out, head.end - head.at)
+        cdef uint8_t* at = out.at
+        if self.syntax == JSON:
+            at = put_unsigned(put(at, ',\n{"ph":"X","pid":', 18), process)
+            at = put_unsigned(put(at, ',"tid":', 7), thread)
+            at = put_microseconds(put(at, ',"ts":', 6), <uint64_t>self.start[row] + shift)
+            # Viewers do not draw an event of no duration.
+            at = put_microseconds(put(at, ',"dur":', 7), max(self.duration[row], 1))
+        out.at = put(at, head.at, head.end - head.at)
+        self.args(out, row)
+        if out.at > out.start and out.at[-1] == b",":  # Every arg ends in one.
+            out.at[-1] = b"}"
+        out.at = put(out.at, "}" if self.syntax == JSON else "\n", 1)
+        return 0
+
+    cdef inline int proto_event(self, Output* out, uint32_t row, uint32_t process,
+                                uint32_t thread, int64_t shift) except -1 nogil:
+        cdef Cursor head = self.heads.get(self.kind[row])
+        reserve(out, head.end - head.at)
+        cdef uint8_t* at = open_field(out.at, 4)
+        cdef Py_ssize_t body = at - out.start
+        at = put_varint_field(at, 1, process)
+        at = put_varint_field(at, 2, thread)
+        at = put_varint_field(at, 9, <uint64_t>self.start[row] + shift)
+        at = put_varint_field(at, 10, self.duration[row])
+        out.at = put(at, head.at, head.end - head.at)
+        self.args(out, row)
+        out.at = close_field(out.start + body, out.at)
+        return 0
+
+    cdef inline int args(self, Output* out, uint32_t row) except -1 nogil:
+        cdef Cursor whole = Cursor(&self.data[0], &self.data[0] + self.data.shape[0])
+        cdef Cursor event = body_at(whole, self.position[row]), key, ref = whole
+        cdef Py_ssize_t slot = self.first_key[self.kind[row]], size
+        cdef Stat stat
+        cdef uint8_t* entry
+        cdef uint8_t* value
+        while slot >= 0 and next_stat(&event, &stat):
+            key = self.keys.get(slot)
+            slot += 1
+            if key.at == key.end:
+                continue
+            size = key.end - key.at
+            if stat.field.tag == STAT_REF:
+                ref = self.refs.get(
+                    index_of(stat.field.value, &self.ref_ids[0], self.ref_ids.shape[0])
+                )
+                size += ref.end - ref.at
+            elif stat.field.tag == STAT_TEXT:
+                size += WORST_ESCAPE * stat.field.value
+            reserve(out, size)
+            if self.syntax == PROTO:
+                entry = open_field(out.at, 11)
+                value = open_field(put(entry, key.at, key.end - key.at), 2)
+                out.at = close_field(entry, close_field(value, self.value(out, value, &stat, ref)))
+            else:
+                value = put(out.at, key.at, key.end - key.at)
+                out.at = put(self.value(out, value, &stat, ref), '",', 2)
+        return 0
+
+    cdef inline uint8_t* value(self, Output* out, uint8_t* at, Stat* stat,
+                               Cursor ref) noexcept nogil:
+        if stat.field.tag == STAT_REF:
+            return put(at, ref.at, ref.end - ref.at)
+        if stat.field.tag == STAT_INT:
+            return put_signed(at, stat.field.value)
+        if stat.field.tag == STAT_UINT:
+            return put_unsigned(at, stat.field.value)
+        if stat.field.tag == STAT_TEXT:
+            return put_text(at, stat.field.body.at, stat.field.body.end, self.syntax != PROTO)
+        if stat.field.tag == STAT_DOUBLE:
+            return put_double(out, at, double_of(stat))
+        return put(at, "<opaque bytes>", 14)

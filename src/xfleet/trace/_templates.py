@@ -1,0 +1,106 @@
+"""How each kind of event looks in a trace: its name and its args, escaped once."""
+
+from collections.abc import Iterator, Mapping
+from json.encoder import encode_basestring
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xfleet.protos.trace_pb2 import Device, TraceEvent
+from xfleet.trace._render import Renderer, Syntax
+from xfleet.xspace._model import Kind, Mask, Plane, Signature, Value
+
+Rows = NDArray[np.uint32]
+
+_PIPELINE_STAGES = ["Prefetch", "ParallelInterleave", "ParallelMap", "MapAndBatch", "ParseExample"]
+HIDDEN_EVENTS = frozenset(
+    ["MemoryAllocation", "MemoryDeallocation", "ParallelInterleaveInitializeInput"]
+    + [stage + end for stage in _PIPELINE_STAGES for end in ("Produce", "Consume")]
+)
+_HIDDEN_STATS = frozenset(["_pt", "_p", "_ct", "_c", "_r", "flops", "program_id", "symbol_id"])
+
+
+def visible(plane: Plane) -> Mask:
+    """Which events a trace shows."""
+    return np.array([kind.name not in HIDDEN_EVENTS for kind in plane.kinds], bool)[plane.kind]
+
+
+def title(kind: Kind) -> str:
+    step_name = kind.label("step_name")
+    return (kind.display_name or kind.name) if step_name is None else _as_text(step_name)
+
+
+def compile_renderer(plane: Plane, syntax: Syntax) -> Renderer:
+    keys: list[bytes] = []
+    first_key: dict[int, int] = {}
+    for signature in (kind.signature for kind in plane.kinds):
+        if signature.key not in first_key:
+            shown = [_key(name, syntax) for name in _shown_stats(signature)]
+            first_key[signature.key] = len(keys) if any(shown) else -1
+            keys += shown
+
+    first_keys = [first_key[kind.signature.key] for kind in plane.kinds]
+    heads = [
+        _head(title(kind), _shared_args(kind), first >= 0, syntax)
+        for kind, first in zip(plane.kinds, first_keys, strict=True)
+    ]
+    refs = {
+        key: (name if syntax == Syntax.PROTO else encode_basestring(name)[1:-1]).encode()
+        for key, name in plane.stat_names.items()
+    }
+    return Renderer(syntax, plane, heads, first_keys, keys, refs)
+
+
+def blocks(
+    renderer: Renderer, rows: Rows, threads: Rows, process: int = 0, shift_ps: int = 0
+) -> Iterator[bytes]:
+    while len(rows):
+        block, done = renderer.block(rows, threads, process, shift_ps)
+        yield block
+        rows, threads = rows[done:], threads[done:]
+
+
+def _as_text(value: Value) -> str:
+    if isinstance(value, bytes):
+        return "<opaque bytes>"
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _shown_stats(signature: Signature) -> list[str | None]:
+    """The event's stats, with None for those that are hidden or that a later one overrides."""
+    last = {name: index for index, name in enumerate(signature.stats)}
+    return [
+        name if last[name] == index and name not in _HIDDEN_STATS else None
+        for index, name in enumerate(signature.stats)
+    ]
+
+
+def _shared_args(kind: Kind) -> dict[str, str]:
+    args = {"long_name": kind.name} if kind.display_name else {}
+    if kind.signature.occurrences is not None:
+        args["num_occurrences"] = str(kind.signature.occurrences)
+    for name, value in kind.constants.items():
+        if name not in _HIDDEN_STATS:
+            args[name] = _as_text(value)
+    for overridden in args.keys() & kind.signature.stats:
+        del args[overridden]
+    return args
+
+
+def _key(name: str | None, syntax: Syntax) -> bytes:
+    if name is None:
+        return b""
+    if syntax == Syntax.PROTO:
+        # A map entry's key is field 1, like a device's name. Protobuf leaves an empty one out.
+        return Device(name=name).SerializeToString() or b"\n\0"
+    return f'{encode_basestring(name)}:"'.encode()
+
+
+def _head(name: str, args: Mapping[str, str], more_args: bool, syntax: Syntax) -> bytes:
+    if syntax == Syntax.PROTO:
+        return TraceEvent(name=name, args=args).SerializeToString(deterministic=True)
+    shared = "".join([f"{encode_basestring(k)}:{encode_basestring(v)}," for k, v in args.items()])
+    if syntax == Syntax.ARGS:
+        return ("{" + shared if shared or more_args else "{}").encode()
+    opening = ',"args":{' if shared or more_args else ""
+    return f',"name":{encode_basestring(name)}{opening}{shared}'.encode()

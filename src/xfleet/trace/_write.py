@@ -1,0 +1,75 @@
+"""Writes processes as Chrome JSON or as a Trace proto, gzipped, a block at a time."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import IO
+
+from xfleet.protos import trace_pb2
+from xfleet.trace._gzip import write_gzip
+from xfleet.trace._processes import Process
+from xfleet.trace._render import Renderer, Syntax
+from xfleet.trace._templates import blocks, compile_renderer
+
+Metadata = Mapping[str, int | str]
+
+_PIECE_EVENTS = 1 << 15
+
+
+def write_json(
+    file: IO[bytes], processes: Sequence[Process], metadata: Metadata, threads: int = 1
+) -> None:
+    """Gzipped Chrome JSON."""
+    document = {
+        "displayTimeUnit": "ns",
+        "metadata": {"highres-ticks": True, **metadata},
+        "traceEvents": [event for process in processes for event in _naming_events(process)],
+    }
+    # The events go inside the closing brackets.
+    opening = json.dumps(document, ensure_ascii=False, separators=(",", ":")).removesuffix("]}")
+
+    def pieces() -> Iterator[Iterable[bytes]]:
+        yield [opening.encode()]
+        yield from _event_pieces(processes, Syntax.JSON)
+        yield [b"]}\n"]
+
+    write_gzip(file, pieces(), threads)
+
+
+def write_proto(file: IO[bytes], processes: Sequence[Process], metadata: Metadata) -> None:
+    """A serialized Trace. The events follow the devices as further occurrences of their field."""
+    trace = trace_pb2.Trace(metadata={key: str(value) for key, value in metadata.items()})
+    for process in processes:
+        device = trace.devices[process.id]
+        device.name, device.device_id = process.name, process.id
+        for thread_id, (name, sort_index) in process.threads.items():
+            resource = device.resources[thread_id]
+            resource.name, resource.resource_id, resource.sort_index = name, thread_id, sort_index
+    file.write(trace.SerializeToString(deterministic=True))
+    for piece in _event_pieces(processes, Syntax.PROTO):
+        for block in piece:
+            file.write(block)
+
+
+def _event_pieces(processes: Sequence[Process], syntax: Syntax) -> Iterator[Iterator[bytes]]:
+    for process in processes:
+        if len(process.rows):
+            renderer = compile_renderer(process.plane, syntax)
+            for at in range(0, len(process.rows), _PIECE_EVENTS):
+                yield _piece(renderer, process, slice(at, at + _PIECE_EVENTS))
+
+
+def _piece(renderer: Renderer, process: Process, part: slice) -> Iterator[bytes]:
+    rows, threads = process.rows[part], process.thread_ids(part)
+    yield from blocks(renderer, rows, threads, process.id, process.shift_ps)
+
+
+def _naming_events(process: Process) -> Iterator[dict[str, object]]:
+    where: dict[str, object] = {"ph": "M", "pid": process.id}
+    if process.name:
+        yield {**where, "name": "process_name", "args": {"name": process.name}}
+    yield {**where, "name": "process_sort_index", "args": {"sort_index": process.id}}
+    for thread_id, (name, sort_index) in sorted(process.threads.items()):
+        where["tid"] = thread_id
+        if name:
+            yield {**where, "name": "thread_name", "args": {"name": name}}
+        yield {**where, "name": "thread_sort_index", "args": {"sort_index": sort_index or thread_id}}

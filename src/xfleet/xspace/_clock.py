@@ -1,0 +1,86 @@
+"""Puts every event on one clock whose picoseconds are never negative and fit in 64 bits."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xfleet.xspace._model import Plane, Times
+
+# About 53 days. A start plus a duration still fits.
+MAX_PS = (1 << 62) - 1
+_INT64 = np.iinfo(np.int64)
+
+
+class _Offsets(NamedTuple):
+    """The events of one line, as they came."""
+
+    timestamp_ns: int
+    values: Times
+    first: int
+    last: int
+
+    @property
+    def is_epoch(self) -> bool:
+        return self.timestamp_ns * 1000 > MAX_PS
+
+
+def rebase(planes: Sequence[Plane], warnings: list[str]) -> tuple[int, int | None]:
+    """Turns offsets into start times, in place. Returns the time base and the wall clock."""
+    lines = [
+        _Offsets(line.timestamp_ns, offsets, int(offsets.min()), int(offsets.max()))
+        for plane in planes
+        for line in plane.lines
+        if len(offsets := plane.start_ps[line.rows])
+    ]
+    capture_ns = _capture_start(planes)
+    epoch_ns = _epoch_base(lines, capture_ns, warnings)
+    origins = [(line.timestamp_ns - line.is_epoch * epoch_ns) * 1000 for line in lines]
+
+    first = min((at + line.first for at, line in zip(origins, lines, strict=True)), default=0)
+    last = max((at + line.last for at, line in zip(origins, lines, strict=True)), default=0)
+    shift_ns = first // 1000 if first < 0 or last > MAX_PS else 0
+    for origin, line in zip(origins, lines, strict=True):
+        _add(line, origin - shift_ns * 1000)
+
+    clamped = last - shift_ns * 1000 > MAX_PS
+    for durations in (plane.duration_ps for plane in planes if len(plane)):
+        if durations.min() < 0 or durations.max() > MAX_PS:
+            durations.clip(0, MAX_PS, out=durations)
+            clamped = True
+    if clamped:
+        warnings.append("negative durations, or times more than 53 days apart, were clamped")
+
+    zero_ns = epoch_ns or capture_ns
+    time_base_ns = min(max(epoch_ns + shift_ns, _INT64.min), _INT64.max)
+    if zero_ns is None or not 0 < zero_ns + shift_ns < _INT64.max - MAX_PS // 1000:
+        return time_base_ns, None
+    return time_base_ns, zero_ns + shift_ns
+
+
+def _capture_start(planes: Sequence[Plane]) -> int | None:
+    stats = (plane.stats.get("profile_start_time") for plane in planes)
+    return next((value for value in stats if isinstance(value, int)), None)
+
+
+def _epoch_base(lines: Sequence[_Offsets], capture_ns: int | None, warnings: list[str]) -> int:
+    """What to subtract from the lines that count from 1970; 0 if there are none."""
+    earliest = min((line.timestamp_ns for line in lines if line.is_epoch), default=0)
+    if not earliest or all(line.is_epoch for line in lines):
+        return earliest
+    if capture_ns is not None and abs(earliest - capture_ns) * 1000 < MAX_PS:
+        return capture_ns
+    warnings.append("its lines use two clocks; the epoch lines were moved to start at zero")
+    return earliest
+
+
+def _add(line: _Offsets, origin: int) -> None:
+    """Adds `origin` to the offsets, stopping at MAX_PS."""
+    if origin + line.first > MAX_PS:
+        line.values[:] = MAX_PS
+        return
+    if origin + line.last > MAX_PS:
+        line.values.clip(max=MAX_PS - origin, out=line.values)
+    # Modulo 2^64, which is exact because the sums fit, although `origin` itself may not.
+    unsigned = line.values.view(np.uint64)
+    unsigned += np.uint64(origin % (1 << 64))

@@ -1,0 +1,119 @@
+"""Bytes to a Profile. The kernel takes the events out, and protobuf parses what is left."""
+
+from typing import TypeVar
+
+import numpy as np
+from google.protobuf.message import DecodeError, Message
+from numpy.typing import NDArray
+
+from xfleet import _limits
+from xfleet._errors import BadInputError
+from xfleet.protos.xplane_pb2 import XEvent, XLine, XPlane, XSpace
+from xfleet.xspace import _scan
+from xfleet.xspace._clock import rebase
+from xfleet.xspace._dictionary import Dictionary, text
+from xfleet.xspace._model import LABELS, Line, Plane, Profile, Signature
+
+M = TypeVar("M", bound=Message)
+
+
+def decode_profile(data: bytes | memoryview) -> Profile:
+    """Decodes a serialized XSpace. A damaged one yields the planes that are whole.
+
+    Raises BadInputError if it is damaged and no plane is whole.
+    """
+    space = memoryview(data).toreadonly()
+    positions, rest, sound = _scan.separate(space, XSpace.PLANES_FIELD_NUMBER)
+    if len(positions) > _limits.PLANES:
+        raise BadInputError(f"it has more than {_limits.PLANES:,} planes, which is the limit")
+    try:
+        header = XSpace.FromString(rest)
+    except DecodeError:
+        raise BadInputError("it is not an XSpace: its top-level fields are malformed") from None
+
+    planes, damage = [], []
+    warnings = [f"profiler error: {text(error)}" for error in header.errors]
+    warnings += [f"profiler warning: {text(warning)}" for warning in header.warnings]
+    for position in positions.tolist():
+        try:
+            planes.append(_decode_plane(space[_scan.body(space, position)], warnings))
+        except (_scan.MalformedError, DecodeError):
+            damage.append(f"the plane at byte offset {position} is corrupt")
+    if sound < len(space):
+        damage.append(f"it is cut short or corrupt from byte offset {sound} of {len(space)}")
+    if damage and not planes:
+        raise BadInputError(f"{damage[0]}, and no plane is whole; or it is not an XSpace")
+
+    time_base_ns, wall_clock_ns = rebase(planes, warnings)
+    return Profile(planes, warnings, "; ".join(damage[:3]) or None, time_base_ns, wall_clock_ns)
+
+
+def _split(message: memoryview, schema: type[M], number: int) -> tuple[M, NDArray[np.int64]]:
+    """A message without one repeated field, and where each occurrence of that field is."""
+    positions, rest, sound = _scan.separate(message, number)
+    if sound < len(message):
+        raise _scan.MalformedError(sound)
+    return schema.FromString(rest), positions
+
+
+def _decode_plane(data: memoryview, warnings: list[str]) -> Plane:
+    if len(data) > _limits.PLANE_BYTES:
+        raise BadInputError("one of its planes is over 4 GiB, which is the limit")
+    header, line_positions = _split(data, XPlane, XPlane.LINES_FIELD_NUMBER)
+    if len(line_positions) > _limits.LINES:
+        raise BadInputError(f"a plane has more than {_limits.LINES:,} lines, which is the limit")
+    lines, positions = _find_events(data, line_positions)
+
+    dictionary = Dictionary(header)
+    stat_ids = sorted(dictionary.stat_names)
+    is_label = [dictionary.stat_names[key] in LABELS for key in stat_ids]
+    offset, duration, kind, found = _scan.events(
+        data, positions, np.array(stat_ids, np.int64), np.array(is_label, np.uint8)
+    )
+
+    kinds = []
+    signatures: dict[int, Signature] = {}
+    for metadata_id, key, row in found.tolist():
+        if key not in signatures:
+            example = XEvent.FromString(bytes(data[_scan.body(data, positions[row])]))
+            signatures[key] = dictionary.signature(key, example)
+        kinds.append(dictionary.kind(metadata_id, signatures[key]))
+
+    name = text(header.name)
+    if dictionary.missing:
+        warnings.append(
+            f"{name}: {dictionary.missing} ids are missing from its dictionaries "
+            "and were given placeholder names"
+        )
+    return Plane(
+        id=header.id,
+        name=name,
+        stats=dictionary.stats(header.stats),
+        lines=lines,
+        kinds=kinds,
+        stat_names=dictionary.stat_names,
+        header=header,
+        data=data,
+        position=positions,
+        start_ps=offset,
+        duration_ps=duration,
+        kind=kind,
+    )
+
+
+def _find_events(
+    plane: memoryview, line_positions: NDArray[np.int64]
+) -> tuple[list[Line], NDArray[np.uint32]]:
+    lines = []
+    positions = [np.empty(0, np.uint32)]
+    count = 0
+    for line_position in line_positions.tolist():
+        span = _scan.body(plane, line_position)
+        line, found = _split(plane[span], XLine, XLine.EVENTS_FIELD_NUMBER)
+        found += span.start
+        positions.append(found.astype(np.uint32))
+        name = text(line.display_name or line.name)
+        rows = slice(count, count + len(found))
+        lines.append(Line(line.display_id or line.id, name, line.timestamp_ns, rows))
+        count = rows.stop
+    return lines, np.concatenate(positions)

@@ -1,0 +1,225 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False
+"""Walks a plane's events into columns, without the GIL."""
+
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from xfleet.xspace._wire cimport *
+
+import numpy as np
+
+
+class MalformedError(ValueError):
+    """The argument is the offset of the first field that is not protobuf."""
+
+
+cdef inline Cursor over(const uint8_t[::1] data) noexcept nogil:
+    return Cursor(&data[0], &data[0] + data.shape[0])
+
+
+def separate(const uint8_t[::1] message, int number):
+    """Takes a repeated field out of a message, so that protobuf can parse the little that is left.
+
+    Returns the position of each occurrence, the other fields, and how many bytes were sound.
+    """
+    cdef uint64_t wanted = number << 3 | DELIMITED
+    cdef Cursor whole = over(message), cursor = whole
+    cdef Field field
+    cdef const uint8_t* mark = whole.at
+    cdef Py_ssize_t count = 0, rest_size = 0
+    with nogil:
+        while next_field(&cursor, &field) == FOUND:
+            if field.tag == wanted:
+                count += 1
+            else:
+                rest_size += cursor.at - mark
+            mark = cursor.at
+    whole.end = mark
+
+    positions = np.empty(count, np.int64)
+    rest = bytearray(rest_size)
+    cdef int64_t[::1] position = positions
+    cdef uint8_t* out = rest
+    with nogil:
+        cursor, mark, count = whole, whole.at, 0
+        while next_field(&cursor, &field) == FOUND:
+            if field.tag == wanted:
+                position[count] = mark - whole.at
+                count += 1
+            else:
+                memcpy(out, mark, cursor.at - mark)
+                out += cursor.at - mark
+            mark = cursor.at
+    return positions, rest, whole.end - whole.at
+
+
+def body(const uint8_t[::1] message, uint64_t position):
+    """The slice of `message` that holds the body of the field at `position`."""
+    cdef Cursor whole = over(message), found = body_at(whole, position)
+    return slice(found.at - whole.at, found.end - whole.at)
+
+
+cdef struct Event:
+    int64_t metadata_id
+    int64_t offset
+    int64_t duration
+    uint64_t signature
+
+cdef struct StatDictionary:
+    const int64_t* ids
+    const uint8_t* is_label
+    Py_ssize_t count
+
+
+cdef inline uint64_t mix(uint64_t state, uint64_t value) noexcept nogil:
+    state = (state ^ value) * 0x9E3779B97F4A7C15ULL
+    return (state ^ state >> 29) + 0x632BE59BD9B4E019ULL
+
+
+cdef inline uint64_t mix_value(uint64_t state, Field* field) noexcept nogil:
+    cdef const uint8_t* at
+    cdef uint64_t word
+    state = mix(mix(state, field.tag), field.value)
+    if field.tag & 7 != VARINT:
+        at = field.body.at
+        while field.body.end - at >= 8:
+            memcpy(&word, at, 8)
+            state = mix(state, word)
+            at += 8
+        word = 0
+        memcpy(&word, at, field.body.end - at)
+        state = mix(state, word)
+    return state
+
+
+cdef inline uint64_t sign(uint64_t state, Stat* stat, StatDictionary* known) noexcept nogil:
+    """Adds a stat to a signature: which it is, and its value if that says what the event is."""
+    state = mix(mix(state, stat.id), stat.field.tag == STAT_UNSET)
+    if stat.field.tag == STAT_UNSET:
+        return state
+    cdef Py_ssize_t entry = index_of(stat.id, known.ids, known.count)
+    if entry >= 0 and known.is_label[entry]:
+        return mix_value(state, &stat.field)
+    # A dangling reference makes a kind of its own, which is how Python gets to hear of it.
+    if stat.field.tag == STAT_REF and index_of(stat.field.value, known.ids, known.count) < 0:
+        return mix_value(state, &stat.field)
+    return state
+
+
+cdef inline bint read_event(Cursor body, StatDictionary* known, Event* event) noexcept nogil:
+    cdef Field field
+    cdef Stat stat
+    cdef int status
+    cdef bint is_aggregate = False
+    cdef uint64_t occurrences = 0
+    event[0] = Event(0, 0, 0, 0)
+    while True:
+        status = next_field(&body, &field)
+        if status != FOUND:
+            break
+        if field.tag == EVENT_STAT:
+            if not read_stat(field.body, &stat):
+                return False
+            event.signature = sign(event.signature, &stat, known)
+        elif field.tag == EVENT_METADATA_ID:
+            event.metadata_id = field.value
+        elif field.tag == EVENT_DURATION:
+            event.duration = field.value
+        elif field.tag == EVENT_OFFSET:
+            event.offset, is_aggregate = field.value, False
+        elif field.tag == EVENT_OCCURRENCES:
+            event.offset, is_aggregate, occurrences = 0, True, field.value
+    if is_aggregate:
+        event.signature = mix(event.signature, occurrences)
+    return status == END
+
+
+cdef class Kinds:
+    """Numbers each distinct pair of metadata id and signature, by open addressing."""
+
+    cdef int64_t[:, ::1] rows  # Metadata id, signature, the first event of the kind.
+    cdef int32_t[::1] slots  # A row, or -1.
+    cdef Py_ssize_t count
+
+    def __cinit__(self):
+        self.rows = np.empty((256, 3), np.int64)
+        self.slots = np.full(512, -1, np.int32)
+
+    cdef inline int32_t* slot(self, int64_t metadata_id, int64_t signature) noexcept nogil:
+        cdef uint64_t mask = self.slots.shape[0] - 1, at = mix(signature, metadata_id) & mask
+        cdef int32_t row
+        while True:
+            row = self.slots[at]
+            if row < 0 or self.rows[row, 0] == metadata_id and self.rows[row, 1] == signature:
+                return &self.slots[at]
+            at = (at + 1) & mask
+
+    cdef inline int32_t number(self, Event* event, int64_t event_row) except -1 nogil:
+        cdef int32_t* slot = self.slot(event.metadata_id, event.signature)
+        cdef int32_t row = slot[0]
+        if row < 0:
+            row = slot[0] = self.count
+            self.rows[row, 0] = event.metadata_id
+            self.rows[row, 1] = event.signature
+            self.rows[row, 2] = event_row
+            self.count += 1
+            if self.count == self.rows.shape[0]:
+                self.grow()
+        return row
+
+    cdef int grow(self) except -1 with gil:
+        cdef int32_t row
+        self.rows = np.concatenate([self.rows, self.rows])
+        self.slots = np.full(4 * self.count, -1, np.int32)
+        for row in range(self.count):
+            self.slot(self.rows[row, 0], self.rows[row, 1])[0] = row
+        return 0
+
+
+def events(
+    const uint8_t[::1] plane,
+    const uint32_t[::1] positions,
+    const int64_t[::1] stat_ids,
+    const uint8_t[::1] is_label,
+):
+    """Returns each event's offset, duration and kind, and a row for each kind."""
+    if is_label.shape[0] != stat_ids.shape[0]:
+        raise ValueError("is_label needs an entry for each stat id")
+    cdef Py_ssize_t row, count = positions.shape[0]
+    columns = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.int32)
+    cdef int64_t[::1] offset = columns[0], duration = columns[1]
+    cdef int32_t[::1] kind = columns[2]
+    cdef StatDictionary known = StatDictionary(&stat_ids[0], &is_label[0], stat_ids.shape[0])
+    cdef Cursor whole = over(plane)
+    cdef Kinds kinds = Kinds()
+    cdef Event event
+    with nogil:
+        for row in range(count):
+            if not read_event(body_at(whole, positions[row]), &known, &event):
+                with gil:
+                    raise MalformedError(positions[row])
+            offset[row] = event.offset
+            duration[row] = event.duration
+            kind[row] = kinds.number(&event, row)
+    return *columns, np.asarray(kinds.rows)[: kinds.count]
+
+
+def integers(
+    const uint8_t[::1] plane,
+    const uint32_t[::1] positions,
+    const int64_t[::1] stat_ids,
+    int64_t[::1] values,
+):
+    """Overwrites `values` where the event has an integer stat with one of the sorted ids."""
+    if values.shape[0] != positions.shape[0]:
+        raise ValueError("values needs an entry for each position")
+    cdef Cursor whole = over(plane), event
+    cdef Stat stat
+    cdef Py_ssize_t row
+    with nogil:
+        for row in range(positions.shape[0]):
+            event = body_at(whole, positions[row])
+            while next_stat(&event, &stat):
+                if stat.field.tag in (STAT_INT, STAT_UINT):
+                    if index_of(stat.id, &stat_ids[0], stat_ids.shape[0]) >= 0:
+                        values[row] = stat.field.value
