@@ -10,7 +10,12 @@ _Event = HeapSimulatorTrace.Event
 
 def peak_bytes(assignment: BufferAssignmentProto, memory_space: int = 0) -> int:
     """What lasts the whole run, plus the most that temporary buffers ever hold at once."""
-    allocations = [a for a in assignment.buffer_allocations if a.color == memory_space]
+    # Thread-local allocations are on a stack, not in the memory space.
+    allocations = [
+        allocation
+        for allocation in assignment.buffer_allocations
+        if allocation.color == memory_space and not allocation.is_thread_local
+    ]
     lasting = sum(allocation.size for allocation in allocations if _lasts(allocation))
     trace = _temporary_trace(assignment, allocations)
     sizes = {buffer.id: buffer.size for buffer in assignment.logical_buffers}
@@ -21,7 +26,6 @@ def _lasts(allocation: BufferAllocationProto) -> bool:
     return (
         allocation.is_entry_computation_parameter
         or allocation.is_constant
-        or allocation.is_thread_local
         or allocation.maybe_live_out
     )
 

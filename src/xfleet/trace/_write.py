@@ -72,4 +72,8 @@ def _naming_events(process: Process) -> Iterator[dict[str, object]]:
         where["tid"] = thread_id
         if name:
             yield {**where, "name": "thread_name", "args": {"name": name}}
-        yield {**where, "name": "thread_sort_index", "args": {"sort_index": sort_index or thread_id}}
+        yield {
+            **where,
+            "name": "thread_sort_index",
+            "args": {"sort_index": sort_index or thread_id},
+        }

@@ -22,9 +22,7 @@ Mask = NDArray[np.bool_]
 HOST_PLANE = "/host:CPU"
 
 # Stats that say what an event is, rather than how one occurrence of it went.
-LABELS = frozenset(
-    ["annotation", "hlo_category", "hlo_module", "hlo_op", "program_id", "step_name", "tf_op"]
-)
+LABELS = frozenset(["hlo_category", "hlo_module", "hlo_op", "program_id", "step_name", "tf_op"])
 
 
 class Signature(NamedTuple):

@@ -1,0 +1,52 @@
+"""The batch job.
+
+match files -+- profiles ---> traces, modules, tables -+-> commits -> indexes, distinct nodes
+             +- node files -> nodes of each file ------+
+"""
+
+from collections.abc import Callable, Sequence
+
+import apache_beam as beam
+
+from xfleet._errors import XfleetError
+from xfleet._ingest.discovery import discover
+from xfleet._ingest.job import Job
+from xfleet._ingest.plan import Plan, plan_job
+from xfleet._ingest.progress import reporting
+from xfleet._ingest.summary import Summary, summarize
+from xfleet._store.catalog import Catalog
+from xfleet._store.lock import exclusive
+from xfleet.pipelines._runners import parse_options, running
+from xfleet.transforms import CollectNodes, ConvertProfiles, WriteIndexes
+from xfleet.transforms._buckets import open_folder
+from xfleet.transforms._match import Planned
+
+
+def build(pipeline: beam.Pipeline, job: Job, plan: Plan) -> None:
+    inputs = pipeline | "MatchInputs" >> Planned(plan)
+    profiles = inputs.profiles | ConvertProfiles(job)
+    node_files = inputs.node_files | CollectNodes(job)
+    (profiles, node_files) | beam.Flatten() | WriteIndexes(job)
+
+
+def run(
+    job: Job, beam_args: Sequence[str] = (), *, progress: Callable[[int, int], None] | None = None
+) -> Summary:
+    """Runs the job to its end, on every core of this machine unless `beam_args` say otherwise.
+
+    `progress` is called from another thread with the number of files done and to do.
+    """
+    options = parse_options(beam_args)
+    folder = open_folder(job.output)
+    discovery = discover(folder.storage, job.inputs, folder.root)
+    if not any(found.exists for found in discovery.found):
+        raise XfleetError(
+            f"nothing matched: no *.xplane.pb or node_defs* file at {', '.join(job.inputs)}"
+        )
+    folder.prepare()
+    with exclusive(folder):
+        catalog = Catalog(folder)
+        plan = plan_job(job, discovery, catalog)
+        with reporting(plan, catalog, progress), running(options, plan.python_seconds) as pipeline:
+            build(pipeline, job, plan)
+        return summarize(plan, catalog)

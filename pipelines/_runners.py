@@ -1,0 +1,78 @@
+"""Beam's options, and the choice of runner."""
+
+import argparse
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+
+import apache_beam as beam
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions, StandardOptions
+
+from xfleet import _errors
+from xfleet.pipelines._local import local_runner, loopback_only
+
+_LOCAL_RUNNERS = {"direct", "fnapi", "switchingdirect"}
+_OUR_ERROR = re.compile(r"xfleet\._errors\.(\w+): (.*)")
+
+
+@cache
+def beam_flags() -> dict[str, bool]:
+    """Every flag that Beam knows, and whether it takes a value."""
+    parser = argparse.ArgumentParser(add_help=False, conflict_handler="resolve")
+    for group in PipelineOptions.__subclasses__():
+        if group.__module__.startswith("apache_beam.") and "_add_argparse_args" in vars(group):
+            group._add_argparse_args(_Recorder(parser))
+    return {flag: action.nargs != 0 for action in parser._actions for flag in action.option_strings}
+
+
+class _Recorder:
+    """Beam's option groups expect a parser with one more method than argparse has."""
+
+    def __init__(self, parser: argparse.ArgumentParser) -> None:
+        self.add_argument = self.add_value_provider_argument = parser.add_argument
+        self.add_mutually_exclusive_group = lambda: parser
+
+
+def parse_options(beam_args: Sequence[str]) -> PipelineOptions:
+    """Also hands the options to Beam's file systems, which need them before any pipeline runs."""
+    options = PipelineOptions(list(beam_args))
+    options.view_as(SetupOptions).save_main_session = False  # Every DoFn is importable.
+    FileSystems.set_options(options)
+    return options
+
+
+def runner_name(options: PipelineOptions) -> str:
+    """`direct`, `dataflow`, `flink`, and so on, however the user spelt it."""
+    name: str = options.view_as(StandardOptions).runner or "direct"
+    return name.rpartition(".")[2].lower().removesuffix("runner")
+
+
+def is_local(options: PipelineOptions) -> bool:
+    return runner_name(options) in _LOCAL_RUNNERS
+
+
+@contextmanager
+def running(options: PipelineOptions, python_seconds: float) -> Iterator[beam.Pipeline]:
+    """A pipeline to build, which runs to its end on leaving the block."""
+    runner = local_runner(options, python_seconds) if is_local(options) else None
+    with loopback_only(), _our_errors():
+        pipeline = beam.Pipeline(runner, options)
+        yield pipeline
+        pipeline.run().wait_until_finish()
+
+
+@contextmanager
+def _our_errors() -> Iterator[None]:
+    """Digs a worker's XfleetError out of what Beam wraps it in."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, _errors.XfleetError):
+            kind, message = type(error), str(error)
+        elif found := _OUR_ERROR.findall(str(error)):
+            kind, message = getattr(_errors, found[-1][0]), found[-1][1]
+        else:
+            raise
+        raise kind(message.partition(" [while running")[0]) from error

@@ -1,0 +1,55 @@
+"""The settings of the main job, and its unit of work."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+from xfleet._errors import UsageError
+from xfleet._store.catalog import Entry
+from xfleet.trace import TraceOptions
+
+PROFILE = "profile"
+NODES = "nodes"
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to read, where to write, and what to make of each profile."""
+
+    inputs: Sequence[str]
+    """Files, folders, globs or URLs."""
+    output: str
+    traces: TraceOptions | None = field(default=TraceOptions(), kw_only=True)
+    """None writes no traces."""
+
+    def __post_init__(self) -> None:
+        inputs = [self.inputs] if isinstance(self.inputs, str | os.PathLike) else self.inputs
+        if not self.output:
+            raise UsageError("the job needs an output folder")
+        object.__setattr__(self, "inputs", tuple(map(absolute, inputs)))
+        object.__setattr__(self, "output", absolute(self.output))
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """A path that means the same to a worker with another working directory."""
+    path = os.fspath(path).removeprefix("file://")
+    return path if "://" in path else os.path.abspath(os.path.expanduser(path))
+
+
+@cache
+def settings_of(job: Job, kind: str) -> str:
+    """The settings that change what an input of this kind yields."""
+    if kind == NODES:
+        return "{}"
+    return json.dumps({"traces": job.traces and asdict(job.traces)})
+
+
+class Input(NamedTuple):
+    """One file to read. Its entry is filled in as it is read, then committed."""
+
+    entry: Entry
+    size: int
+    threads: int = 1

@@ -1,0 +1,83 @@
+"""Decides which inputs a job has to read, and how to share them between workers."""
+
+import heapq
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from xfleet._ingest.discovery import Discovery, Found
+from xfleet._ingest.job import NODES, Input, Job, settings_of
+from xfleet._ingest.naming import Names
+from xfleet._store.catalog import Catalog, Entry
+
+# Opening a file and recording it costs about as much as this many more bytes of it.
+_FILE_OVERHEAD_BYTES = 200_000
+
+
+class Plan(NamedTuple):
+    todo: list[Input]
+    done: list[str]  # Paths whose results stand.
+    fruitless: list[str]
+
+    @property
+    def python_seconds(self) -> float:
+        """Roughly how long the work holds the GIL."""
+        return sum(
+            0.0003 + work.size / 30e6 if work.entry.kind == NODES else 0.004 + work.size / 500e6
+            for work in self.todo
+        )
+
+
+def plan_job(job: Job, discovery: Discovery, catalog: Catalog) -> Plan:
+    names = Names(catalog.current.values())
+    names.assign(discovery.found)
+    traces = {name: file.size for name, file in catalog.folder.files("traces").items()}
+
+    plan = Plan([], [], discovery.fruitless)
+    for found in discovery.found:
+        previous = catalog.current.get(found.file.path)
+        work = as_input(job, found, names, previous)
+        # An input that has gone away keeps the results that it had.
+        if previous and (not found.exists or _stands(previous, work.entry, traces)):
+            plan.done.append(previous.path)
+        else:
+            plan.todo.append(work)
+    return plan
+
+
+def as_input(job: Job, found: Found, names: Names, previous: Entry | None) -> Input:
+    run, host = names[found.file.path]
+    entry = Entry(
+        path=found.file.path,
+        kind=found.kind,
+        run=run,
+        host=host,
+        fingerprint=found.file.fingerprint,
+        settings=settings_of(job, found.kind),
+        sequence=max(time.time_ns(), previous.sequence + 1 if previous else 0),
+        status="rejected" if found.problem else "ok",
+        reason=found.problem,
+    )
+    return Input(entry, found.file.size)
+
+
+def same_work(one: Entry, other: Entry) -> bool:
+    fields = ("fingerprint", "settings", "run", "host")
+    return all(getattr(one, field) == getattr(other, field) for field in fields)
+
+
+def _stands(previous: Entry, wanted: Entry, traces: Mapping[str, int]) -> bool:
+    # A job that was killed before it committed may have replaced a trace with another.
+    return same_work(previous, wanted) and previous.traces.items() <= traces.items()
+
+
+def balance(inputs: Sequence[Input], workers: int) -> list[list[Input]]:
+    """One list a worker, of about equal size. A file above a fair share gets more threads."""
+    fair_share = sum(work.size + _FILE_OVERHEAD_BYTES for work in inputs) / workers
+    bins: list[tuple[int, int, list[Input]]] = [(0, index, []) for index in range(workers)]
+    for work in sorted(inputs, key=lambda work: -work.size):
+        load, index, contents = bins[0]
+        threads = min(workers, int(work.size / fair_share + 0.9))
+        contents.append(work._replace(threads=max(threads, 1)))
+        heapq.heapreplace(bins, (load + work.size + _FILE_OVERHEAD_BYTES, index, contents))
+    return [contents for _, _, contents in bins if contents]

@@ -1,0 +1,56 @@
+"""The flags of the main job."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from xfleet._errors import UsageError
+from xfleet.cli import _values
+
+if TYPE_CHECKING:
+    from xfleet._ingest.job import Job
+
+
+def add_job_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", metavar="INPUT", nargs="*", default=[], help="files, folders, globs or URLs")
+    add("--output", metavar="DIR", required=True, help="a folder or a URL for the results")
+
+    add = parser.add_argument_group("traces").add_argument
+    add("--trace_format", type=str.lower, choices=["json", "proto", "none"], default="json")
+    add(
+        "--max_events",
+        metavar="N",
+        type=_values.count,
+        default=1_000_000,
+        help="in one trace; 0 keeps all (default: 1000000)",
+    )
+    add(
+        "--trim",
+        type=str.lower,
+        choices=["earliest", "longest", "split"],
+        default="earliest",
+        help="past N, keep the earliest or the longest events, or write several parts",
+    )
+    add(
+        "--planes",
+        metavar="all|tensorflow|GLOB",
+        default="all",
+        help="all that have events (default), those TensorFlow picks, or those that match",
+    )
+
+
+def job_from(arguments: argparse.Namespace) -> "Job":
+    from xfleet._ingest.job import Job
+    from xfleet.trace import TraceOptions
+
+    if not arguments.inputs:
+        raise UsageError("name at least one INPUT")
+    traces = None
+    if arguments.trace_format != "none":
+        traces = TraceOptions(
+            format=arguments.trace_format,
+            planes=arguments.planes,
+            max_events=arguments.max_events,
+            trim=arguments.trim,
+        )
+    return Job(arguments.inputs, arguments.output, traces=traces)

@@ -1,0 +1,33 @@
+"""Picks the command, and turns whatever happens into a message and an exit status."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from xfleet._errors import UsageError, XfleetError
+from xfleet.cli import _modules, _run
+from xfleet.cli._arguments import Command, parse
+from xfleet.cli._console import Exit, say
+
+COMMANDS: dict[str, Command] = {"run": _run, "modules": _modules}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit status."""
+    try:
+        command, arguments = parse(COMMANDS, sys.argv[1:] if argv is None else argv)
+        status = command.execute(arguments)
+        sys.stdout.flush()
+        return status
+    except UsageError as error:
+        say(f"xfleet: {error}")
+        return Exit.USAGE
+    except BrokenPipeError:  # As from `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return Exit.DONE
+    except (XfleetError, OSError) as error:
+        say(f"xfleet: {error}")
+        return Exit.FAILED
+    except KeyboardInterrupt:
+        say("xfleet: interrupted")
+        return Exit.INTERRUPTED

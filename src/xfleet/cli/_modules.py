@@ -1,0 +1,44 @@
+"""List the HLO modules in an output folder, or extract one."""
+
+import argparse
+import sys
+
+from xfleet._errors import UsageError
+from xfleet.cli._console import Exit, say
+from xfleet.cli._folder import add_folder_argument, open_fleet, storage_for
+from xfleet.cli._rows import add_format_argument, print_rows
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_folder_argument(parser)
+    add = parser.add_argument
+    add("--sort", choices=["name", "heap"], default="name", help="heap: longest heap trace first")
+    add("--extract", metavar="NAME(ID)", help="a listed name, or the start of a sha256")
+    add("--to", metavar="FILE", help="where the extracted module goes")
+    add("--text", action="store_true", help="extract HLO text, by default to standard output")
+    add_format_argument(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from xfleet.fleet._modules import extract_module, list_modules
+    from xfleet.hlo import hlo_text
+
+    if not arguments.extract:
+        if arguments.to or arguments.text:
+            raise UsageError("--to and --text need --extract 'NAME(ID)'")
+        print_rows(list_modules(open_fleet(arguments), arguments.sort), arguments.format)
+        return Exit.DONE
+    if not (arguments.to or arguments.text):
+        raise UsageError("--extract needs --to FILE or --text")
+
+    data, note = extract_module(open_fleet(arguments), arguments.extract)
+    if note:
+        say(note)
+    if not arguments.to:
+        say(hlo_text(data), sys.stdout)
+        return Exit.DONE
+    if arguments.text:
+        data = hlo_text(data).encode()
+    storage = storage_for(arguments, arguments.to)
+    storage.write(storage.identity(arguments.to), lambda file: file.write(data))
+    return Exit.DONE

@@ -1,0 +1,24 @@
+"""Turn profiles and node records into traces, tables and indexes."""
+
+import argparse
+
+from xfleet.cli._beam import fail_when_a_worker_dies, quiet_beam
+from xfleet.cli._console import Exit
+from xfleet.cli._job import add_job_arguments, job_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_job_arguments(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    job = job_from(arguments)
+    quiet_beam()
+    fail_when_a_worker_dies()
+    from xfleet.cli._summary import print_summary, progress_bar
+    from xfleet.pipelines import run
+
+    with progress_bar() as progress:
+        summary = run(job, arguments.beam_args, progress=progress)
+    print_summary(summary, job)
+    return Exit.BAD_INPUT if summary.rejected or summary.partial else Exit.DONE

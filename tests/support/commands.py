@@ -1,0 +1,63 @@
+"""Runs the command, and reads what it wrote."""
+
+import contextlib
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from xfleet.cli import main
+from xfleet.fleet import Fleet
+
+ROOT = Path(__file__).parents[2]
+SAMPLES = ROOT / "samples"
+SAMPLE_PROFILE = SAMPLES / "plugins/profile/baseline/worker-0.xplane.pb"
+COMMAND = [sys.executable, "-m", "xfleet"]
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        return json.loads(self.out)
+
+
+def xfleet(*arguments):
+    """In this process, which saves importing Beam each time."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = main([str(argument) for argument in arguments])
+    return Ran(status, out.getvalue(), err.getvalue())
+
+
+def xfleet_process(*arguments, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    return Ran(done.returncode, done.stdout, done.stderr)
+
+
+def query(output, sql):
+    return [tuple(row.values()) for row in Fleet(output).sql(sql).to_pylist()]
+
+
+def results(output):
+    """All that a user can see in a folder, for comparing two."""
+    views = query(
+        output, "SELECT view_name FROM duckdb_views WHERE schema_name = 'main' AND NOT internal"
+    )
+    files = [p for part in ("traces", "hlo", "nodes") for p in Path(output, part).rglob("*")]
+    return {
+        **{view: query(output, f"FROM {view} ORDER BY ALL") for (view,) in views},
+        **{str(p.relative_to(output)): p.read_bytes() for p in files if p.is_file()},
+    }
+
+
+def put(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+    return path

@@ -1,0 +1,54 @@
+"""The end of the batch job: tidies the folder, then rebuilds its snapshots."""
+
+from collections.abc import Iterable, Iterator
+
+import apache_beam as beam
+
+from xfleet._ingest.job import Job
+from xfleet._store import indexes
+from xfleet._store.catalog import Catalog, Shard
+from xfleet._store.tidy import tidy
+from xfleet.nodes import Node
+from xfleet.transforms._buckets import open_folder
+from xfleet.transforms._metrics import count
+from xfleet.transforms._nodes import DeduplicateNodes
+
+
+class WriteIndexes(beam.PTransform):
+    """Waits for every committed path, then indexes all that is current, earlier jobs' too."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._output = job.output
+
+    def expand(self, committed: beam.PCollection) -> beam.PCollection:
+        node_shards = (
+            committed
+            | "Wait" >> beam.combiners.Count.Globally()
+            | "IndexFilesAndModules" >> beam.FlatMap(_tidy_and_index, self._output)
+            | beam.Reshuffle()
+        )
+        return (
+            node_shards
+            | "ReadNodes" >> beam.FlatMap(_read_nodes, self._output)
+            | DeduplicateNodes()
+            | beam.combiners.ToList()
+            | "IndexNodes" >> beam.Map(_write_nodes, self._output)
+        )
+
+
+def _tidy_and_index(_: int, output: str) -> Iterator[Shard]:
+    catalog = Catalog(open_folder(output))
+    tidy(catalog)
+    indexes.write_file_index(catalog)
+    count(duplicate_modules=indexes.write_module_index(catalog))
+    return catalog.shards("nodes")
+
+
+def _read_nodes(shard: Shard, output: str) -> Iterator[Node]:
+    return indexes.read_nodes(open_folder(output), shard)
+
+
+def _write_nodes(nodes: Iterable[Node], output: str) -> str:
+    indexes.write_nodes(open_folder(output), nodes)
+    return output

@@ -1,0 +1,67 @@
+"""The source of the batch job."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import DirectOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+from xfleet._ingest.discovery import discover
+from xfleet._ingest.job import NODES, PROFILE, Input, Job
+from xfleet._ingest.plan import Plan, balance, plan_job
+from xfleet._store.catalog import Catalog
+from xfleet.transforms._buckets import open_folder
+
+
+class Inputs(NamedTuple):
+    profiles: beam.PCollection
+    node_files: beam.PCollection
+
+
+class MatchInputs(beam.PTransform):
+    """The files of a job that are new or changed, as `.profiles` and `.node_files`.
+
+    They are listed and named while the pipeline is built, since names must not collide.
+    """
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._job = job
+
+    def expand(self, pipeline: beam.pvalue.PBegin) -> Inputs:
+        folder = open_folder(self._job.output)
+        folder.prepare()
+        discovery = discover(folder.storage, self._job.inputs, folder.root)
+        inputs: Inputs = pipeline | Planned(plan_job(self._job, discovery, Catalog(folder)))
+        return inputs
+
+
+class Planned(beam.PTransform):
+    """The inputs of a plan that is already made."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self._todo = plan.todo
+
+    def expand(self, pipeline: beam.pvalue.PBegin) -> Inputs:
+        def of_kind(kind: str) -> beam.PCollection:
+            return pipeline | kind >> Spread([w for w in self._todo if w.entry.kind == kind])
+
+        return Inputs(of_kind(PROFILE), of_kind(NODES))
+
+
+class Spread(beam.PTransform):
+    """Like Create. The local runner deals elements out blindly, so there it deals whole shares."""
+
+    def __init__(self, inputs: Sequence[Input]) -> None:
+        super().__init__()
+        self._inputs = inputs
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        pipeline = begin.pipeline
+        if not self._inputs or not isinstance(pipeline.runner, FnApiRunner):
+            return begin | beam.Create(self._inputs).with_output_types(Any)
+        workers = pipeline.options.view_as(DirectOptions).direct_num_workers or 1
+        shares = beam.Create(balance(self._inputs, workers)).with_output_types(Any)
+        return begin | shares | beam.FlatMap(iter).with_output_types(Any)
