@@ -16,6 +16,7 @@ from xfleet._ingest.progress import reporting
 from xfleet._ingest.summary import Summary, summarize
 from xfleet._store.catalog import Catalog
 from xfleet._store.lock import exclusive
+from xfleet.fleet import Fleet, write_report
 from xfleet.pipelines._runners import parse_options, running
 from xfleet.transforms import CollectNodes, ConvertProfiles, WriteIndexes
 from xfleet.transforms._buckets import open_folder
@@ -30,7 +31,11 @@ def build(pipeline: beam.Pipeline, job: Job, plan: Plan) -> None:
 
 
 def run(
-    job: Job, beam_args: Sequence[str] = (), *, progress: Callable[[int, int], None] | None = None
+    job: Job,
+    beam_args: Sequence[str] = (),
+    *,
+    report: bool = True,
+    progress: Callable[[int, int], None] | None = None,
 ) -> Summary:
     """Runs the job to its end, on every core of this machine unless `beam_args` say otherwise.
 
@@ -49,4 +54,4 @@ def run(
         plan = plan_job(job, discovery, catalog)
         with reporting(plan, catalog, progress), running(options, plan.python_seconds) as pipeline:
             build(pipeline, job, plan)
-        return summarize(plan, catalog)
+        return summarize(plan, catalog, write_report(Fleet._of(folder)) if report else None)

@@ -24,6 +24,10 @@ class Job:
     output: str
     traces: TraceOptions | None = field(default=TraceOptions(), kw_only=True)
     """None writes no traces."""
+    events: bool = field(default=False, kw_only=True)
+    """Whether to write every event to the table `events`."""
+    merge_runs_within: float | None = field(default=None, kw_only=True)
+    """Seconds within which folders named by their time are taken for one run."""
 
     def __post_init__(self) -> None:
         inputs = [self.inputs] if isinstance(self.inputs, str | os.PathLike) else self.inputs
@@ -44,7 +48,7 @@ def settings_of(job: Job, kind: str) -> str:
     """The settings that change what an input of this kind yields."""
     if kind == NODES:
         return "{}"
-    return json.dumps({"traces": job.traces and asdict(job.traces)})
+    return json.dumps({"traces": job.traces and asdict(job.traces), "events": job.events})
 
 
 class Input(NamedTuple):

@@ -3,7 +3,9 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
 from itertools import count
 
 from xfleet._ingest.discovery import Found
@@ -50,6 +52,32 @@ class Names:
             for each, host in zip(profiles, hosts, strict=True):
                 free = next(name for name in _variants(host) if name not in self._hosts[run])
                 self.remember(each.file.path, run, free)
+
+    def merge_runs(self, seconds: float, movable: Container[str]) -> None:
+        """Moves the hosts of a capture into its earliest folder's run.
+
+        Sibling runs are one capture if the times in their names are close and no host is in both.
+        """
+        captures: dict[str, list[tuple[datetime, str]]] = defaultdict(list)
+        for run in filter(self._hosts.get, self._hosts):
+            parent, name = posixpath.split(run)
+            with suppress(ValueError):
+                time = datetime.strptime(name.replace("-", "_"), "%Y_%m_%d_%H_%M_%S")
+                captures[parent].append((time, run))
+
+        target: dict[str, str] = {}
+        for siblings in captures.values():
+            (began, first), *later = sorted(siblings)
+            hosts = set(self._hosts[first])
+            for time_of_run, run in later:
+                if (time_of_run - began).total_seconds() > seconds or hosts & self._hosts[run]:
+                    began, first, hosts = time_of_run, run, set()
+                hosts |= self._hosts[run]
+                target[run] = first
+        for path, (run, host) in list(self._of_path.items()):
+            if host is not None and path in movable and target.get(run, run) != run:
+                self._hosts[run].discard(host)
+                self.remember(path, target[run], host)
 
 
 def _variants(name: str) -> Iterator[str]:

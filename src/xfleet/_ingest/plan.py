@@ -31,6 +31,8 @@ class Plan(NamedTuple):
 def plan_job(job: Job, discovery: Discovery, catalog: Catalog) -> Plan:
     names = Names(catalog.current.values())
     names.assign(discovery.found)
+    if job.merge_runs_within is not None:
+        names.merge_runs(job.merge_runs_within, {found.file.path for found in discovery.found})
     traces = {name: file.size for name, file in catalog.folder.files("traces").items()}
 
     plan = Plan([], [], discovery.fruitless)

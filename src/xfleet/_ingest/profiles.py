@@ -1,15 +1,18 @@
 """One profile, from its bytes to its trace, modules and rows."""
 
 from functools import partial
+from itertools import chain
 
+from xfleet._arrow import Columns
 from xfleet._ingest.contents import read_profile
 from xfleet._ingest.job import Input, Job
 from xfleet._ingest.results import Result, outcome
 from xfleet._store.catalog import Entry
 from xfleet._store.folder import Folder, module_name, trace_name
-from xfleet._store.tables import Columns
 from xfleet.hlo import HloProtoMap
+from xfleet.measures._measure import measure
 from xfleet.trace import TraceOptions, convert_profile
+from xfleet.trace._table import event_rows
 from xfleet.xspace import Profile
 
 _MOST_WARNINGS = 20
@@ -23,15 +26,18 @@ def ingest_profile(work: Input, job: Job, folder: Folder) -> Result:
     _store_modules(modules, folder)
 
     entry = _write_traces(profile, work, job.traces, folder)
+    if job.traces and not entry.events and any(map(len, profile.planes)):
+        profile.warnings.append("the choice of planes, time or steps leaves its trace no events")
     details = {
         "device_events": sum(len(p) for p in profile.planes if p.name.startswith("/device:")),
         "time_base_ns": profile.time_base_ns,
         "wall_clock_ns": profile.wall_clock_ns,
     }
+    events = (("events", columns) for columns in event_rows(profile)) if job.events else ()
     return Result(
         outcome(entry, profile.damage, _warnings(profile)),
         details,
-        [("modules", _module_rows(modules))],
+        chain([("modules", _module_rows(modules))], measure(profile, modules), events),
         [module.sha256 for module in modules],
     )
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from xfleet._arrow import Columns
 from xfleet._store.catalog import Entry
-from xfleet._store.tables import Columns
 
 
 class Result(NamedTuple):

@@ -18,11 +18,13 @@ class Summary:
     rejected: int
     events: int
     events_dropped: int
+    findings: Sequence[str] | None
+    """The slow hosts and regressions that the report names. None if there is no report."""
     _entries: Sequence[Entry] = field(repr=False)
     _fruitless: Sequence[str] = field(repr=False)
 
 
-def summarize(plan: Plan, catalog: Catalog) -> Summary:
+def summarize(plan: Plan, catalog: Catalog, findings: Sequence[str] | None) -> Summary:
     catalog.refresh()
     paths = sorted([*plan.done, *(work.entry.path for work in plan.todo)])
     entries = [catalog.current[path] for path in paths]
@@ -33,6 +35,7 @@ def summarize(plan: Plan, catalog: Catalog) -> Summary:
         rejected=sum(entry.status == "rejected" for entry in entries),
         events=sum(entry.events for entry in entries),
         events_dropped=sum(entry.events_dropped for entry in entries),
+        findings=findings,
         _entries=entries,
         _fruitless=plan.fruitless,
     )

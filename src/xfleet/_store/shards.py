@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from xfleet._arrow import Columns, labels
 from xfleet._errors import StorageError
 from xfleet._store.catalog import Catalog, Commit, Entry, Shard, new_commit_id
 from xfleet._store.folder import Folder, shard_name
 from xfleet._store.storage import retried
-from xfleet._store.tables import ORIGIN, SCHEMAS, Columns, batch, printable
+from xfleet._store.tables import ORIGIN, SCHEMAS, batch, printable
 
 _ROW_GROUP_BYTES = 8 << 20
 _ROW_GROUP_BATCHES = 1024
@@ -79,7 +80,7 @@ class _Spool:
         self._grew(rows)
 
     def copy(self, rows: pa.Table, commit_id: str) -> None:
-        column = _repeat([commit_id], np.zeros(len(rows), np.int32))
+        column = labels([commit_id], np.zeros(len(rows), np.int32))
         self._copied.append(rows.set_column(1, "commit_id", column))
         self._grew(rows)
 
@@ -99,7 +100,7 @@ class _Spool:
         if self._batches:
             sizes = [len(rows) for rows in self._batches]
             source = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-            origin = [_repeat(values, source) for values in zip(*self._origins, strict=True)]
+            origin = [labels(values, source) for values in zip(*self._origins, strict=True)]
             own = pa.Table.from_batches(self._batches).columns
             tables.append(pa.table(origin + own, schema=self._schema))
         self._origins, self._batches, self._copied, self._bytes = [], [], [], 0
@@ -109,10 +110,6 @@ class _Spool:
             self._writer.write_table(pa.concat_tables(tables).combine_chunks())
         except OSError as error:
             raise StorageError(f"cannot write in {tempfile.gettempdir()}: {error}") from error
-
-
-def _repeat(values: Sequence[str | None], indices: object) -> pa.DictionaryArray:
-    return pa.array(values, pa.string()).dictionary_encode().take(indices)
 
 
 def read_table(catalog: Catalog, table: str, columns: Sequence[str]) -> Iterator[pa.Table]:
@@ -126,13 +123,13 @@ def read_shard(
     """The current rows of a shard, a row group at a time."""
     schema = SCHEMAS[shard.table]
     names = list(columns or schema.names)
-    labels = [field.name for field in schema if field.type == ORIGIN["path"]]
+    repeating = [field.name for field in schema if field.type == ORIGIN["path"]]
     superseded = {printable(path) for path in shard.superseded}
     path = folder.path(shard.name)
 
     def read(group: int) -> tuple[pa.Table, int]:
         with folder.storage.open(path) as file:
-            parquet = pq.ParquetFile(file, read_dictionary=labels, pre_buffer=False)
+            parquet = pq.ParquetFile(file, read_dictionary=repeating, pre_buffer=False)
             rows = parquet.read_row_group(group, sorted({"path", *names}), use_threads=False)
             return rows, parquet.num_row_groups
 

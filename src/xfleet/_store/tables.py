@@ -1,12 +1,10 @@
 """The columns of each table. docs/output.md says what they mean."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
 
 import pyarrow as pa
 
-Columns = Mapping[str, Any]  # Lists, NumPy arrays or Arrow arrays, all of one length.
+from xfleet._arrow import Columns
 
 _TEXT = pa.string()
 _LABEL = pa.dictionary(pa.int32(), _TEXT)  # Text that repeats. Plain text in the file.
@@ -15,6 +13,13 @@ _TEXTS = pa.list_(_TEXT)
 
 # Every row starts with these.
 ORIGIN = {"path": _LABEL, "commit_id": _LABEL, "run": _LABEL, "host": _LABEL}
+
+_OP = dict.fromkeys(["device", "module", "name", "category"], _LABEL)
+
+
+def _integers(*names: str) -> dict[str, pa.DataType]:
+    return dict.fromkeys(names, _INTEGER)
+
 
 COLUMNS: dict[str, dict[str, pa.DataType]] = {
     "files": {
@@ -50,6 +55,27 @@ COLUMNS: dict[str, dict[str, pa.DataType]] = {
         "devices": _TEXTS,
         "occurrences": _INTEGER,
     },
+    "ops": {
+        **_OP,
+        **_integers("occurrences", "total_ps", "self_ps", "min_ps", "max_ps"),
+        "role": _LABEL,
+    },
+    "kernels": {
+        **dict.fromkeys(["device", "module", "op", "name"], _LABEL),
+        **_integers("occurrences", "total_ps", "min_ps", "max_ps"),
+    },
+    "steps": {
+        "device": _LABEL,
+        **_integers("step", "start_ps", "duration_ps", "compute_ps", "collective_ps", "idle_ps"),
+        "gap_ps": _INTEGER,
+        "source": _LABEL,
+    },
+    "step_ops": {**_OP, "role": _LABEL, **_integers("step", "self_ps", "exposed_ps")},
+    "events": {
+        **dict.fromkeys(["device", "thread", "name"], _LABEL),
+        **_integers("thread_id", "start_ps", "duration_ps", "wall_clock_ns"),
+        "args": pa.large_string(),
+    },
 }
 
 _OWN = {table: pa.schema(columns) for table, columns in COLUMNS.items()}
@@ -58,9 +84,9 @@ SCHEMAS = {table: pa.schema(ORIGIN | columns) for table, columns in COLUMNS.item
 
 def batch(table: str, columns: Columns) -> pa.RecordBatch:
     """Rows without their origin. A column that is left out is null."""
-    nulls = [None] * len(next(iter(columns.values())))
-    schema = _OWN[table]
-    return pa.record_batch([columns.get(name, nulls) for name in schema.names], schema=schema)
+    size, schema = len(next(iter(columns.values()))), _OWN[table]
+    arrays = [columns[f.name] if f.name in columns else pa.nulls(size, f.type) for f in schema]
+    return pa.record_batch(arrays, schema=schema)
 
 
 def printable(path: str) -> str:

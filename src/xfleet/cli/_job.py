@@ -15,6 +15,14 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", metavar="INPUT", nargs="*", default=[], help="files, folders, globs or URLs")
     add("--output", metavar="DIR", required=True, help="a folder or a URL for the results")
 
+    add("--events", action="store_true", help="also write every event to a table")
+    add(
+        "--merge_runs_within",
+        metavar="SECONDS",
+        type=_values.number,
+        help="treat the folders of one capture as one run",
+    )
+
     add = parser.add_argument_group("traces").add_argument
     add("--trace_format", type=str.lower, choices=["json", "proto", "none"], default="json")
     add(
@@ -37,6 +45,25 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         default="all",
         help="all that have events (default), those TensorFlow picks, or those that match",
     )
+    add(
+        "--time_window",
+        metavar="FROM:TO",
+        type=_values.time_window,
+        default=(None, None),
+        help="only events that overlap it, as in 1.5s:2s or 300ms:",
+    )
+    add(
+        "--steps",
+        metavar="FIRST:LAST",
+        type=_values.step_ranges,
+        default=(),
+        help="only events in these steps, as in 105:110 or 100,107",
+    )
+    add(
+        "--spread_overlaps",
+        action="store_true",
+        help="move events that partly overlap, which viewers drop, to extra threads",
+    )
 
 
 def job_from(arguments: argparse.Namespace) -> "Job":
@@ -52,5 +79,14 @@ def job_from(arguments: argparse.Namespace) -> "Job":
             planes=arguments.planes,
             max_events=arguments.max_events,
             trim=arguments.trim,
+            window_ps=arguments.time_window,
+            steps=arguments.steps,
+            spread_overlaps=arguments.spread_overlaps,
         )
-    return Job(arguments.inputs, arguments.output, traces=traces)
+    return Job(
+        arguments.inputs,
+        arguments.output,
+        traces=traces,
+        events=arguments.events,
+        merge_runs_within=arguments.merge_runs_within,
+    )

@@ -5,11 +5,19 @@ import sys
 from collections.abc import Sequence
 
 from xfleet._errors import UsageError, XfleetError
-from xfleet.cli import _modules, _run
+from xfleet.cli import _diff, _merge, _modules, _report, _run, _sql, _stragglers
 from xfleet.cli._arguments import Command, parse
 from xfleet.cli._console import Exit, say
 
-COMMANDS: dict[str, Command] = {"run": _run, "modules": _modules}
+COMMANDS: dict[str, Command] = {
+    "run": _run,
+    "stragglers": _stragglers,
+    "diff": _diff,
+    "sql": _sql,
+    "merge": _merge,
+    "modules": _modules,
+    "report": _report,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

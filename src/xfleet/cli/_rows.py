@@ -2,10 +2,11 @@
 
 import argparse
 import csv
+import dataclasses
 import json
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,12 @@ def add_format_argument(parser: argparse.ArgumentParser) -> None:
 
 def print_rows(table: "pa.Table", format: str) -> None:
     _PRINTERS[format](table.column_names, _rows(table))
+
+
+def print_records(kind: type, records: Iterable[Any], format: str) -> None:
+    """Instances of a dataclass."""
+    names = [field.name for field in dataclasses.fields(kind)]
+    _PRINTERS[format](names, ([_plain(getattr(r, name)) for name in names] for r in records))
 
 
 def _rows(table: "pa.Table") -> Iterator[list[Any]]:

@@ -9,6 +9,7 @@ from xfleet.cli._job import add_job_arguments, job_from
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_job_arguments(parser)
+    parser.add_argument("--no_report", action="store_true", help="do not write report.html")
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -19,6 +20,6 @@ def execute(arguments: argparse.Namespace) -> int:
     from xfleet.pipelines import run
 
     with progress_bar() as progress:
-        summary = run(job, arguments.beam_args, progress=progress)
+        summary = run(job, arguments.beam_args, report=not arguments.no_report, progress=progress)
     print_summary(summary, job)
     return Exit.BAD_INPUT if summary.rejected or summary.partial else Exit.DONE

@@ -29,7 +29,10 @@ def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
 
 
 def print_summary(summary: Summary, job: Job) -> None:
-    say("\n".join([*_written(summary, job), *problems(summary)]), sys.stdout)
+    say(
+        "\n".join([*_written(summary, job), *problems(summary), *(summary.findings or [])]),
+        sys.stdout,
+    )
 
 
 def _written(summary: Summary, job: Job) -> Iterator[str]:
@@ -51,6 +54,8 @@ def _written(summary: Summary, job: Job) -> Iterator[str]:
         if number:
             yield f"  {place:<13}{counted(number, noun)}"
     yield f"  {'tables/':<13}for `xfleet sql`, with Avro copies of the indexes in indexes/"
+    if summary.findings is not None:
+        yield f"  {'report.html':<13}the findings, in a browser"
 
 
 def _distinct(catalog: Catalog, table: str, column: str) -> int:

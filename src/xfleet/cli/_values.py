@@ -4,6 +4,8 @@ import re
 from argparse import ArgumentTypeError
 from decimal import Decimal, InvalidOperation
 
+_PICOSECONDS = {"s": 10**12, "ms": 10**9, "us": 10**6, "ns": 10**3, "ps": 1}
+_STEP_RANGE = re.compile(r"(\d*)(?:(?::|-|\.\.)(\d*))?")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
@@ -25,3 +27,40 @@ def count(text: str) -> int:
     if (value := _decimal(text)) % 1:
         raise ArgumentTypeError(f"{text} is not a whole number")
     return int(value)
+
+
+def number(text: str) -> float:
+    return float(_decimal(text))
+
+
+def percent(text: str) -> float:
+    return number(text.removesuffix("%"))
+
+
+def time_window(text: str) -> tuple[int | None, int | None]:
+    start, colon, end = text.partition(":")
+    if not colon:
+        raise ArgumentTypeError(f"{text!r} is not FROM:TO, as in 1.5s:2s")
+    return _picoseconds(start), _picoseconds(end)
+
+
+def _picoseconds(text: str) -> int | None:
+    if not (text := text.strip()):
+        return None
+    if not (found := re.fullmatch(r"(.*?)\s*([munp]?s)", text.replace("\N{MICRO SIGN}", "u"))):
+        if _decimal(text):
+            raise ArgumentTypeError(f"{text} needs a unit: s, ms, us, ns or ps")
+        return 0
+    return min(int(_decimal(found[1]) * _PICOSECONDS[found[2]]), 1 << 62)
+
+
+def step_ranges(text: str) -> tuple[tuple[int | None, int | None], ...]:
+    """`105`, `105:110` or `105-110`, or several with commas. An end may be left open."""
+    ranges = []
+    for part in text.split(","):
+        found = _STEP_RANGE.fullmatch(part.strip())
+        if not found or not any(found.groups()):
+            raise ArgumentTypeError(f"{part!r} is not a step or a range of steps, as in 105:110")
+        first, last = found[1], found[1] if found[2] is None else found[2]
+        ranges.append((count(first) if first else None, count(last) if last else None))
+    return tuple(ranges)

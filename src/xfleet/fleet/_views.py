@@ -19,6 +19,16 @@ _VIEWS = {
     "files": """
         SELECT path, kind, run, host, status, reason, events, events_dropped,
                * EXCLUDE (path, commit_id, kind, run, host, status, reason, events, events_dropped)
+               REPLACE (if(
+                   device_events = 0 AND max(device_events) OVER (PARTITION BY run) > 0,
+                   list_append(warnings, 'it has no device events, unlike other hosts of its run'),
+                   warnings
+               ) AS warnings)
+        FROM {rows}
+    """,
+    "events": """
+        SELECT * EXCLUDE (path, commit_id) REPLACE (args::JSON AS args),
+               make_timestamp(wall_clock_ns // 1000) AS wall_time
         FROM {rows}
     """,
     "nodes": """

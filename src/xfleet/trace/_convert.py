@@ -7,10 +7,13 @@ from typing import IO
 import numpy as np
 
 from xfleet.trace import _trim
+from xfleet.trace._gzip import write_gzip
 from xfleet.trace._options import TraceOptions
+from xfleet.trace._overlaps import spread_overlaps
 from xfleet.trace._processes import Process, choose_planes, lay_out
-from xfleet.trace._templates import Rows, visible
-from xfleet.trace._write import write_json, write_proto
+from xfleet.trace._select import select
+from xfleet.trace._templates import Rows
+from xfleet.trace._write import json_pieces, write_proto
 from xfleet.xspace._model import Mask, Plane, Profile
 
 
@@ -37,13 +40,14 @@ class Traces:
         """Writes gzipped JSON or a proto. The bytes do not depend on `threads`."""
         processes = self._processes_of(part)
         if self._options.format == "json":
-            write_json(file, processes, self._metadata(part), threads)
+            write_gzip(file, json_pieces(processes, self._metadata(part)), threads)
         else:
             write_proto(file, processes, self._metadata(part))
 
     def _processes_of(self, part: int) -> list[Process]:
         pairs = zip(self._processes, self._parts[part], strict=True)
-        return [replace(process, rows=rows) for process, rows in pairs]
+        processes = [replace(process, rows=rows) for process, rows in pairs]
+        return [*map(spread_overlaps, processes)] if self._options.spread_overlaps else processes
 
     def _metadata(self, part: int) -> dict[str, int | str]:
         metadata: dict[str, int | str] = {
@@ -66,7 +70,7 @@ def convert_profile(profile: Profile, options: TraceOptions | None = None) -> Tr
     """Selects and trims the events of a profile."""
     options = options or TraceOptions()
     planes = choose_planes(profile.planes, options.planes)
-    selected = [_select(plane, options) for plane in planes]
+    selected = select(profile, planes, options)
     events = sum(int(np.count_nonzero(mask)) for mask in selected)
 
     over_limit = 0 < options.max_events < events
@@ -83,16 +87,6 @@ def convert_profile(profile: Profile, options: TraceOptions | None = None) -> Tr
     dropped_from = _first_dropped(planes, selected, kept) if dropped else None
     processes = lay_out(profile.planes, planes)
     return Traces(events, dropped, dropped_from, profile, options, processes, parts)
-
-
-def _select(plane: Plane, options: TraceOptions) -> Mask:
-    mask = visible(plane)
-    start, end = options.window_ps
-    if start is not None:
-        mask &= (plane.start_ps >= start) | (plane.start_ps + plane.duration_ps > start)
-    if end is not None:
-        mask &= plane.start_ps < end
-    return mask
 
 
 def _first_dropped(planes: Sequence[Plane], selected: Sequence[Mask], kept: Sequence[Mask]) -> int:

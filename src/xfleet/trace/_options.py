@@ -18,7 +18,9 @@ class TraceOptions:
     max_events: int = 1_000_000
     trim: Literal["earliest", "longest", "split"] = "earliest"
     window_ps: tuple[int | None, int | None] = (None, None)
-    steps: tuple[int | None, int | None] = (None, None)
+    """A start and an end. None leaves that side open."""
+    steps: tuple[tuple[int | None, int | None], ...] = ()
+    """Ranges of step numbers, with both ends included."""
     spread_overlaps: bool = False
 
     def __post_init__(self) -> None:
@@ -28,6 +30,6 @@ class TraceOptions:
             raise UsageError(f"trim is {self.trim!r}, not one of {', '.join(TRIMS)}")
         if self.max_events < 0:
             raise UsageError("max_events cannot be negative; 0 keeps every event")
-        for name, (first, last) in (("time window", self.window_ps), ("step range", self.steps)):
+        for first, last in (self.window_ps, *self.steps):
             if first is not None and last is not None and first > last:
-                raise UsageError(f"the {name} ends before it starts")
+                raise UsageError("a time window or step range ends before it starts")

@@ -1,11 +1,10 @@
-"""Writes processes as Chrome JSON or as a Trace proto, gzipped, a block at a time."""
+"""Writes processes as Chrome JSON or as a Trace proto, a block at a time."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO
 
 from xfleet.protos import trace_pb2
-from xfleet.trace._gzip import write_gzip
 from xfleet.trace._processes import Process
 from xfleet.trace._render import Renderer, Syntax
 from xfleet.trace._templates import blocks, compile_renderer
@@ -15,10 +14,8 @@ Metadata = Mapping[str, int | str]
 _PIECE_EVENTS = 1 << 15
 
 
-def write_json(
-    file: IO[bytes], processes: Sequence[Process], metadata: Metadata, threads: int = 1
-) -> None:
-    """Gzipped Chrome JSON."""
+def json_pieces(processes: Sequence[Process], metadata: Metadata) -> Iterator[Iterable[bytes]]:
+    """Chrome JSON, in pieces that are rendered as they are iterated, by any thread."""
     document = {
         "displayTimeUnit": "ns",
         "metadata": {"highres-ticks": True, **metadata},
@@ -26,13 +23,9 @@ def write_json(
     }
     # The events go inside the closing brackets.
     opening = json.dumps(document, ensure_ascii=False, separators=(",", ":")).removesuffix("]}")
-
-    def pieces() -> Iterator[Iterable[bytes]]:
-        yield [opening.encode()]
-        yield from _event_pieces(processes, Syntax.JSON)
-        yield [b"]}\n"]
-
-    write_gzip(file, pieces(), threads)
+    yield [opening.encode()]
+    yield from _event_pieces(processes, Syntax.JSON)
+    yield [b"]}\n"]
 
 
 def write_proto(file: IO[bytes], processes: Sequence[Process], metadata: Metadata) -> None:

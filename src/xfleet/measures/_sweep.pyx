@@ -1,0 +1,118 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False
+"""Passes over the events of one thread in time order, without the GIL."""
+
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
+
+import numpy as np
+
+cpdef enum Nature:
+    MARKER  # Takes no part.
+    OP
+    ANNOTATION  # Looks like the user's, but inside a runtime span it is the runtime's.
+    CALLBACK  # The same on a thread of the runtime, where the user's code runs only inside an op.
+    PYTHON  # Counts only where nothing else accounts for the time.
+    RUNTIME  # Leaves its time to what it is inside, unless it has an op of its own.
+
+cdef enum:
+    END, CHARGED, NATURE  # The columns of the stack.
+
+
+cdef class Sweep:
+    """Gives each instant of a thread to the innermost op, as segments cut at `edges`.
+
+    `tally` has a row an op: occurrences, total, minimum and maximum duration.
+    """
+
+    cdef const int32_t[::1] ops
+    cdef const uint8_t[::1] natures
+    cdef const int64_t[::1] edges
+    cdef int64_t[:, ::1] tally, stack, segments
+    cdef Py_ssize_t depth, count, slot
+    cdef int64_t now
+
+    def __cinit__(self, ops, natures, edges, tally):
+        self.ops, self.natures, self.edges, self.tally = ops, natures, edges, tally
+        if len(ops) != len(natures) or ops.max(initial=-1) >= len(tally) or tally.shape[1] != 4:
+            raise ValueError("the tables do not fit together")
+        self.stack = np.empty((0, 3), np.int64)
+
+    def feed(self, const int64_t[::1] start, const int64_t[::1] duration,
+             const int32_t[::1] kind, bint is_last):
+        """Takes the next events, outermost first. Returns rows of start, end, op and slot."""
+        cdef Py_ssize_t row, size = start.shape[0]
+        if not size == duration.shape[0] == kind.shape[0]:
+            raise ValueError("the columns differ in length")
+        stack = np.empty((self.depth + size, 3), np.int64)
+        stack[: self.depth] = self.stack[: self.depth]
+        # A segment ends where an event starts or ends, or at an edge.
+        segments = np.empty((4, self.depth + 2 * size + self.edges.shape[0] + 1), np.int64)
+        self.stack, self.segments, self.count = stack, segments, 0
+        with nogil:
+            for row in range(size):
+                if 0 <= kind[row] < self.ops.shape[0] and self.natures[kind[row]] != MARKER:
+                    self.advance(start[row])
+                    self.push(kind[row], start[row], duration[row])
+            if is_last:
+                self.advance(INT64_MAX)
+        return segments[:, : self.count]
+
+    cdef inline void advance(self, int64_t until) noexcept nogil:
+        while self.depth and self.stack[self.depth - 1, END] <= until:
+            self.charge(self.stack[self.depth - 1, END])
+            self.depth -= 1
+        if self.depth:
+            self.charge(until)
+        self.now = max(self.now, until)
+
+    cdef inline void charge(self, int64_t until) noexcept nogil:
+        cdef int64_t end, op = self.stack[self.depth - 1, CHARGED]
+        while op >= 0 and self.now < until:
+            while self.slot < self.edges.shape[0] and self.edges[self.slot] <= self.now:
+                self.slot += 1
+            end = min(until, self.edges[self.slot]) if self.slot < self.edges.shape[0] else until
+            self.segments[0, self.count] = self.now
+            self.segments[1, self.count] = end
+            self.segments[2, self.count] = op
+            self.segments[3, self.count] = self.slot
+            self.count += 1
+            self.now = end
+        self.now = max(self.now, until)
+
+    cdef inline void push(self, int32_t kind, int64_t start, int64_t duration) noexcept nogil:
+        cdef int64_t op = self.ops[kind], nature = self.natures[kind]
+        cdef int64_t outer_op = self.stack[self.depth - 1, CHARGED] if self.depth else -1
+        cdef int64_t outer = self.stack[self.depth - 1, NATURE] if self.depth else PYTHON
+        if (
+            nature == ANNOTATION and outer == RUNTIME
+            or nature == CALLBACK and outer != OP and outer != CALLBACK
+            or nature == PYTHON and outer != PYTHON
+        ):
+            return
+        if op >= 0:
+            self.tally[op, 0] += 1
+            self.tally[op, 1] = min(self.tally[op, 1], INT64_MAX - duration) + duration
+            self.tally[op, 2] = min(self.tally[op, 2], duration)
+            self.tally[op, 3] = max(self.tally[op, 3], duration)
+        self.stack[self.depth, END] = start + duration
+        self.stack[self.depth, CHARGED] = op if op >= 0 else outer_op
+        self.stack[self.depth, NATURE] = nature
+        self.depth += 1
+
+
+def lanes(const int64_t[::1] start, const int64_t[::1] end, int most):
+    """Puts each event, outermost first, in the first lane where it nests or stands alone."""
+    if start.shape[0] != end.shape[0] or most < 1:
+        raise ValueError("the columns differ in length, or there is no lane")
+    result = np.empty(start.shape[0], np.int32)
+    cdef int32_t[::1] lane_of = result
+    cdef int64_t[::1] parent = np.empty(start.shape[0], np.int64), top = np.full(most, -1)
+    cdef Py_ssize_t row, lane = 0
+    with nogil:
+        for row in range(start.shape[0]):
+            for lane in range(most):
+                while top[lane] >= 0 and end[top[lane]] <= start[row]:
+                    top[lane] = parent[top[lane]]
+                if top[lane] < 0 or end[row] <= end[top[lane]]:
+                    break
+            parent[row], top[lane], lane_of[row] = top[lane], row, lane
+    return result

@@ -1,0 +1,44 @@
+"""The events that fall in the chosen time window and steps."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from xfleet.measures._measure import steps_of
+from xfleet.trace._options import TraceOptions
+from xfleet.trace._templates import visible
+from xfleet.xspace._model import Mask, Plane, Profile
+
+Range = tuple[int | None, int | None]
+
+
+def select(profile: Profile, planes: Sequence[Plane], options: TraceOptions) -> list[Mask]:
+    masks = [visible(plane) for plane in planes]
+    step_windows = list(_step_windows(profile, options.steps)) if options.steps else None
+    for plane, mask in zip(planes, masks, strict=True):
+        if options.window_ps != (None, None):
+            mask &= _overlapping(plane, [options.window_ps])
+        if step_windows is not None:
+            mask &= _overlapping(plane, step_windows)
+    return masks
+
+
+def _overlapping(plane: Plane, windows: Sequence[Range]) -> Mask:
+    mask = np.zeros(len(plane), bool)
+    ends = plane.start_ps + np.maximum(plane.duration_ps, 1)
+    for start, end in windows:
+        mask |= (ends > (start or 0)) & (end is None or plane.start_ps < end)
+    return mask
+
+
+def _step_windows(profile: Profile, ranges: Sequence[Range]) -> Iterator[Range]:
+    """From when the first plane begins a range of steps to when the last one ends it."""
+    planes = steps_of(profile)
+    for first, last in ranges:
+        spans = []
+        for steps in planes:
+            chosen = (steps.number >= (first or 0)) & (last is None or steps.number <= last)
+            if chosen.any():
+                spans.append((int(steps.start[chosen].min()), int(steps.end[chosen].max())))
+        if spans:
+            yield min(start for start, _ in spans), max(end for _, end in spans)
