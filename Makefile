@@ -10,7 +10,7 @@ PROTOS := $(wildcard src/xfleet/protos/*.proto)
 export NO_GCE_CHECK := true
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test lint protos benchmark clean
+.PHONY: demo test lint protos benchmark fuzz clean
 
 demo: $(VENV)/.product
 	$(BIN)/xfleet run --config configs/demo.yaml
@@ -32,6 +32,17 @@ protos: $(VENV)/.tools
 
 benchmark: $(VENV)/.tools
 	$(BIN)/python -m benchmarks
+
+# A build of the kernel under AddressSanitizer and UBSan, apart from the installed one.
+FUZZ_SECONDS ?= 600
+FUZZ_SEED ?= 0
+SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
+fuzz: $(VENV)/.tools
+	CFLAGS="$(SANITIZE) -fno-wrapv" LDFLAGS="$(SANITIZE)" $(BIN)/python setup.py --quiet \
+	  build --build-base build/fuzz --build-lib build/fuzz/lib
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+	  ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH=build/fuzz/lib \
+	  $(BIN)/python -m tests.fuzz.target $(FUZZ_SECONDS) $(FUZZ_SEED)
 
 clean:
 	rm -rf $(VENV) build out src/*.egg-info src/xfleet/*/*.so

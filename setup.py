@@ -12,7 +12,7 @@ KERNELS = [
     Extension(
         ".".join(source.relative_to("src").with_suffix("").parts),
         [str(source)],
-        extra_compile_args=["-O3", "-g0"],
+        extra_compile_args=["-O3"],
     )
     for source in sorted(Path("src").glob("xfleet/*/*.pyx"))
 ]

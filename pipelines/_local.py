@@ -6,9 +6,13 @@ Beam's own DirectRunner would first try to download Prism.
 import os
 import shlex
 import sys
+import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from queue import SimpleQueue
 
+import apache_beam as beam
 import grpc._server
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.portability.api import beam_provision_api_pb2
@@ -16,13 +20,60 @@ from apache_beam.runners.portability.fn_api_runner import fn_runner
 from apache_beam.runners.portability.portable_runner import JobServiceHandle
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
+from xfleet._errors import XfleetError
+
 # Processes take seconds to start. With less work than this under the GIL, threads finish first.
 _PROCESSES_PAY_FROM_SECONDS = 8
+_WORKER = os.path.join(os.path.dirname(__file__), "_worker.py")
+_WORKER_DIED = (
+    "a worker died, perhaps for lack of memory ({}). "
+    "Run the job again to go on from here; --direct_num_workers=1 needs the least."
+)
 
 
-def local_runner(options: PipelineOptions, python_seconds: float) -> fn_runner.FnApiRunner:
-    direct = options.view_as(DirectOptions)
+@contextmanager
+def running_locally(options: PipelineOptions, python_seconds: float) -> Iterator[beam.Pipeline]:
+    # Worker processes exit when the other end of this pipe closes, however that comes about.
+    with tempfile.TemporaryDirectory(prefix="xfleet-") as scratch:
+        os.mkfifo(lifeline := f"{scratch}/lifeline")
+        with open(lifeline, "r+b", buffering=0):
+            pipeline = beam.Pipeline(_runner(options, python_seconds, lifeline), options)
+            yield pipeline
+            _supervise(pipeline)
+
+
+def _supervise(pipeline: beam.Pipeline) -> None:
+    """Runs it in a thread, since Beam would wait for ever after Ctrl-C or the death of a worker."""
+    outcome: SimpleQueue[BaseException | None] = SimpleQueue()
+    usual_hook = threading.excepthook
+
+    def run() -> None:
+        try:
+            pipeline.run()
+            outcome.put(None)
+        except BaseException as error:
+            outcome.put(error)
+
+    def hook(failure: threading.ExceptHookArgs) -> None:
+        if failure.thread and failure.thread.name == "run_worker":
+            outcome.put(XfleetError(_WORKER_DIED.format(failure.exc_value)))
+        else:
+            usual_hook(failure)
+
+    threading.excepthook = hook
+    try:
+        threading.Thread(target=run, daemon=True).start()
+        if error := outcome.get():
+            raise error
+    finally:
+        threading.excepthook = usual_hook
+
+
+def _runner(
+    options: PipelineOptions, python_seconds: float, lifeline: str
+) -> fn_runner.FnApiRunner:
     given = {flag.partition("=")[0] for flag in options._flags}
+    direct = options.view_as(DirectOptions)
     if "--direct_num_workers" not in given or not direct.direct_num_workers:
         direct.direct_num_workers = _cores()
     if "--direct_running_mode" in given:
@@ -33,7 +84,8 @@ def local_runner(options: PipelineOptions, python_seconds: float) -> fn_runner.F
         )
     # Workers "in memory" are threads too, and need no gRPC. Processes get a command of our own.
     direct.direct_running_mode = "in_memory"
-    command = f"exec {shlex.quote(sys.executable)} -P -m xfleet.pipelines._worker"
+    hidden = [name for name, module in list(sys.modules.items()) if module is None]
+    command = shlex.join(["exec", sys.executable, "-P", _WORKER, lifeline, *hidden])
     environment = SubprocessSDKEnvironment.from_command_string(command) if in_processes else None
 
     # Without this, worker processes get no options, such as the endpoint of S3.

@@ -9,22 +9,29 @@ from functools import cache
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions, StandardOptions
+from apache_beam.runners import create_runner
 
 from xfleet import _errors
-from xfleet.pipelines._local import local_runner, loopback_only
+from xfleet.pipelines._local import loopback_only, running_locally
 
 _LOCAL_RUNNERS = {"direct", "fnapi", "switchingdirect"}
 _OUR_ERROR = re.compile(r"xfleet\._errors\.(\w+): (.*)")
 
 
-@cache
 def beam_flags() -> dict[str, bool]:
     """Every flag that Beam knows, and whether it takes a value."""
-    parser = argparse.ArgumentParser(add_help=False, conflict_handler="resolve")
+    return {flag: a.nargs != 0 for flag, a in _beam_parser()._option_string_actions.items()}
+
+
+@cache
+def _beam_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        add_help=False, conflict_handler="resolve", allow_abbrev=False, exit_on_error=False
+    )
     for group in PipelineOptions.__subclasses__():
         if group.__module__.startswith("apache_beam.") and "_add_argparse_args" in vars(group):
             group._add_argparse_args(_Recorder(parser))
-    return {flag: action.nargs != 0 for action in parser._actions for flag in action.option_strings}
+    return parser
 
 
 class _Recorder:
@@ -37,8 +44,17 @@ class _Recorder:
 
 def parse_options(beam_args: Sequence[str]) -> PipelineOptions:
     """Also hands the options to Beam's file systems, which need them before any pipeline runs."""
+    try:
+        _beam_parser().parse_known_args(beam_args)
+    except argparse.ArgumentError as error:
+        raise _errors.UsageError(str(error)) from None
     options = PipelineOptions(list(beam_args))
     options.view_as(SetupOptions).save_main_session = False  # Every DoFn is importable.
+    if not is_local(options):
+        try:
+            create_runner(options.view_as(StandardOptions).runner)
+        except (ValueError, ImportError) as error:
+            raise _errors.UsageError(f"cannot use that runner: {error}") from None
     FileSystems.set_options(options)
     return options
 
@@ -56,11 +72,13 @@ def is_local(options: PipelineOptions) -> bool:
 @contextmanager
 def running(options: PipelineOptions, python_seconds: float) -> Iterator[beam.Pipeline]:
     """A pipeline to build, which runs to its end on leaving the block."""
-    runner = local_runner(options, python_seconds) if is_local(options) else None
     with loopback_only(), _our_errors():
-        pipeline = beam.Pipeline(runner, options)
-        yield pipeline
-        pipeline.run().wait_until_finish()
+        if is_local(options):
+            with running_locally(options, python_seconds) as pipeline:
+                yield pipeline
+        else:
+            yield (pipeline := beam.Pipeline(options=options))
+            pipeline.run().wait_until_finish()
 
 
 @contextmanager

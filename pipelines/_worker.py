@@ -1,22 +1,31 @@
-"""A local worker process: Beam's own, except that it never outlives its launcher."""
+"""A local worker process: Beam's own, except that it never outlives its job.
+
+It is run as a script, so that it is on its lifeline before the slow imports begin. Its
+arguments are the lifeline, and the modules that the launcher has hidden from Beam.
+"""
 
 import os
+import select
 import signal
 import sys
 import threading
-import time
 
 
-def _exit_with(launcher: int) -> None:
-    while os.getppid() == launcher:
-        time.sleep(0.1)
-    os._exit(1)
+def _exit_when_closed(lifeline: str) -> None:
+    try:
+        pipe = os.open(lifeline, os.O_RDONLY | os.O_NONBLOCK)
+        os.read(pipe, 1)  # Returns only if the job is gone already.
+    except BlockingIOError:
+        select.select([pipe], [], [])
+    finally:
+        os._exit(0)
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The launcher answers Ctrl-C for us all.
-    threading.Thread(target=_exit_with, args=[os.getppid()], daemon=True).start()
+    threading.Thread(target=_exit_when_closed, args=[sys.argv[1]], daemon=True).start()
+    sys.modules.update(dict.fromkeys(sys.argv[2:]))  # type: ignore[arg-type]
 
     from apache_beam.runners.worker import sdk_worker_main
 
-    sdk_worker_main.main(sys.argv)
+    sdk_worker_main.main([])

@@ -9,6 +9,7 @@ from apache_beam.utils.windowed_value import WindowedValue
 from xfleet._ingest.bundle import Bundle, read_input
 from xfleet._ingest.job import Input, Job
 from xfleet._ingest.results import Result
+from xfleet._store.tables import printable
 from xfleet.transforms._buckets import open_folder
 from xfleet.transforms._metrics import count
 
@@ -43,11 +44,11 @@ class _CommitBundles(beam.DoFn):
         count_result(work, result)
         self._bundle.add(work, result)
         if self._bundle.is_due:
-            yield from (entry.path for entry in self._bundle.commit())
+            yield from (printable(entry.path) for entry in self._bundle.commit())
 
     def finish_bundle(self) -> Iterator[WindowedValue]:
         for entry in self._bundle.commit():
-            yield GlobalWindows.windowed_value(entry.path)
+            yield GlobalWindows.windowed_value(printable(entry.path))
 
 
 def count_result(work: Input, result: Result) -> None:

@@ -29,12 +29,11 @@ class MatchInputs(beam.PTransform):
         super().__init__()
         self._job = job
 
-    def expand(self, pipeline: beam.pvalue.PBegin) -> Inputs:
+    def expand(self, pipeline: beam.pvalue.PBegin) -> Any:
         folder = open_folder(self._job.output)
         folder.prepare()
         discovery = discover(folder.storage, self._job.inputs, folder.root)
-        inputs: Inputs = pipeline | Planned(plan_job(self._job, discovery, Catalog(folder)))
-        return inputs
+        return pipeline | Planned(plan_job(self._job, discovery, Catalog(folder)))
 
 
 class Planned(beam.PTransform):
@@ -44,7 +43,7 @@ class Planned(beam.PTransform):
         super().__init__()
         self._todo = plan.todo
 
-    def expand(self, pipeline: beam.pvalue.PBegin) -> Inputs:
+    def expand(self, pipeline: beam.pvalue.PBegin) -> Any:
         def of_kind(kind: str) -> beam.PCollection:
             return pipeline | kind >> Spread([w for w in self._todo if w.entry.kind == kind])
 

@@ -1,3 +1,3 @@
-from xfleet.cli import main
+from xfleet.cli._process import main
 
-raise SystemExit(main())
+main()

@@ -88,9 +88,14 @@ def test_trimming_keeps_the_earliest_events_with_ties_in_order(format, limit, ke
 
 
 def test_the_bytes_do_not_depend_on_the_number_of_threads(format):
-    profile = decode_profile(space(host(*(event("e", i, n=i) for i in range(70_000)))))
-    traces = convert_profile(profile, TraceOptions(format=format))
-    assert written(traces, threads=3) == written(traces)
+    data = space(host(*(event(f"e{i // 9000 % 3}{i % 7}", i, n=i) for i in range(70_000))))
+    one, three = (
+        written(
+            convert_profile(decode_profile(data, threads=n), TraceOptions(format=format)), threads=n
+        )
+        for n in (1, 3)
+    )
+    assert one == three
 
 
 def test_wrong_options_are_refused(format):

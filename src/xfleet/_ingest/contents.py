@@ -1,10 +1,12 @@
 """Reads an input's bytes, and says what a file is when it is not what it should be."""
 
 import io
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from google.protobuf.unknown_fields import UnknownFieldSet
-from isal import igzip, isal_zlib
+from isal import igzip_lib
 
 from xfleet import _limits
 from xfleet._errors import BadInputError
@@ -34,12 +36,12 @@ def read_contents(storage: Storage, path: str, size: int) -> Contents:
     return _decompress(data) if data.startswith(_GZIP) else Contents(data, None)
 
 
-def read_profile(storage: Storage, path: str, size: int) -> Profile:
+def read_profile(storage: Storage, path: str, size: int, threads: int = 1) -> Profile:
     if _PEEK_FIRST_ABOVE < size <= _limits.FILE_BYTES:
         _refuse_other_formats(path, _read(storage, path, _PEEK))
     data, damage = read_contents(storage, path, size)
     _refuse_other_formats(path, data[:_PEEK])
-    profile = decode_profile(data)
+    profile = decode_profile(data, threads=threads)
     profile.damage = "; ".join(filter(None, [damage, profile.damage])) or None
     if not any(map(_is_plausible, profile.planes)):
         if not profile.planes and any(w.startswith("profiler error") for w in profile.warnings):
@@ -88,18 +90,31 @@ def _decompress(data: bytes) -> Contents:
     limit = min(by_ratio, _limits.DECOMPRESSED_BYTES)
     size, damage = 0, None
     try:
-        with igzip.open(io.BytesIO(data)) as file:
-            while chunk := file.read1(_limits.MIB):
-                if (size := size + len(chunk)) > limit:
-                    raise BadInputError(
-                        f"it decompresses to over {limit // _limits.MIB:,} MiB, "
-                        "the limit for a file of its size"
-                    )
+        for chunk in _inflate(data):
+            if (size := size + len(chunk)) > limit:
+                raise BadInputError(
+                    f"it decompresses to over {limit // _limits.MIB:,} MiB, "
+                    "the limit for a file of its size"
+                )
     except EOFError:
         damage = f"its gzip stream is cut short at byte offset {len(data)}"
-    except (OSError, isal_zlib.error) as error:
+    except igzip_lib.IsalError as error:
         raise BadInputError(f"its gzip stream is corrupt: {error}") from None
     if damage and not size:
         raise BadInputError(damage)
-    with igzip.open(io.BytesIO(data)) as file:
-        return Contents(file.read(size), damage)
+    contents = io.BytesIO()
+    with suppress(EOFError):
+        contents.writelines(_inflate(data))
+    return Contents(contents.getvalue(), damage)
+
+
+def _inflate(data: bytes) -> Iterator[bytes]:
+    """Unlike gzip.open, yields all that comes before a cut."""
+    while data.startswith(_GZIP):
+        member = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
+        yield member.decompress(data, _limits.MIB)
+        while not member.eof:
+            if not (chunk := member.decompress(b"", _limits.MIB)) and not member.eof:
+                raise EOFError
+            yield chunk
+        data = member.unused_data

@@ -20,7 +20,7 @@ _LONGEST_WARNING = 1000
 
 
 def ingest_profile(work: Input, job: Job, folder: Folder) -> Result:
-    profile = read_profile(folder.storage, work.entry.path, work.size)
+    profile = read_profile(folder.storage, work.entry.path, work.size, work.threads)
     modules = HloProtoMap()
     modules.add_profile(profile)
     _store_modules(modules, folder)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import fastavro
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -44,14 +45,15 @@ def _write_index(catalog: Catalog, table: str) -> None:
 
 def read_nodes(folder: Folder, shard: Shard) -> Iterator[Node]:
     """The nodes of a shard. Arrow adds up the repeats, so that few become Python objects."""
-    for rows in read_shard(folder, shard, Node._fields):
-        rows = rows.append_column("row", pa.array(range(len(rows)), pa.int64()))
-        rows = rows.append_column("device", pc.binary_join(rows["devices"], ","))
-        groups = rows.group_by(["record", "device"], use_threads=False).aggregate(
-            [("row", "min"), ("occurrences", "sum")]
+    for rows in filter(len, read_shard(folder, shard, Node._fields)):
+        rows = rows.combine_chunks()
+        record, device = (
+            column.chunk(0).dictionary_encode().indices.to_numpy().astype(np.int64)
+            for column in (rows["record"], pc.binary_join(rows["devices"], ","))
         )
-        examples = rows.select(Node._fields).take(groups["row_min"]).to_pylist()
-        for example, total in zip(examples, groups["occurrences_sum"].to_pylist(), strict=True):
+        _, first, group = np.unique(device << 32 | record, return_index=True, return_inverse=True)
+        totals = np.bincount(group, rows["occurrences"].to_numpy()).astype(np.int64)
+        for example, total in zip(rows.take(first).to_pylist(), totals.tolist(), strict=True):
             fields = (tuple(v) if isinstance(v, list) else v for v in example.values())
             yield Node._make(fields)._replace(occurrences=total)
 

@@ -14,10 +14,11 @@ from xfleet._errors import StorageError
 from xfleet._store.catalog import Catalog, Commit, Entry, Shard, new_commit_id
 from xfleet._store.folder import Folder, shard_name
 from xfleet._store.storage import retried
-from xfleet._store.tables import ORIGIN, SCHEMAS, batch, printable
+from xfleet._store.tables import COLUMNS, ORIGIN, SCHEMAS, batch, printable
 
 _ROW_GROUP_BYTES = 8 << 20
-_ROW_GROUP_BATCHES = 1024
+_BYTES_OF_A_ROW = 400  # Rough figures, for what waits in memory.
+_BYTES_OF_A_BATCH = 8000
 
 
 class PendingCommit:
@@ -30,9 +31,9 @@ class PendingCommit:
         self._spools: dict[str, _Spool] = {}
 
     def add(self, table: str, entry: Entry, columns: Columns) -> None:
-        rows = batch(table, columns)
-        if len(rows):
-            self._spool(table).add((printable(entry.path), self._id, entry.run, entry.host), rows)
+        if size := len(next(iter(columns.values()))):
+            origin = printable(entry.path), self._id, entry.run, entry.host
+            self._spool(table).add(origin, columns, size)
 
     def copy(self, shard: Shard) -> None:
         """Takes over the current rows of an earlier commit's shard."""
@@ -52,37 +53,44 @@ class PendingCommit:
 
     def _spool(self, table: str) -> "_Spool":
         if table not in self._spools:
-            self._spools[table] = _Spool(SCHEMAS[table])
+            self._spools[table] = _Spool(table)
         return self._spools[table]
 
 
 class _Spool:
     """A Parquet file that grows on the local disk, so that publishing it can be retried."""
 
-    def __init__(self, schema: pa.Schema) -> None:
+    def __init__(self, table: str) -> None:
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._schema = schema
+        self._table, schema = table, SCHEMAS[table]
         self._writer = pq.ParquetWriter(
             self.file,
             schema,
-            compression="zstd",
+            compression="snappy",
+            write_statistics=["run", "host"],
+            write_batch_size=1 << 14,
             store_schema=False,
             use_dictionary=[field.name for field in schema if field.type != pa.int64()],
         )
-        self._origins: list[tuple[str | None, ...]] = []
-        self._batches: list[pa.RecordBatch] = []
-        self._copied: list[pa.Table] = []
-        self._bytes = 0
+        self._empty()
 
-    def add(self, origin: tuple[str | None, ...], rows: pa.RecordBatch) -> None:
+    def add(self, origin: tuple[str | None, ...], columns: Columns, size: int) -> None:
+        """A table's rows come as arrays or as Python values, but always the same way."""
         self._origins.append(origin)
-        self._batches.append(rows)
-        self._grew(rows)
+        self._sizes.append(size)
+        if isinstance(next(iter(columns.values())), list | tuple):
+            # Converting them costs more for each call than for each row, so they wait.
+            for name, values in self._values.items():
+                values += columns.get(name) or [None] * size
+            self._grew(size * _BYTES_OF_A_ROW)
+        else:
+            self._batches.append(rows := batch(self._table, columns))
+            self._grew(rows.get_total_buffer_size() + _BYTES_OF_A_BATCH)
 
     def copy(self, rows: pa.Table, commit_id: str) -> None:
         column = labels([commit_id], np.zeros(len(rows), np.int32))
         self._copied.append(rows.set_column(1, "commit_id", column))
-        self._grew(rows)
+        self._grew(rows.get_total_buffer_size() + _BYTES_OF_A_BATCH)
 
     def copy_to(self, target: IO[bytes]) -> None:
         self._flush()
@@ -90,20 +98,27 @@ class _Spool:
         self.file.seek(0)
         shutil.copyfileobj(self.file, target)
 
-    def _grew(self, rows: pa.Table | pa.RecordBatch) -> None:
-        self._bytes += rows.get_total_buffer_size()
-        if self._bytes > _ROW_GROUP_BYTES or len(self._batches) > _ROW_GROUP_BATCHES:
+    def _empty(self) -> None:
+        self._origins: list[tuple[str | None, ...]] = []
+        self._sizes: list[int] = []
+        self._values: dict[str, list[object]] = {name: [] for name in COLUMNS[self._table]}
+        self._batches: list[pa.RecordBatch] = []
+        self._copied: list[pa.Table] = []
+        self._bytes = 0
+
+    def _grew(self, by: int) -> None:
+        self._bytes += by
+        if self._bytes > _ROW_GROUP_BYTES:
             self._flush()
 
     def _flush(self) -> None:
         tables = self._copied
-        if self._batches:
-            sizes = [len(rows) for rows in self._batches]
-            source = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+        if self._origins:
+            source = np.repeat(np.arange(len(self._sizes), dtype=np.int32), self._sizes)
             origin = [labels(values, source) for values in zip(*self._origins, strict=True)]
-            own = pa.Table.from_batches(self._batches).columns
-            tables.append(pa.table(origin + own, schema=self._schema))
-        self._origins, self._batches, self._copied, self._bytes = [], [], [], 0
+            own = pa.Table.from_batches(self._batches or [batch(self._table, self._values)]).columns
+            tables.append(pa.table(origin + own, schema=SCHEMAS[self._table]))
+        self._empty()
         if not tables:
             return
         try:

@@ -3,9 +3,11 @@
 import argparse
 import difflib
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 from typing import Any, NoReturn, Protocol
 
 from xfleet._errors import UsageError
+from xfleet.cli._beam import hide_cloud_clients
 from xfleet.cli._config import as_boolean, read_config
 
 _DESCRIPTION = "Traces, tables and answers from a fleet's TensorFlow and JAX profiles."
@@ -47,6 +49,9 @@ def parse(
     path = config_only.parse_known_args(flags)[0].config
     config = read_config(path) if path else {}
     inputs = config.pop("inputs", None) if parser.get_default("inputs") is not None else None
+
+    if name == "run":
+        hide_cloud_clients([*flags, *(inputs or []), *config, *chain(*config.values())])
 
     before_dashes = flags[: flags.index("--")] if "--" in flags else flags
     typed = [word.partition("=")[0] for word in before_dashes if word.startswith("--")]

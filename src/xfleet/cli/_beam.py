@@ -2,10 +2,22 @@
 
 import logging
 import os
+import sys
 import threading
 import warnings
+from collections.abc import Iterable
 
-from xfleet.cli._console import Exit, say
+_OPTIONAL_TO_BEAM = [
+    "apitools",
+    "boto3",
+    "bson",
+    "google.api_core",
+    "google.auth",
+    "google.cloud",
+    "pymongo",
+]
+
+owns_the_process = False
 
 
 def quiet_beam() -> None:
@@ -16,19 +28,10 @@ def quiet_beam() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     logging.getLogger().addHandler(logging.NullHandler())
     warnings.simplefilter("ignore")
+    threading.excepthook = lambda failure: None  # Its gRPC threads, when a job is cut short.
 
 
-def fail_when_a_worker_dies() -> None:
-    """Beam would wait for it for ever."""
-
-    def hook(failure: threading.ExceptHookArgs) -> None:
-        if failure.thread and failure.thread.name == "run_worker":
-            say(
-                f"xfleet: a worker died, perhaps for lack of memory ({failure.exc_value}). "
-                "Run the job again to go on from here; --direct_num_workers=1 needs the least."
-            )
-            os._exit(Exit.FAILED)
-        if os.environ.get("XFLEET_DEBUG"):
-            threading.__excepthook__(failure)
-
-    threading.excepthook = hook
+def hide_cloud_clients(settings: Iterable[str]) -> None:
+    """Beam imports every client that is installed, which is half the start-up of a local job."""
+    if owns_the_process and not any("://" in word or "runner" in word for word in settings):
+        sys.modules.update(dict.fromkeys(_OPTIONAL_TO_BEAM))  # type: ignore[arg-type]

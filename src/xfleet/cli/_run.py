@@ -2,7 +2,7 @@
 
 import argparse
 
-from xfleet.cli._beam import fail_when_a_worker_dies, quiet_beam
+from xfleet.cli._beam import quiet_beam
 from xfleet.cli._console import Exit
 from xfleet.cli._job import add_job_arguments, job_from
 
@@ -15,7 +15,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     job = job_from(arguments)
     quiet_beam()
-    fail_when_a_worker_dies()
     from xfleet.cli._summary import print_summary, progress_bar
     from xfleet.pipelines import run
 

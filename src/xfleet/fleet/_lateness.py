@@ -69,6 +69,7 @@ def _steady_threshold(usual: Floats, noise: float, counts: Times, step_ms: float
     error_of_median = math.sqrt(math.pi / 2) * noise / np.sqrt(counts)
     threshold: Floats = critical_value(chance, counts.sum() / 2) * error_of_median
     if hosts >= _HOSTS_TO_KNOW_THEIR_SPREAD:
-        threshold = np.maximum(threshold, critical_value(chance, math.inf) * spread(usual, 0.5))
+        freedom = max(hosts / 3, 12)  # A median deviation is worth a third as many samples.
+        threshold = np.maximum(threshold, critical_value(chance, freedom) * spread(usual, 0.5))
     # A few hosts cannot show how much healthy ones differ, so it takes more to stand out.
     return np.maximum(threshold, (0.03 + 0.08 / hosts) * step_ms)

@@ -41,7 +41,7 @@ def write_report(fleet: Fleet) -> list[str]:
             f"Only the latest {len(runs)} runs are examined: `xfleet stragglers` does all."
         )
 
-    drawn = sorted(runs[::-1], key=lambda run: (not run.found.rows, len(run.times.hosts) < 2))
+    drawn = sorted(runs, key=lambda run: (bool(run.found.rows), len(run.times.hosts) > 1))[::-1]
     page = _template().render(
         alarms=alarms,
         notes=notes,

@@ -5,12 +5,12 @@ import numpy as np
 from xfleet.measures._activity import Activity, Segments, new_tally
 from xfleet.measures._classify import Role
 from xfleet.measures._intervals import Cover
-from xfleet.measures._steps import Steps
+from xfleet.measures._steps import NO_STEPS, Steps
 from xfleet.xspace._model import Line, Times
 
-# Steps times ops. Past it, the lightest ops of a plane share one column.
+# Steps times ops. Past it, the lightest ops of a plane share one row.
 MOST_CELLS = 2_000_000
-_FEWEST_COLUMNS = 32
+_FEWEST_ROWS = 32
 
 
 class Account:
@@ -19,10 +19,10 @@ class Account:
         self.tally = new_tally(len(activity.ops))
         self.self_ps = np.zeros(len(activity.ops), np.int64)
         self.detailed = self._heaviest_ops()
-        self._column = np.full(len(activity.ops), len(self.detailed))
-        self._column[self.detailed] = np.arange(len(self.detailed))
-        # With a row for before the first step and for after the last, and a column for the rest.
-        self._cells = np.zeros((len(steps.number) + 2, len(self.detailed) + 1), np.int64)
+        self._row = np.full(len(activity.ops), len(self.detailed))
+        self._row[self.detailed] = np.arange(len(self.detailed))
+        # With a row for the other ops, and a column for before the first step and after the last.
+        self._cells = np.zeros((len(self.detailed) + 1, len(steps.number) + 2), np.int64)
         self._hidden = np.zeros(self._cells.shape, np.int64)
         self._host_lines: list[Line] = []
 
@@ -44,15 +44,17 @@ class Account:
         computing = Cover.union(covers.pop(Role.COMPUTE))
         self.compute_ps = computing.within(steps.start, steps.end)
         self.busy = Cover.union([computing, *covers[Role.COLLECTIVE]])
+        if activity.has_own_clock:
+            self._retime_ops()
         self._add_aggregates()
 
     @property
     def self_by_step(self) -> Times:
-        return self._cells[1:-1]
+        return self._cells[:, 1:-1]
 
     @property
     def hidden_by_step(self) -> Times:
-        return self._hidden[1:-1]
+        return self._hidden[:, 1:-1]
 
     def hide_behind(self, busy: Cover) -> None:
         """Discounts host work that ops overlap: it waits for them, or costs the step nothing."""
@@ -64,18 +66,22 @@ class Account:
                 self._add(self._hidden, host, busy.within(host.start, host.end))
 
     def _add(self, cells: Times, segments: Segments, amounts: Times) -> None:
-        np.add.at(
-            cells.ravel(), segments.slot * cells.shape[1] + self._column[segments.op], amounts
-        )
+        np.add.at(cells.ravel(), self._row[segments.op] * cells.shape[1] + segments.slot, amounts)
 
     def _heaviest_ops(self) -> Times:
         activity = self.activity
-        columns = max(MOST_CELLS // (len(self.steps.number) + 2), _FEWEST_COLUMNS)
-        if len(activity.ops) <= columns:
+        rows = max(MOST_CELLS // (len(self.steps.number) + 2), _FEWEST_ROWS)
+        if len(activity.ops) <= rows:
             return np.arange(len(activity.ops))
         time = np.zeros(len(activity.ops) + 1, np.int64)  # The last takes the events with no op.
         np.add.at(time, activity.op_of_kind, activity.time_of_kind())
-        return np.sort(np.argsort(-time[:-1], kind="stable")[:columns])
+        return np.sort(np.argsort(-time[:-1], kind="stable")[:rows])
+
+    def _retime_ops(self) -> None:
+        self.tally, self.self_ps[:] = new_tally(len(self.tally)), 0
+        for line in self.activity.lines:
+            for segments in self.activity.segments(line, NO_STEPS.edges, self.tally, True):
+                np.add.at(self.self_ps, segments.op, segments.end - segments.start)
 
     def _add_aggregates(self) -> None:
         """An aggregate stands for many occurrences, and has no place in time."""

@@ -70,17 +70,26 @@ class Activity:
         found = [np.flatnonzero(of_kind[kinds[line.rows]]) + line.rows.start for line in self.lines]
         return np.concatenate([np.empty(0, np.intp), *found])
 
-    def segments(self, line: Line, edges: Times, tally: Times) -> Iterator[Segments]:
+    @property
+    def has_own_clock(self) -> bool:
+        """A TPU's clock times its ops exactly, but drifts from the one that steps are on."""
+        stats = self.plane.stat_names.values()
+        return self.is_device and not self.has_kernels and "device_duration_ps" in stats
+
+    def segments(
+        self, line: Line, edges: Times, tally: Times, on_own_clock: bool = False
+    ) -> Iterator[Segments]:
         """The self time on one line, a piece at a time. Its events are added to `tally`."""
         start, duration = self.plane.start_ps[line.rows], self.plane.duration_ps[line.rows]
         kind = self.plane.kind[line.rows]
         if self.has_kernels:
             yield from self._whole_events(start, duration, kind, edges, tally)
             return
-        if self.is_device:
-            # A TPU's own clock is exact. Its offsets drift from the host's, so those are not used.
+        if on_own_clock:
+            start = self.plane.integers("device_offset_ps", line.rows, start)
             duration = self.plane.integers("device_duration_ps", line.rows, duration)
-            duration.clip(0, MAX_PS, out=duration)
+            for times in (start, duration):
+                times.clip(0, MAX_PS, out=times)
         order = nesting_order(start, duration)
         sweep = Sweep(self.op_of_kind, self._natures_on(line), edges, tally)
         for at in range(0, len(kind), _CHUNK):

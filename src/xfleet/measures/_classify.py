@@ -47,7 +47,8 @@ _RUNTIME_NAME = re.compile(
     r"|^(Function|Session)Run|^Executor[A-Z]|^Memory(Dea|A)llocation$|^MemCpy|(Produce|Consume)$"
     r"|^Wait for \w+ holds$|^np\.asarray\(|^shard_args$|^ParseArguments$|XLA GPU module$"
     r"|^(RecordUsage|ThenExecuteCallback|ValidateInputTypeAndPlacement|TraceContext)$"
-    r"|-(graph_building|(not)?traced)$|^tf\.(constant|convert_to_tensor)$|^(cu|hip)[A-Z]"
+    r"|-(graph_building|(not)?traced)$|^(tf\.constant|convert_to_tensor)$|^(cu|hip)[A-Z]"
+    r"|^RemoteCall|^ArrayImpl\."
 )
 _RUNTIME_THREAD = re.compile(
     r"tf_|pjrt|tfrt|py_xla|xla|llvm|Host Threads|EventFD|switchto|collective_ops|Threadpool",
@@ -124,7 +125,7 @@ def host_op(kind: Kind, modules: HloProtoMap) -> tuple[Op | None, Nature]:
     role = Role.WAIT if _WAITING_NAME.search(name) else Role.HOST
     if name.startswith("$"):
         return Op(None, name[1:], "python", role), Nature.PYTHON
-    if _RUNTIME_NAME.search(name):
+    if _RUNTIME_NAME.search(name) or "tf_function_call" in kind.signature.stats:
         return None, Nature.RUNTIME
     return Op(None, name, "annotation", role), Nature.ANNOTATION
 

@@ -127,14 +127,16 @@ def _steps(account: Account, device: str) -> Columns:
 
 def _step_ops(account: Account, device: str) -> Iterator[Columns]:
     ops = [*(account.activity.ops[index] for index in account.detailed), OTHER_OPS]
-    steps_at_a_time = max(_CELLS_AT_A_TIME // len(ops), 1)
-    for at in range(0, len(account.steps.number), steps_at_a_time):
-        part = slice(at, at + steps_at_a_time)
+    numbers = account.steps.number
+    # Op by op, which turns the columns of names into long runs.
+    ops_at_a_time = max(_CELLS_AT_A_TIME // max(len(numbers), 1), 1)
+    for at in range(0, len(ops), ops_at_a_time):
+        part = slice(at, at + ops_at_a_time)
         cells = account.self_by_step[part]
-        step, op = np.nonzero(cells)
+        ran = cells > 0
         yield {
-            **_identify(device, ops, op),
-            "step": account.steps.number[part][step],
-            "self_ps": cells[step, op],
-            "exposed_ps": cells[step, op] - account.hidden_by_step[part][step, op],
+            **_identify(device, ops[part], np.repeat(np.arange(len(ran)), ran.sum(axis=1))),
+            "step": np.broadcast_to(numbers, ran.shape)[ran],
+            "self_ps": cells[ran],
+            "exposed_ps": (cells - account.hidden_by_step[part])[ran],
         }

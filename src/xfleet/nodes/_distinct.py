@@ -42,19 +42,10 @@ def read_node_file(data: bytes, name: str = "") -> NodeFile:
 
     Raises BadInputError if the file is damaged and no record is whole.
     """
-    counts: Counter[bytes] = Counter()
-    damage = []
+    records, torn = split_records(data)
+    counts = Counter(map(_with_attrs_sorted, records))
+    damage = [torn] if torn else []
     unparsable = 0
-    try:
-        for record in split_records(data):
-            try:
-                # The order of the attrs differs in every process; sorted, repeats are equal bytes.
-                counts[ShallowNodeDef.FromString(record).SerializeToString(deterministic=True)] += 1
-            except DecodeError:
-                unparsable += 1
-    except BadInputError as error:
-        damage.append(str(error))
-
     devices = _devices(name)
     nodes: dict[str, Node] = {}
     for record, count in counts.items():
@@ -62,7 +53,7 @@ def read_node_file(data: bytes, name: str = "") -> NodeFile:
         if known is None:
             unparsable += count
             continue
-        node = Node(*known, devices, count)
+        node = Node._make((*known, devices, count))
         nodes[node.hash] = merge_nodes([nodes[node.hash], node]) if node.hash in nodes else node
 
     if unparsable:
@@ -79,6 +70,14 @@ def merge_nodes(sightings: Iterable[Node]) -> Node:
         devices=tuple(sorted({device for node in nodes for device in node.devices})),
         occurrences=sum(node.occurrences for node in nodes),
     )
+
+
+def _with_attrs_sorted(record: bytes) -> bytes:
+    """Their order differs in every process. Once sorted, repeats are equal bytes."""
+    try:
+        return ShallowNodeDef.FromString(record).SerializeToString(deterministic=True)
+    except DecodeError:
+        return b""
 
 
 def _devices(file_name: str) -> tuple[str, ...]:

@@ -1,10 +1,8 @@
 """The record format: an 8-byte little-endian length, then a NodeDef. No header, no checksum."""
 
 import struct
-from collections.abc import Iterator
 
 from xfleet import _limits
-from xfleet._errors import BadInputError
 
 _LENGTH = struct.Struct("<Q")
 _FIRST_TAGS = (b"\x0a", b"\x12")  # A NodeDef starts with its name, or else its op.
@@ -15,23 +13,22 @@ def frame_record(record: bytes) -> bytes:
     return _LENGTH.pack(len(record)) + record
 
 
-def split_records(data: bytes) -> Iterator[bytes]:
-    """Yields the whole records, then raises BadInputError if anything is left."""
-    at, size = 0, len(data)
-    while at + _LENGTH.size <= size:
-        (length,) = _LENGTH.unpack_from(data, at)
+def split_records(data: bytes) -> tuple[list[bytes], str | None]:
+    """The whole records, and what is wrong with the rest if anything is left."""
+    records: list[bytes] = []
+    at, size, unpack = 0, len(data), _LENGTH.unpack_from
+    while (body := at + 8) <= size:
+        (length,) = unpack(data, at)
         if not 0 < length <= _limits.RECORD_BYTES:
-            raise BadInputError(
+            return records, (
                 f"the record at byte offset {at} claims a length of {length:,} bytes "
                 f"(the limit is {_limits.RECORD_BYTES // _limits.MIB} MiB)"
             )
-        end = at + _LENGTH.size + length
-        if end > size:
+        if body + length > size:
             break
-        yield data[at + _LENGTH.size : end]
-        at = end
-    if at < size:
-        raise BadInputError(f"the last record, at byte offset {at}, is cut short")
+        at = body + length
+        records.append(data[body:at])
+    return records, f"the last record, at byte offset {at}, is cut short" if at < size else None
 
 
 def looks_like_records(start: bytes) -> bool:

@@ -160,15 +160,15 @@ cdef class Renderer:
 
     cdef inline int args(self, Output* out, uint32_t row) except -1 nogil:
         cdef Cursor whole = Cursor(&self.data[0], &self.data[0] + self.data.shape[0])
-        cdef Cursor event = body_at(whole, self.position[row]), key, ref = whole
+        cdef Cursor event = body_at(whole, self.position[row]), found, key, ref = whole
         cdef Py_ssize_t slot = self.first_key[self.kind[row]], size
         cdef Stat stat
         cdef uint8_t* entry
         cdef uint8_t* value
-        while slot >= 0 and next_stat(&event, &stat):
+        while slot >= 0 and next_stat(&event, &found):
             key = self.keys.get(slot)
             slot += 1
-            if key.at == key.end:
+            if key.at == key.end or not read_stat(found, &stat):
                 continue
             size = key.end - key.at
             if stat.field.tag == STAT_REF:

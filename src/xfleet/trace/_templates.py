@@ -22,7 +22,8 @@ _HIDDEN_STATS = frozenset(["_pt", "_p", "_ct", "_c", "_r", "flops", "program_id"
 
 def visible(plane: Plane) -> Mask:
     """Which events a trace shows."""
-    return np.array([kind.name not in HIDDEN_EVENTS for kind in plane.kinds], bool)[plane.kind]
+    is_shown = np.array([kind.name not in HIDDEN_EVENTS for kind in plane.kinds], bool)
+    return np.ones(len(plane), bool) if is_shown.all() else is_shown[plane.kind]
 
 
 def title(kind: Kind) -> str:
@@ -67,10 +68,10 @@ def _as_text(value: Value) -> str:
 
 
 def _shown_stats(signature: Signature) -> list[str | None]:
-    """The event's stats, with None for those that are hidden or that a later one overrides."""
+    """The stats to render for each event; None for those that are hidden, overridden or shared."""
     last = {name: index for index, name in enumerate(signature.stats)}
     return [
-        name if last[name] == index and name not in _HIDDEN_STATS else None
+        None if last[name] > index or name in _HIDDEN_STATS or name in signature.labels else name
         for index, name in enumerate(signature.stats)
     ]
 
@@ -84,6 +85,9 @@ def _shared_args(kind: Kind) -> dict[str, str]:
             args[name] = _as_text(value)
     for overridden in args.keys() & kind.signature.stats:
         del args[overridden]
+    for name, value in kind.signature.labels.items():
+        if name not in _HIDDEN_STATS:
+            args[name] = _as_text(value)
     return args
 
 

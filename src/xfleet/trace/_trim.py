@@ -14,6 +14,8 @@ _CHUNK = 1 << 20
 
 
 def rows_of(mask: Mask) -> Rows:
+    if mask.all():
+        return np.arange(len(mask), dtype=np.uint32)
     rows = np.empty(np.count_nonzero(mask), np.uint32)
     done = 0
     for part in _chunks(mask):

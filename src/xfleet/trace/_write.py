@@ -11,7 +11,7 @@ from xfleet.trace._templates import blocks, compile_renderer
 
 Metadata = Mapping[str, int | str]
 
-_PIECE_EVENTS = 1 << 15
+_PIECE_EVENTS = 1 << 14
 
 
 def json_pieces(processes: Sequence[Process], metadata: Metadata) -> Iterator[Iterable[bytes]]:

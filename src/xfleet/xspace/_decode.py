@@ -1,5 +1,6 @@
 """Bytes to a Profile. The kernel takes the events out, and protobuf parses what is left."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
@@ -12,12 +13,14 @@ from xfleet.protos.xplane_pb2 import XEvent, XLine, XPlane, XSpace
 from xfleet.xspace import _scan
 from xfleet.xspace._clock import rebase
 from xfleet.xspace._dictionary import Dictionary, text
-from xfleet.xspace._model import LABELS, Line, Plane, Profile, Signature
+from xfleet.xspace._model import Kind, Line, Plane, Profile, Signature, Times
 
 M = TypeVar("M", bound=Message)
 
+_SMALLEST_SHARE = 1 << 15  # Of a plane's events, to be worth a thread.
 
-def decode_profile(data: bytes | memoryview) -> Profile:
+
+def decode_profile(data: bytes | memoryview, *, threads: int = 1) -> Profile:
     """Decodes a serialized XSpace. A damaged one yields the planes that are whole.
 
     Raises BadInputError if it is damaged and no plane is whole.
@@ -36,7 +39,7 @@ def decode_profile(data: bytes | memoryview) -> Profile:
     warnings += [f"profiler warning: {text(warning)}" for warning in header.warnings]
     for position in positions.tolist():
         try:
-            planes.append(_decode_plane(space[_scan.body(space, position)], warnings))
+            planes.append(_decode_plane(space[_scan.body(space, position)], warnings, threads))
         except (_scan.MalformedError, DecodeError):
             damage.append(f"the plane at byte offset {position} is corrupt")
     if sound < len(space):
@@ -56,7 +59,7 @@ def _split(message: memoryview, schema: type[M], number: int) -> tuple[M, NDArra
     return schema.FromString(rest), positions
 
 
-def _decode_plane(data: memoryview, warnings: list[str]) -> Plane:
+def _decode_plane(data: memoryview, warnings: list[str], threads: int) -> Plane:
     if len(data) > _limits.PLANE_BYTES:
         raise BadInputError("one of its planes is over 4 GiB, which is the limit")
     header, line_positions = _split(data, XPlane, XPlane.LINES_FIELD_NUMBER)
@@ -65,19 +68,7 @@ def _decode_plane(data: memoryview, warnings: list[str]) -> Plane:
     lines, positions = _find_events(data, line_positions)
 
     dictionary = Dictionary(header)
-    stat_ids = sorted(dictionary.stat_names)
-    is_label = [dictionary.stat_names[key] in LABELS for key in stat_ids]
-    offset, duration, kind, found = _scan.events(
-        data, positions, np.array(stat_ids, np.int64), np.array(is_label, np.uint8)
-    )
-
-    kinds = []
-    signatures: dict[int, Signature] = {}
-    for metadata_id, key, row in found.tolist():
-        if key not in signatures:
-            example = XEvent.FromString(bytes(data[_scan.body(data, positions[row])]))
-            signatures[key] = dictionary.signature(key, example)
-        kinds.append(dictionary.kind(metadata_id, signatures[key]))
+    offset, duration, kind, kinds = _decode_events(data, positions, dictionary, threads)
 
     name = text(header.name)
     if dictionary.missing:
@@ -99,6 +90,42 @@ def _decode_plane(data: memoryview, warnings: list[str]) -> Plane:
         duration_ps=duration,
         kind=kind,
     )
+
+
+def _decode_events(
+    plane: memoryview, positions: NDArray[np.uint32], dictionary: Dictionary, threads: int
+) -> tuple[Times, Times, NDArray[np.int32], list[Kind]]:
+    """Each thread numbers the kinds in its share of the events; they are renumbered here."""
+    size = len(positions)
+    offset, duration = np.empty((2, size), np.int64)
+    kind = np.empty(size, np.int32)
+    ids = np.array(sorted(dictionary.stat_names), np.int64)
+    is_label = np.array(
+        [dictionary.stat_names[key] in dictionary.labels for key in ids.tolist()], np.uint8
+    )
+
+    def scan(part: slice) -> Times:
+        return _scan.events(
+            plane, positions[part], ids, is_label, offset[part], duration[part], kind[part]
+        )
+
+    share = max(-(-size // threads), _SMALLEST_SHARE)
+    parts = [slice(at, at + share) for at in range(0, size, share)]
+    kinds: dict[tuple[int, int], int] = {}
+    signatures: dict[int, Signature] = {}
+    with ThreadPoolExecutor(threads) as pool:
+        for part, found in zip(
+            parts, (pool.map if len(parts) > 1 else map)(scan, parts), strict=True
+        ):
+            numbers = []
+            for metadata_id, key, position in found.tolist():
+                if key not in signatures:
+                    example = XEvent.FromString(bytes(plane[_scan.body(plane, position)]))
+                    signatures[key] = dictionary.signature(key, example)
+                numbers.append(kinds.setdefault((metadata_id, key), len(kinds)))
+            if part.start:
+                kind[part] = np.array(numbers, np.int32)[kind[part]]
+    return offset, duration, kind, [dictionary.kind(id, signatures[key]) for id, key in kinds]
 
 
 def _find_events(

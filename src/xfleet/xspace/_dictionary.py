@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from xfleet.protos import xplane_pb2
-from xfleet.xspace._model import LABELS, Kind, Signature, Value
+from xfleet.xspace._model import DEVICE_LABELS, LABELS, Kind, Signature, Value
 
 
 def text(raw: bytes) -> str:
@@ -17,6 +17,7 @@ class Dictionary:
         self._events = plane.event_metadata
         self._described: dict[int, tuple[str, str, Mapping[str, Value]]] = {}
         self.stat_names = {key: text(entry.name) for key, entry in plane.stat_metadata.items()}
+        self.labels = DEVICE_LABELS if plane.name.startswith(b"/device:") else LABELS
         self.missing = 0
 
     def stats(self, stats: Iterable[xplane_pb2.XStat]) -> dict[str, Value]:
@@ -35,7 +36,7 @@ class Dictionary:
                 names.append(None)
                 continue
             names.append(name := self._stat_name(stat.metadata_id))
-            if name in LABELS:
+            if name in self.labels:
                 labels[name] = value
         occurrences = example.num_occurrences if example.HasField("num_occurrences") else None
         return Signature(key, tuple(names), labels, occurrences)
@@ -50,7 +51,8 @@ class Dictionary:
             self.missing += 1
             return f"<unknown event {metadata_id}>", "", {}
         entry = self._events[metadata_id]
-        return text(entry.name), text(entry.display_name), self.stats(entry.stats)
+        stats = entry.stats
+        return text(entry.name), text(entry.display_name), self.stats(stats) if stats else {}
 
     def _stat_name(self, key: int) -> str:
         if key not in self.stat_names:

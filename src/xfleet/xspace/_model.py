@@ -22,7 +22,8 @@ Mask = NDArray[np.bool_]
 HOST_PLANE = "/host:CPU"
 
 # Stats that say what an event is, rather than how one occurrence of it went.
-LABELS = frozenset(["hlo_category", "hlo_module", "hlo_op", "program_id", "step_name", "tf_op"])
+LABELS = frozenset(["hlo_category", "hlo_module", "hlo_op", "program_id", "step_name"])
+DEVICE_LABELS = LABELS | {"tf_op"}  # On the host, it is on every allocation.
 
 
 class Signature(NamedTuple):
@@ -81,8 +82,9 @@ class Plane:
         return values
 
     def line_of(self, rows: NDArray[np.integer]) -> NDArray[np.intp]:
-        """The index of the line that each of some events is on."""
-        return np.searchsorted([line.rows.stop for line in self.lines], rows, side="right")
+        """The index of the line that each of some events, in ascending order, is on."""
+        ends = np.searchsorted(rows, np.array([line.rows.stop for line in self.lines], rows.dtype))
+        return np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
 
 
 @dataclass(eq=False)

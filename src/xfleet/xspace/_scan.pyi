@@ -10,7 +10,10 @@ def events(
     positions: NDArray[np.uint32],
     stat_ids: NDArray[np.int64],
     is_label: NDArray[np.uint8],
-) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int32], NDArray[np.int64]]: ...
+    offset: NDArray[np.int64],
+    duration: NDArray[np.int64],
+    kind: NDArray[np.int32],
+) -> NDArray[np.int64]: ...
 def integers(
     plane: memoryview,
     positions: NDArray[np.uint32],

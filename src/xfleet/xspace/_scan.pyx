@@ -94,9 +94,9 @@ cdef inline uint64_t mix_value(uint64_t state, Field* field) noexcept nogil:
 
 cdef inline uint64_t sign(uint64_t state, Stat* stat, StatDictionary* known) noexcept nogil:
     """Adds a stat to a signature: which it is, and its value if that says what the event is."""
-    state = mix(mix(state, stat.id), stat.field.tag == STAT_UNSET)
     if stat.field.tag == STAT_UNSET:
-        return state
+        return mix(~state, stat.id)
+    state = mix(state, stat.id)
     cdef Py_ssize_t entry = index_of(stat.id, known.ids, known.count)
     if entry >= 0 and known.is_label[entry]:
         return mix_value(state, &stat.field)
@@ -137,7 +137,7 @@ cdef inline bint read_event(Cursor body, StatDictionary* known, Event* event) no
 cdef class Kinds:
     """Numbers each distinct pair of metadata id and signature, by open addressing."""
 
-    cdef int64_t[:, ::1] rows  # Metadata id, signature, the first event of the kind.
+    cdef int64_t[:, ::1] rows  # Metadata id, signature, where its first event is.
     cdef int32_t[::1] slots  # A row, or -1.
     cdef Py_ssize_t count
 
@@ -154,14 +154,14 @@ cdef class Kinds:
                 return &self.slots[at]
             at = (at + 1) & mask
 
-    cdef inline int32_t number(self, Event* event, int64_t event_row) except -1 nogil:
+    cdef inline int32_t number(self, Event* event, int64_t position) except -1 nogil:
         cdef int32_t* slot = self.slot(event.metadata_id, event.signature)
         cdef int32_t row = slot[0]
         if row < 0:
             row = slot[0] = self.count
             self.rows[row, 0] = event.metadata_id
             self.rows[row, 1] = event.signature
-            self.rows[row, 2] = event_row
+            self.rows[row, 2] = position
             self.count += 1
             if self.count == self.rows.shape[0]:
                 self.grow()
@@ -181,14 +181,14 @@ def events(
     const uint32_t[::1] positions,
     const int64_t[::1] stat_ids,
     const uint8_t[::1] is_label,
+    int64_t[::1] offset,
+    int64_t[::1] duration,
+    int32_t[::1] kind,
 ):
-    """Returns each event's offset, duration and kind, and a row for each kind."""
-    if is_label.shape[0] != stat_ids.shape[0]:
-        raise ValueError("is_label needs an entry for each stat id")
+    """Fills in the last three. Returns each kind's metadata id, signature and first position."""
     cdef Py_ssize_t row, count = positions.shape[0]
-    columns = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.int32)
-    cdef int64_t[::1] offset = columns[0], duration = columns[1]
-    cdef int32_t[::1] kind = columns[2]
+    if len(is_label) != len(stat_ids) or not count == len(offset) == len(duration) == len(kind):
+        raise ValueError("the columns differ in length")
     cdef StatDictionary known = StatDictionary(&stat_ids[0], &is_label[0], stat_ids.shape[0])
     cdef Cursor whole = over(plane)
     cdef Kinds kinds = Kinds()
@@ -200,8 +200,8 @@ def events(
                     raise MalformedError(positions[row])
             offset[row] = event.offset
             duration[row] = event.duration
-            kind[row] = kinds.number(&event, row)
-    return *columns, np.asarray(kinds.rows)[: kinds.count]
+            kind[row] = kinds.number(&event, positions[row])
+    return np.asarray(kinds.rows)[: kinds.count]
 
 
 def integers(
@@ -213,13 +213,13 @@ def integers(
     """Overwrites `values` where the event has an integer stat with one of the sorted ids."""
     if values.shape[0] != positions.shape[0]:
         raise ValueError("values needs an entry for each position")
-    cdef Cursor whole = over(plane), event
+    cdef Cursor whole = over(plane), event, found
     cdef Stat stat
     cdef Py_ssize_t row
     with nogil:
         for row in range(positions.shape[0]):
             event = body_at(whole, positions[row])
-            while next_stat(&event, &stat):
+            while next_stat(&event, &found) and read_stat(found, &stat):
                 if stat.field.tag in (STAT_INT, STAT_UINT):
                     if index_of(stat.id, &stat_ids[0], stat_ids.shape[0]) >= 0:
                         values[row] = stat.field.value

@@ -100,17 +100,33 @@ cdef inline bint skip_group(Cursor* cursor) noexcept nogil:
 
 
 cdef inline int next_field(Cursor* cursor, Field* field) noexcept nogil:
+    """Small enough to inline everywhere: it handles only a short field with a one-byte tag."""
+    cdef const uint8_t* at = cursor.at
     cdef Cursor rest
-    if cursor.at == cursor.end:
+    cdef int status
+    if at == cursor.end:
         return END
+    if 8 <= at[0] < 0x80:
+        field.tag = at[0]
+        if at[0] & 7 == VARINT:
+            cursor.at += 1
+            return FOUND if read_varint(cursor, &field.value) else MALFORMED
+        if at[0] & 7 == DELIMITED and cursor.end - at >= 2 and at[1] < 0x80:
+            if at[1] > cursor.end - at - 2:
+                return MALFORMED
+            field.value, cursor.at = at[1], at + 2 + at[1]
+            field.body = Cursor(at + 2, cursor.at)
+            return FOUND
+    rest = cursor[0]  # A copy, so that the caller's cursor can stay in registers.
+    status = next_field_of_any_form(&rest, field)
+    cursor.at = rest.at
+    return status
+
+
+cdef inline int next_field_of_any_form(Cursor* cursor, Field* field) noexcept nogil:
     if not read_token(cursor, field) or field.tag < 8 or field.tag & 7 == GROUP_END:
         return MALFORMED
-    if field.tag & 7 == GROUP_START:
-        rest = cursor[0]  # A copy, so that the caller's cursor can stay in registers.
-        if not skip_group(&rest):
-            return MALFORMED
-        cursor.at = rest.at
-    return FOUND
+    return MALFORMED if field.tag & 7 == GROUP_START and not skip_group(cursor) else FOUND
 
 
 cdef inline Cursor body_at(Cursor whole, uint64_t position) noexcept nogil:
@@ -118,7 +134,7 @@ cdef inline Cursor body_at(Cursor whole, uint64_t position) noexcept nogil:
     cdef Field field
     if position < <uint64_t>(whole.end - whole.at):
         whole.at += position
-        if read_token(&whole, &field) and field.tag & 7 == DELIMITED:
+        if next_field(&whole, &field) == FOUND and field.tag & 7 == DELIMITED:
             return field.body
     return Cursor(whole.end, whole.end)
 
@@ -126,6 +142,13 @@ cdef inline Cursor body_at(Cursor whole, uint64_t position) noexcept nogil:
 cdef inline bint read_stat(Cursor body, Stat* stat) noexcept nogil:
     cdef Field field
     cdef int status
+    cdef Cursor value
+    # Nearly every stat is a one-byte id and then an integer or a reference.
+    if body.end - body.at >= 4 and body.at[0] == STAT_ID and body.at[1] < 0x80:
+        stat.id, stat.field.tag, value = body.at[1], body.at[2], Cursor(body.at + 3, body.end)
+        if stat.field.tag in (STAT_UINT, STAT_INT, STAT_REF):
+            if read_varint(&value, &stat.field.value) and value.at == value.end:
+                return True
     stat.id = 0
     stat.field.tag = STAT_UNSET
     while True:
@@ -138,12 +161,13 @@ cdef inline bint read_stat(Cursor body, Stat* stat) noexcept nogil:
             stat.field = field
 
 
-cdef inline bint next_stat(Cursor* event, Stat* stat) noexcept nogil:
-    """Advances to the next stat of an event that decoding has already found sound."""
+cdef inline bint next_stat(Cursor* event, Cursor* stat) noexcept nogil:
+    """Finds the next stat of an event that decoding has already found sound."""
     cdef Field field
     while next_field(event, &field) == FOUND:
         if field.tag == EVENT_STAT:
-            return read_stat(field.body, stat)
+            stat[0] = field.body
+            return True
     return False
 
 

@@ -1,0 +1,1 @@
+"""`python -m benchmarks [CASE...]`. docs/performance.md has the method and the figures."""

@@ -1,0 +1,174 @@
+"""Runs the cases that are named, or all of them."""
+
+import os
+import sys
+from pathlib import Path
+
+from benchmarks import fleets, inputs, peers
+from benchmarks.inputs import CACHE, MB
+from benchmarks.measuring import OUTPUT, best, in_process, job, python, report
+from xfleet.fleet import Fleet
+
+ONE_WORKER = "--direct_num_workers=1"
+
+
+def one_profile() -> None:
+    """One profile to .json.gz, in process, against both peers."""
+    for shape in inputs.SHAPES:
+        _one_profile(shape)
+
+
+def _one_profile(shape: str) -> None:
+    logdir = inputs.folder(f"one-{shape}", [inputs.profile(shape)])
+    (profile,) = logdir.rglob("*.xplane.pb")
+    ours, rust, xprof = (CACHE / name for name in ("ours.json.gz", "rust.json.gz", "xprof.json"))
+    convert = ["-m", "benchmarks.convert", "xfleet", profile, ours]
+    one_core = best(lambda: in_process(*convert, 1), 5)
+    xfleet = best(lambda: in_process(*convert, os.cpu_count()), 5)
+    events = peers.events_of(ours)
+    print(f" {shape}: {profile.stat().st_size / MB:.0f} MB, {events.total():,} events")
+    report("xfleet on one core", profile.stat().st_size / MB / one_core.seconds, "MB/s", "40")
+    report(f"xfleet, in {xfleet.megabytes:,.0f} MB", xfleet.seconds, "s")
+
+    can_read = peers.xprof_rs(logdir, rust) is not None
+    for name, peer, trace, target in [
+        ("xprof-rs", can_read and best(lambda: peers.xprof_rs(logdir, rust)), rust, "4"),
+        ("XProf", in_process("-m", "benchmarks.convert", "xprof", profile, xprof), xprof, "30"),
+    ]:
+        if not peer:
+            print(f"  {name} cannot read it")
+            continue
+        what = f"against {name}: {peer.seconds:.2f} s, in {peer.megabytes:,.0f} MB"
+        report(what, peer.seconds / xfleet.seconds, "times", target)
+        theirs = peers.events_of(trace)
+        common = (events & theirs).total()
+        report(f"  our events among its {theirs.total():,}", 100 * common / events.total(), "%")
+        if common < 0.99 * min(events.total(), theirs.total()):
+            sys.exit("the traces do not hold the same events")
+
+
+def whole_job() -> None:
+    """The default job on eight profiles, against xprof-rs serving their traces."""
+    logdir = inputs.folder("eight", [inputs.profile("jax")] * 8)
+    ours = best(lambda: job(logdir))
+    peer = best(lambda: peers.xprof_rs(logdir, CACHE / "rust.json.gz"), 2)
+    what = f"xfleet {ours.seconds:.2f} s, xprof-rs {peer.seconds:.2f} s"
+    report(what, peer.seconds / ours.seconds, "times", "3")
+    report("of which starting up", best(lambda: job(inputs.small_profile())).seconds, "s")
+
+
+def two_workers() -> None:
+    """Two workers against one, on files of uneven size."""
+    sizes = [420, 170, 170, 170, 85, 85, 85, 85] + [None] * 24
+    logdir = inputs.folder("uneven", [inputs.profile("jax", size) for size in sizes])
+    one, two = (
+        best(lambda n=n: job(logdir, f"--direct_num_workers={n}", "--max_events=0"), 2)
+        for n in (1, 2)
+    )
+    what = f"one {one.seconds:.1f} s, two {two.seconds:.1f} s"
+    report(what, one.seconds / two.seconds, "times", "1.7")
+    terabytes = sum(path.stat().st_size for path in logdir.rglob("*.xplane.pb")) / 1e12
+    report("a terabyte, with no trimming", one.cpu_seconds / 3600 / terabytes, "core-hours")
+
+
+def large_files() -> None:
+    """Time an event and peak memory of the whole job, with one worker and no trimming."""
+    start_up = best(lambda: job(inputs.small_profile(), ONE_WORKER)).seconds
+    cases = [(shape, size) for shape in inputs.SHAPES for size in (None, 420)]
+    cases.insert(2, ("jax", 2200))
+    for shape, size in cases:
+        profile = inputs.profile(shape, size)
+        megabytes = profile.stat().st_size / MB
+        # Ten copies of the small one, or start-up would drown it.
+        copies = [profile] * (1 if size else 10)
+        run = job(inputs.folder(f"large-{shape}-{size}", copies), ONE_WORKER, "--max_events=0")
+        events = Fleet(OUTPUT).sql("SELECT sum(events)::BIGINT FROM files")[0][0].as_py()
+        each = (run.seconds - start_up) / events
+        if size is None:
+            small = each
+        what = f"{shape}, {megabytes:,.0f} MB"
+        report(f"{what}: {each * 1e9:.0f} ns an event", each / small, "times", "1.3")
+        report(f"{what}: peak memory", run.megabytes, "MB", f"{300 + 2 * megabytes:,.0f}")
+
+
+def many_files() -> None:
+    """10,000 small profiles against 1,000."""
+    few, many = (
+        job(inputs.folder(f"small-{n}", [inputs.small_profile()] * n)) for n in (1000, 10_000)
+    )
+    what = f"time: {few.seconds:.1f} s, then {many.seconds:.1f} s"
+    report(what, many.seconds / few.seconds, "times", "11")
+    what = f"largest process: {few.megabytes:.0f} MB, then {many.megabytes:.0f} MB"
+    report(what, many.megabytes / few.megabytes, "times")
+    shards = max(len(list(table.iterdir())) for table in (OUTPUT / "tables").iterdir())
+    report("most files in a table", shards, "")
+
+
+def node_records() -> None:
+    """1,000,000 records, mostly repeats, in one worker, with start-up."""
+    for files, records in [(2000, 500), (20_000, 50)]:
+        run = job(inputs.node_files(files, records), ONE_WORKER)
+        report(
+            f"{files:,} files of {records}", files * records / run.seconds, "records/s", "100,000"
+        )
+
+
+def shared_modules() -> None:
+    """1,000 hosts with one large module, against 1,000 without."""
+    profile = inputs.large_module_profile()
+    plain = job(inputs.folder("small-1000", [inputs.small_profile()] * 1000), ONE_WORKER)
+    heavy = job(inputs.folder("modules-1000", [profile] * 1000), ONE_WORKER)
+    script = f"""if True:
+        import time
+        from xfleet import hlo, xspace
+        profile = xspace.decode_profile(open({str(profile)!r}, "rb").read())
+        began = time.perf_counter()
+        hlo.HloProtoMap().add_profile(profile)
+        print(time.perf_counter() - began)
+    """
+    report(
+        f"analysing its {profile.stat().st_size / MB:.1f} MB once",
+        in_process("-c", script).seconds * 1000,
+        "ms",
+    )
+    report("what it adds to each host: reading and hashing", heavy.seconds - plain.seconds, "ms")
+    report("what it adds to peak memory", heavy.megabytes - plain.megabytes, "MB")
+
+
+def answers() -> None:
+    """Each command on two runs of 1,000 hosts, 50 steps and 20 ops."""
+
+    def build(target: Path) -> None:
+        fleets.write_run(target / "before", fleets.work_times(0, 1000, 50))
+        fleets.write_run(target / "after", fleets.work_times(1, 1000, 50, slow=777))
+
+    job(inputs.cached("fleet", build))
+    for command, *rest in [
+        ["sql", "SELECT host, quantile_cont(duration_ps, 0.99) FROM steps GROUP BY host"],
+        ["stragglers"],
+        ["diff", "before", "after"],
+        ["merge", "--run=after", "--to", CACHE / "merged.json.gz"],
+        ["report"],
+    ]:
+        report(command, python("-m", "xfleet", command, OUTPUT, *rest).seconds, "s", "5")
+    report("report.html", (OUTPUT / "report.html").stat().st_size / MB, "MB", "5")
+
+
+CASES = [
+    one_profile,
+    whole_job,
+    two_workers,
+    large_files,
+    many_files,
+    node_records,
+    shared_modules,
+    answers,
+]
+
+if __name__ == "__main__":
+    by_name = {case.__name__: case for case in CASES}
+    if unknown := set(sys.argv[1:]) - set(by_name):
+        sys.exit(f"no such case: {', '.join(unknown)}; there are: {', '.join(by_name)}")
+    for name in sys.argv[1:] or by_name:
+        print(f"{name}: {by_name[name].__doc__}", flush=True)
+        by_name[name]()

@@ -1,0 +1,24 @@
+"""The command as a process of its own, which may take liberties that a library may not."""
+
+import gc
+import os
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+from xfleet.cli import _beam, _main
+
+
+def main() -> NoReturn:
+    _beam.owns_the_process = True
+    # Importing Beam makes a million objects, none of them garbage.
+    gc.set_threshold(100_000)
+    # NumPy's idle BLAS threads spin, and Arrow's own allocator holds on to what it frees.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    status = _main.main()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    # Taking Beam apart is slow, and after a failure its threads may never end.
+    os._exit(status)

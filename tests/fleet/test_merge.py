@@ -1,0 +1,62 @@
+import gzip
+
+import pytest
+
+from tests.support.commands import SAMPLE_PROFILE, put, query, xfleet
+from tests.support.traces import read_json, read_proto
+
+
+def test_by_default_the_slowest_and_a_median_host_on_the_wall_clock(faults, tmp_path):
+    xfleet("merge", faults, "--run=compute", "--to", tmp_path / "merged.json.gz")
+
+    trace = read_json((tmp_path / "merged.json.gz").read_bytes())
+    slowest, median = trace.processes.values()
+    assert slowest == "worker-2 /host:CPU" != median
+    zero = int(trace.metadata["wall_clock_ns"])
+    for pid, name in trace.processes.items():
+        starts = [zero + e.start // 1000 for e in trace.events if (e.pid, e.name) == (pid, "train")]
+        where = f"run = 'compute' AND host = '{name.split()[0]}' AND name = 'train'"
+        assert [(start,) for start in starts] == query(
+            faults, f"SELECT wall_clock_ns FROM events WHERE {where} ORDER BY 1"
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [("m.pb", read_proto), ("m.json", lambda text: read_json(gzip.compress(text)))],
+)
+def test_chosen_hosts_and_steps(faults, tmp_path, name, read):
+    chosen = ["--hosts", "worker-0,worker-1", "worker-3", "--steps", "103:104,110"]
+    assert xfleet("merge", faults, "--run=healthy", "--to", tmp_path / name, *chosen).status == 0
+    steps = [
+        (e.pid, e.args["step_num"])
+        for e in read((tmp_path / name).read_bytes()).events
+        if e.name == "train"
+    ]
+    assert steps == [(pid, step) for pid in (1, 2, 3) for step in ("103", "104", "110")]
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"), [("--hosts=x", "no host x"), ("--steps=5", "no events")]
+)
+def test_a_choice_that_matches_nothing(faults, tmp_path, flag, message):
+    ran = xfleet("merge", faults, "--run=healthy", "--to", tmp_path / "m.json", flag)
+    assert (ran.status, list(tmp_path.iterdir())) == (1, [])
+    assert message in ran.err
+
+
+def test_folders_of_one_capture_become_one_run(tmp_path):
+    folders = {"12_00_58": "a", "12_01_01": "bc", "12_01_02": "a", "12_09_00": "d"}
+    for time, hosts in folders.items():
+        for host in hosts:
+            path = tmp_path / f"plugins/profile/2026_01_05_{time}/{host}.xplane.pb"
+            put(path, SAMPLE_PROFILE.read_bytes())
+    output = tmp_path / "out"
+    runs = "SELECT run[12:], string_agg(host, '' ORDER BY host) FROM files GROUP BY run"
+
+    xfleet("run", tmp_path, "--output", output)
+    assert dict(query(output, runs)) == folders
+
+    xfleet("run", tmp_path, "--output", output, "--merge_runs_within=5")
+    assert dict(query(output, runs)) == {"12_00_58": "abc", "12_01_02": "a", "12_09_00": "d"}
+    assert len(list(output.rglob("*.trace.json.gz"))) == 5

@@ -1,0 +1,76 @@
+import json
+import re
+
+import pytest
+
+from tests.support.commands import ROOT, SAMPLES, put, query, xfleet
+from tests.support.traces import read_json
+
+QUERIES = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/queries.md").read_text(), re.DOTALL)
+CONTRACT = {
+    "files": "path kind run host status reason events events_dropped",
+    "modules": "run host name program_id sha256 heap_trace_events peak_bytes",
+    "nodes": "hash op occurrences",
+    "ops": "run host device module name category occurrences total_ps self_ps",
+    "steps": "run host device step start_ps duration_ps compute_ps collective_ps idle_ps",
+}
+
+
+@pytest.fixture(scope="module")
+def output(tmp_path_factory, shared):
+    """With one host that runs another program."""
+    folder = tmp_path_factory.mktemp("sql")
+    inputs = [SAMPLES, shared / "profiles/rocm-jax-gemm", folder / "mixed"]
+    for host, run in enumerate(["healthy", "healthy", "regression"]):
+        put(
+            folder / f"mixed/{host}.xplane.pb.gz",
+            (ROOT / f"tests/data/faults/{run}/worker-0.xplane.pb.gz").read_bytes(),
+        )
+    xfleet("run", *inputs, "--output", folder / "out", "--events", "--max_events=3000")
+    return folder / "out"
+
+
+@pytest.mark.parametrize("sql", QUERIES, ids=range(len(QUERIES)))
+def test_each_query_in_the_docs_finds_something(output, sql):
+    assert len(QUERIES) >= 10
+    assert xfleet("sql", output, sql, "--format=json").rows
+
+
+@pytest.mark.parametrize("view", CONTRACT)
+def test_the_fixed_columns_are_there_and_every_column_is_documented(sample_output, view):
+    columns = [row[0] for row in query(sample_output, f"DESCRIBE {view}")]
+    assert set(CONTRACT[view].split()) <= set(columns)
+    manual = (ROOT / "docs/output.md").read_text()
+    assert [column for column in columns if f"`{column}`" not in manual] == []
+
+
+def test_the_events_table_equals_the_trace(faults):
+    trace = read_json((faults / "traces/healthy/worker-1.trace.json.gz").read_bytes())
+    rows = query(
+        faults,
+        """SELECT name, start_ps, greatest(duration_ps, 1), args FROM events
+           WHERE run = 'healthy' AND host = 'worker-1'""",
+    )
+    assert [(*row[:3], json.loads(row[3])) for row in rows] == [e[2:] for e in trace.events]
+
+
+def test_formats(sample_output):
+    sql = (
+        "SELECT sum(x) AS total, -1.5::DOUBLE AS real, '-x' AS text, [1] AS list FROM range(3) t(x)"
+    )
+    assert xfleet("sql", sample_output, sql, "--format=json").rows == [
+        {"total": 3, "real": -1.5, "text": "-x", "list": [1]}
+    ]
+    assert (
+        xfleet("sql", sample_output, sql, "--format=csv").out
+        == "total,real,text,list\r\n3,-1.5,'-x,[1]\r\n"
+    )
+    assert xfleet("sql", sample_output, sql).out.splitlines()[2] == "    3  -1.500  -x    [1]"
+    assert xfleet("sql", sample_output, "FROM events", "--format=json").rows == []
+
+
+def test_errors_are_messages(sample_output, tmp_path):
+    wrong = xfleet("sql", sample_output, "SELECT hots FROM ops")
+    assert (wrong.status, wrong.out) == (1, "")
+    assert "hots" in wrong.err
+    assert "no FORMAT file" in xfleet("sql", tmp_path, "FROM ops").err

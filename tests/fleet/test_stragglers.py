@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+from benchmarks.fleets import work_times
+from tests.support.commands import xfleet
+from tests.support.jobs import ingest, write_run
+from xfleet.fleet._step_times import StepTimes
+from xfleet.fleet._stragglers import find_late
+
+
+def blamed(output):
+    rows = xfleet("stragglers", output, "--format=json").rows
+    return {(row["run"], row["host"], row["cause"]): row for row in rows}
+
+
+def test_the_shared_fleet(shared_output):
+    ((key, row),) = blamed(shared_output).items()
+    assert key == ("slow-input", "worker-2", "load_batch")
+    assert row["share_of_steps"] == 1
+    assert row["cost_ms"] == pytest.approx(69 - 17, abs=3)
+
+
+def test_real_runs_with_other_causes(faults):
+    assert {key: row["share_of_steps"] for key, row in blamed(faults).items()} == {
+        ("compute", "worker-2", "sort.0"): 1,
+        ("between", "worker-2", "write_metrics"): 1,
+        ("sometimes", "worker-2", "collect_garbage"): 0.25,
+    }
+
+
+def test_it_says_when_it_cannot_tell(tmp_path):
+    ops, late = {"dot.1": 10, "fusion.2": 5}, {"fusion.2": 9}
+    write_run(tmp_path / "pair", ops, hosts=2, late=late)
+    write_run(tmp_path / "brief", ops, steps=4, late=late)
+    write_run(tmp_path / "enough", ops, hosts=3, steps=5, late=late)
+
+    output = ingest(tmp_path)
+
+    assert list(blamed(output)) == [("enough", "host-0", "fusion.2")]
+    assert "too few hosts" in xfleet("stragglers", output, "--run=pair").err
+    assert "too few steps" in xfleet("stragglers", output, "--run=brief").err
+    assert "there are: pair" in xfleet("stragglers", output, "--run=pairs").err
+
+
+def late_in(work, synchronous=True):
+    duration = np.broadcast_to(work.max(axis=0) + 5, work.shape) if synchronous else work
+    hosts, steps = work.shape
+    times = StepTimes(
+        "", [*range(hosts)], np.arange(steps), duration, duration, duration - work, work, True
+    )
+    return list(find_late(times))
+
+
+@pytest.mark.parametrize("hosts", [3, 4, 8, 64, 1000])
+@pytest.mark.parametrize("synchronous", [True, False])
+def test_a_host_that_is_a_tenth_slower_is_found_and_false_alarms_are_rare(hosts, synchronous):
+    seeds = range(100)
+    found = [s % hosts in late_in(work_times(s, hosts, 30, s % hosts), synchronous) for s in seeds]
+    alarms = [bool(late_in(work_times(1000 + s, hosts, 30), synchronous)) for s in seeds]
+    assert sum(found) >= 95
+    assert sum(alarms) < 5
+
+
+def test_several_slow_hosts_and_missing_steps():
+    work = work_times(0, 4, 30)
+    work[[1, 3]] *= 1.3
+    assert late_in(work) == [1, 3]
+    work[0, :4] = work[2, -3:] = np.nan
+    assert late_in(work, synchronous=False) == [1, 3]

@@ -1,0 +1,142 @@
+"""Feeds mutated profiles to every entry point of the kernel. `make fuzz` adds the sanitizers.
+
+python -m tests.fuzz.target SECONDS [SEED]
+"""
+
+import random
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from tests.support import reference
+from tests.support.spaces import Opaque, event, line, plane, space
+from tests.support.traces import read_json, read_proto, written
+from xfleet import BadInputError
+from xfleet.measures import measure_profile
+from xfleet.protos.xplane_pb2 import XSpace
+from xfleet.trace import TraceOptions, convert_profile
+from xfleet.trace._table import event_rows
+from xfleet.xspace import _scan, decode_profile
+
+EDGES = [0, 1, 2, 5, 127, 128, 2**31, 2**32 + 1, 2**62 - 1, 2**62, 2**63 - 1, 2**63, 2**64 - 1]
+MAX_PS = 2**62 - 1
+
+
+def seeds():
+    op = {"hlo_op": "all-reduce.1", "hlo_module": "m", "program_id": 1}
+    main = line(
+        event("train", 0, 90, _r=1, step_num=1, group_id=0),
+        event("load", 5, 20, text='é"\n' * 50, real=0.5, blob=Opaque(b"\xff"), unset=None),
+        event("$f", 30, 9),
+        event("cuLaunchKernel", 40, 1, correlation_id=7),
+        event("train", 100, 90, _r=1, step_num=2, step_name="two"),
+    )
+    ops = [event("op", 10 * i, 15, run_id=i // 2, correlation_id=7, **op) for i in range(4)]
+    cpu = plane("/host:CPU", main, line(*ops, id=2, name="tf_XLA"), constants={"op": {"a": 1}})
+    cpu.lines[0].events[1].stats.add(metadata_id=1, ref_value=2)
+    cpu.lines[1].events[0].num_occurrences = 3
+    gpu = plane("/device:GPU:0", line(*ops, name="Stream #1"), stats={"profile_start_time": 10**18})
+    tpu = plane(
+        "/device:TPU:0",
+        line(event("while", 0, 50, device_duration_ps=49), *ops, name="XLA Ops"),
+        line(event("m(1)", 0, 50), name="XLA Modules"),
+        line(event("0", 0, 50, group_id=0), name="Steps"),
+    )
+    return [space(cpu), space(gpu), space(tpu), space(cpu, gpu), space(tpu, cpu)]
+
+
+def varint(value):
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + varint(value >> 7)
+
+
+def mutate(data, chance):
+    """Mostly deep inside, mending the lengths on the way out, so that the damage gets that far."""
+    number = chance.choice([1, 3, 3, 4, 4, 5])
+    for _ in range(4):
+        positions = _scan.separate(memoryview(data), number)[0]
+        if len(positions) and chance.random() < 0.85:
+            body = _scan.body(memoryview(data), start := int(chance.choice(positions)))
+            inner = mutate(data[body], chance)
+            field = varint(number << 3 | 2) + varint(len(inner)) + inner
+            return data[:start] + field * chance.choice([1] * 8 + [0, 3]) + data[body.stop :]
+        number = chance.choice([1, 3, 4])
+    at = chance.randrange(len(data) + 1)
+    tag = chance.randrange(1, 12) << 3
+    return chance.choice(
+        [
+            *[data + varint(tag) + varint(chance.choice(EDGES))] * 8,
+            data + varint(tag | 1) + chance.randbytes(8),
+            data + varint(tag | 2) + varint(at % 9) + chance.randbytes(at % 9),
+            varint(tag | 3) + data[:at] + varint(tag | 4) + data[at:],
+            data[:at] + chance.randbytes(1) + data[at + 1 :],
+            data[:at] + chance.randbytes(chance.randrange(12)) + data[at:],
+            data[:at],
+        ]
+    )
+
+
+def check(data, chance):
+    """Returns whether protobuf accepts the bytes, in which case the kernel had to agree."""
+    try:
+        XSpace.FromString(data)
+        expected = list(reference.events_of(data))
+    except DecodeError:
+        expected = None
+    try:
+        # In a block of its exact size, so that reading one byte too far is caught.
+        profile = decode_profile(np.frombuffer(data, np.uint8).copy().data)
+    except BadInputError:
+        assert expected is None
+        return False
+
+    trace = read_proto(written(convert_profile(profile, TraceOptions(format="proto"))))
+    trim = chance.choice(["earliest", "longest", "split"])
+    steps = chance.choice([(), ((1, 2),)])
+    options = TraceOptions(max_events=7, trim=trim, steps=steps, spread_overlaps=True)
+    read_json(written(convert_profile(profile, options)))
+    measure_profile(profile)
+    list(event_rows(profile))
+    if expected is None:
+        return False
+
+    assert profile.damage is None
+    # Exact times, unless the profile warns that they could not all be kept.
+    has_times = not any("clamped" in w or "two clocks" in w for w in profile.warnings)
+    has_times &= (
+        len({abs(row[3]) > MAX_PS for row in expected}) == 1 and abs(profile.time_base_ns) < 2**62
+    )
+    base = profile.time_base_ns * 1000
+    ours = [
+        (e.name, sorted(e.args.items()), has_times and (e.start + base, e.duration))
+        for e in trace.events
+    ]
+    theirs = [(row[2], sorted(row[5].items()), has_times and row[3:5]) for row in expected]
+    assert sorted(ours) == sorted(theirs)
+    return True
+
+
+def fuzz(seed, keep_going):
+    chance, corpus = random.Random(seed), seeds()
+    tried = accepted = 0
+    while keep_going(tried):
+        data = chance.choice(corpus)
+        for _ in range(chance.randrange(1, 6)):
+            data = mutate(data, chance)
+        try:
+            accepted += check(data, chance)
+        except Exception as error:
+            error.add_note(f"the input was {data.hex()}")
+            raise
+        tried += 1
+    return tried, accepted
+
+
+if __name__ == "__main__":
+    deadline = time.monotonic() + float(sys.argv[1])
+    tried, accepted = fuzz(
+        int(sys.argv[2]) if sys.argv[2:] else 0, lambda _: time.monotonic() < deadline
+    )
+    print(f"{tried:,} inputs, {accepted:,} of them valid, on {Path(_scan.__file__).parent}")

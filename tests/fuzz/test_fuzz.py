@@ -1,0 +1,6 @@
+from tests.fuzz.target import fuzz
+
+
+def test_a_short_seeded_pass():
+    tried, accepted = fuzz(seed=1, keep_going=lambda tried: tried < 1500)
+    assert tried / 4 < accepted < tried

@@ -1,0 +1,166 @@
+import errno
+import os
+import shutil
+
+import pyarrow.dataset
+import pytest
+
+from tests.support.commands import ROOT, SAMPLES, put, query, results, xfleet
+from tests.support.spaces import event, host, space
+from xfleet._store import tidy
+from xfleet._store.folder import Folder
+from xfleet._store.lock import exclusive
+from xfleet._store.storage import Storage
+from xfleet.fleet import Fleet
+
+
+@pytest.fixture
+def logs(tmp_path):
+    return shutil.copytree(SAMPLES, tmp_path / "logs")
+
+
+@pytest.fixture
+def output(tmp_path):
+    return tmp_path / "out"
+
+
+def assert_as_if_clean(logs, output, *flags):
+    xfleet("run", logs, "--output", clean := output.with_name("clean"), *flags)
+    assert results(output) == results(clean)
+    for table in ("files", "ops", "nodes", "modules"):  # As a plain Parquet reader sees them.
+        counts = [
+            pyarrow.dataset.dataset(f / "tables" / table).count_rows() for f in (output, clean)
+        ]
+        assert counts[0] == counts[1]
+
+
+def stamps(output):
+    return {path.name + path.parent.name: path.stat().st_mtime_ns for path in output.rglob("*.gz")}
+
+
+def test_only_what_changed_is_read_again(logs, output):
+    xfleet("run", logs, "--output", output)
+    before = stamps(output)
+    assert "10 unchanged" in xfleet("run", logs, "--output", output).out
+
+    # The same size and the same mtime, but other content.
+    changed = logs / "plugins/profile/baseline/worker-1.xplane.pb"
+    times = changed.stat()
+    changed.write_bytes(changed.read_bytes().replace(b"load_batch", b"read_batch"))
+    os.utime(changed, ns=(times.st_atime_ns, times.st_mtime_ns))
+    grown = next((logs / "nodes").iterdir())
+    grown.write_bytes(grown.read_bytes() * 2)
+    (output / "traces/slow-host/worker-0.trace.json.gz").unlink()
+
+    assert "7 unchanged" in xfleet("run", logs, "--output", output).out
+    assert sum(stamp != before[name] for name, stamp in stamps(output).items()) == 2
+    assert_as_if_clean(logs, output)
+
+
+def test_new_settings_clear_the_old_results_but_not_the_users_files(logs, output):
+    xfleet("run", logs, "--output", output, "--trim=split", "--max_events=100", "--events")
+    assert (output / "traces/baseline/worker-0.part-003.trace.json.gz").exists()
+    mine = put(output / "traces/baseline/mine.trace.json.gz", b"merged by hand")
+    put(logs / "plugins/profile/baseline/worker-0.xplane.pb", b"")  # Its module goes too.
+    flags = "--trim=split", "--max_events=300"
+
+    assert xfleet("run", logs, "--output", output, *flags).status == 3
+    assert xfleet("run", logs, "--output", output, *flags).status == 3
+
+    mine.unlink()
+    assert_as_if_clean(logs, output, *flags)
+
+
+def test_inputs_that_a_later_job_does_not_name_stay(logs, output):
+    for part in ("nodes", "plugins/profile/baseline", "plugins/profile/slow-host"):
+        xfleet("run", logs / part, "--output", output)
+    assert_as_if_clean(logs, output)
+
+
+def test_views_hide_superseded_rows_and_survive_their_clearing(logs, output, monkeypatch):
+    xfleet("run", logs, "--output", output)
+    put(logs / "plugins/profile/baseline/worker-0.xplane.pb", space(host(event("new"))))
+    with monkeypatch.context() as patch:
+        patch.setattr(tidy, "_to_rewrite", lambda catalog: [])
+        xfleet("run", logs, "--output", output)
+    assert query(output, "SELECT name FROM ops WHERE run = 'baseline' AND host = 'worker-0'") == [
+        ("new",)
+    ]
+    assert pyarrow.dataset.dataset(output / "tables/files").count_rows() == 11
+
+    reader = Fleet(output)
+    xfleet("run", logs, "--output", output)
+    assert len(reader.sql("FROM files")) == 10
+    assert_as_if_clean(logs, output)
+
+
+def test_many_small_commits_are_merged(tmp_path, output, monkeypatch):
+    monkeypatch.setattr(tidy, "_SMALL_COMMITS_ALLOWED", 2)
+    for number in range(3):
+        put(tmp_path / f"logs/{number}.xplane.pb", space(host(event(f"op{number}"))))
+        xfleet("run", tmp_path / "logs", "--output", output)
+    assert len(list((output / "tables/ops").iterdir())) == 1
+    assert query(output, "SELECT host, name FROM ops ORDER BY 1") == [
+        (f"{n}", f"op{n}") for n in range(3)
+    ]
+
+
+def failing(monkeypatch, method, suffix, times):
+    real, left = getattr(Storage, method), [times]
+
+    def flaky(self, path, *arguments):
+        if path.endswith(suffix) and left[0]:
+            left[0] -= 1
+            raise OSError(errno.EIO, "Input/output error")
+        return real(self, path, *arguments)
+
+    monkeypatch.setattr(Storage, method, flaky)
+    monkeypatch.setattr("tenacity.nap.time.sleep", lambda seconds: None)
+    return left
+
+
+@pytest.mark.parametrize(
+    ("method", "suffix"),
+    [("open", "worker-1.xplane.pb"), ("_write", ".gz"), ("_write", ".parquet")],
+)
+def test_a_passing_storage_error_is_retried(logs, output, monkeypatch, method, suffix):
+    left = failing(monkeypatch, method, suffix, times=3)
+    assert xfleet("run", logs, "--output", output).status == 0
+    assert left == [0]
+    assert_as_if_clean(logs, output)
+
+
+def test_a_lasting_storage_error_fails_the_job_and_blames_no_file(logs, output, monkeypatch):
+    failing(monkeypatch, "open", "slow-host/worker-1.xplane.pb", times=1000)
+    ran = xfleet("run", logs, "--output", output, "--direct_num_workers=1")
+    assert ran.status == 1
+    assert ran.err.endswith("worker-1.xplane.pb: Input/output error\n")
+    assert query(output, "FROM files WHERE status <> 'ok'") == []
+
+
+def test_a_second_job_is_refused(logs, output):
+    (folder := Folder.at(Storage(), str(output))).prepare()
+    with exclusive(folder):
+        ran = xfleet("run", logs, "--output", output)
+    assert (ran.status, "another xfleet job" in ran.err) == (1, True)
+
+
+def test_a_newer_format_is_refused(logs, output):
+    put(output / "FORMAT", b"2\n")
+    for command in (["run", logs, "--output", output], ["sql", output, "FROM files"]):
+        ran = xfleet(*command)
+        assert (ran.status, "version 2, which is newer" in ran.err) == (1, True)
+    assert os.listdir(output) == ["FORMAT"]
+
+
+def test_a_stored_output_of_format_1_opens_whole_and_takes_more(logs, output):
+    """tests/data/format-1 is what a release wrote. It must never be regenerated."""
+    shutil.copytree(ROOT / "tests/data/format-1", output)
+    views = ["files", "modules", "nodes", "ops", "kernels", "steps", "step_ops", "events"]
+    counts = [query(output, f"SELECT count(*) FROM {view}")[0][0] for view in views]
+    assert counts == "COUNTS"
+    assert xfleet("stragglers", output, "--format=json").rows[0]["cause"] == "load_batch"
+
+    assert xfleet("run", logs / "nodes", "--output", output).status == 0
+    assert query(output, "SELECT count(*), min(occurrences) FROM nodes") == [(32, 3)]
+    assert query(output, "SELECT count(*) FROM events") == [(counts[-1],)]
