@@ -10,7 +10,7 @@ import apache_beam as beam
 
 from xfleet._errors import XfleetError
 from xfleet._ingest.discovery import discover
-from xfleet._ingest.job import Job
+from xfleet._ingest.job import NODES, PROFILE, Job
 from xfleet._ingest.plan import Plan, plan_job
 from xfleet._ingest.progress import reporting
 from xfleet._ingest.summary import Summary, summarize
@@ -18,16 +18,19 @@ from xfleet._store.catalog import Catalog
 from xfleet._store.lock import exclusive
 from xfleet.fleet import Fleet, write_report
 from xfleet.pipelines._runners import parse_options, running
-from xfleet.transforms import CollectNodes, ConvertProfiles, WriteIndexes
+from xfleet.transforms import CollectNodes, ConvertProfiles
 from xfleet.transforms._buckets import open_folder
-from xfleet.transforms._match import Planned
+from xfleet.transforms._indexes import IndexFilesAndModules, IndexNodes
+from xfleet.transforms._match import Spread
 
 
 def build(pipeline: beam.Pipeline, job: Job, plan: Plan) -> None:
-    inputs = pipeline | "MatchInputs" >> Planned(plan)
-    profiles = inputs.profiles | ConvertProfiles(job)
-    node_files = inputs.node_files | CollectNodes(job)
-    (profiles, node_files) | beam.Flatten() | WriteIndexes(job)
+    profiles = pipeline | "Profiles" >> Spread(plan.of_kind(PROFILE)) | ConvertProfiles(job)
+    if not plan.has_nodes:  # Even an empty branch takes Beam a third of a second.
+        profiles | IndexFilesAndModules(job)
+        return
+    node_files = pipeline | "NodeFiles" >> Spread(plan.of_kind(NODES)) | CollectNodes(job)
+    (profiles, node_files) | beam.Flatten() | IndexFilesAndModules(job) | IndexNodes(job)
 
 
 def run(

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from xfleet.protos import tensor_pb2 as xfleet_dot_protos_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18xfleet/protos/node.proto\x12\x0bxfleet.node\x1a\x1axfleet/protos/tensor.proto\"\xb5\x01\n\x07NodeDef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\r\n\x05input\x18\x03 \x03(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12,\n\x04\x61ttr\x18\x05 \x03(\x0b\x32\x1e.xfleet.node.NodeDef.AttrEntry\x1a\x43\n\tAttrEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.xfleet.node.AttrValue:\x02\x38\x01\"r\n\x0eShallowNodeDef\x12\x33\n\x04\x61ttr\x18\x05 \x03(\x0b\x32%.xfleet.node.ShallowNodeDef.AttrEntry\x1a+\n\tAttrEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\xab\x04\n\tAttrValue\x12\x30\n\x04list\x18\x01 \x01(\x0b\x32 .xfleet.node.AttrValue.ListValueH\x00\x12\x0b\n\x01s\x18\x02 \x01(\x0cH\x00\x12\x0b\n\x01i\x18\x03 \x01(\x03H\x00\x12\x0b\n\x01\x66\x18\x04 \x01(\x02H\x00\x12\x0b\n\x01\x62\x18\x05 \x01(\x08H\x00\x12\'\n\x04type\x18\x06 \x01(\x0e\x32\x17.xfleet.tensor.DataTypeH\x00\x12\x30\n\x05shape\x18\x07 \x01(\x0b\x32\x1f.xfleet.tensor.TensorShapeProtoH\x00\x12,\n\x06tensor\x18\x08 \x01(\x0b\x32\x1a.xfleet.tensor.TensorProtoH\x00\x12\x15\n\x0bplaceholder\x18\t \x01(\tH\x00\x12)\n\x04\x66unc\x18\n \x01(\x0b\x32\x19.xfleet.node.NameAttrListH\x00\x1a\xe3\x01\n\tListValue\x12\t\n\x01s\x18\x02 \x03(\x0c\x12\t\n\x01i\x18\x03 \x03(\x03\x12\t\n\x01\x66\x18\x04 \x03(\x02\x12\t\n\x01\x62\x18\x05 \x03(\x08\x12%\n\x04type\x18\x06 \x03(\x0e\x32\x17.xfleet.tensor.DataType\x12.\n\x05shape\x18\x07 \x03(\x0b\x32\x1f.xfleet.tensor.TensorShapeProto\x12*\n\x06tensor\x18\x08 \x03(\x0b\x32\x1a.xfleet.tensor.TensorProto\x12\'\n\x04\x66unc\x18\t \x03(\x0b\x32\x19.xfleet.node.NameAttrListB\x07\n\x05value\"\x94\x01\n\x0cNameAttrList\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x31\n\x04\x61ttr\x18\x02 \x03(\x0b\x32#.xfleet.node.NameAttrList.AttrEntry\x1a\x43\n\tAttrEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.xfleet.node.AttrValue:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18xfleet/protos/node.proto\x12\x0bxfleet.node\x1a\x1axfleet/protos/tensor.proto\"\xb5\x01\n\x07NodeDef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\r\n\x05input\x18\x03 \x03(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12,\n\x04\x61ttr\x18\x05 \x03(\x0b\x32\x1e.xfleet.node.NodeDef.AttrEntry\x1a\x43\n\tAttrEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.xfleet.node.AttrValue:\x02\x38\x01\"\xab\x04\n\tAttrValue\x12\x30\n\x04list\x18\x01 \x01(\x0b\x32 .xfleet.node.AttrValue.ListValueH\x00\x12\x0b\n\x01s\x18\x02 \x01(\x0cH\x00\x12\x0b\n\x01i\x18\x03 \x01(\x03H\x00\x12\x0b\n\x01\x66\x18\x04 \x01(\x02H\x00\x12\x0b\n\x01\x62\x18\x05 \x01(\x08H\x00\x12\'\n\x04type\x18\x06 \x01(\x0e\x32\x17.xfleet.tensor.DataTypeH\x00\x12\x30\n\x05shape\x18\x07 \x01(\x0b\x32\x1f.xfleet.tensor.TensorShapeProtoH\x00\x12,\n\x06tensor\x18\x08 \x01(\x0b\x32\x1a.xfleet.tensor.TensorProtoH\x00\x12\x15\n\x0bplaceholder\x18\t \x01(\tH\x00\x12)\n\x04\x66unc\x18\n \x01(\x0b\x32\x19.xfleet.node.NameAttrListH\x00\x1a\xe3\x01\n\tListValue\x12\t\n\x01s\x18\x02 \x03(\x0c\x12\t\n\x01i\x18\x03 \x03(\x03\x12\t\n\x01\x66\x18\x04 \x03(\x02\x12\t\n\x01\x62\x18\x05 \x03(\x08\x12%\n\x04type\x18\x06 \x03(\x0e\x32\x17.xfleet.tensor.DataType\x12.\n\x05shape\x18\x07 \x03(\x0b\x32\x1f.xfleet.tensor.TensorShapeProto\x12*\n\x06tensor\x18\x08 \x03(\x0b\x32\x1a.xfleet.tensor.TensorProto\x12\'\n\x04\x66unc\x18\t \x03(\x0b\x32\x19.xfleet.node.NameAttrListB\x07\n\x05value\"\x94\x01\n\x0cNameAttrList\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x31\n\x04\x61ttr\x18\x02 \x03(\x0b\x32#.xfleet.node.NameAttrList.AttrEntry\x1a\x43\n\tAttrEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.xfleet.node.AttrValue:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,24 +34,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_NODEDEF_ATTRENTRY']._loaded_options = None
   _globals['_NODEDEF_ATTRENTRY']._serialized_options = b'8\001'
-  _globals['_SHALLOWNODEDEF_ATTRENTRY']._loaded_options = None
-  _globals['_SHALLOWNODEDEF_ATTRENTRY']._serialized_options = b'8\001'
   _globals['_NAMEATTRLIST_ATTRENTRY']._loaded_options = None
   _globals['_NAMEATTRLIST_ATTRENTRY']._serialized_options = b'8\001'
   _globals['_NODEDEF']._serialized_start=70
   _globals['_NODEDEF']._serialized_end=251
   _globals['_NODEDEF_ATTRENTRY']._serialized_start=184
   _globals['_NODEDEF_ATTRENTRY']._serialized_end=251
-  _globals['_SHALLOWNODEDEF']._serialized_start=253
-  _globals['_SHALLOWNODEDEF']._serialized_end=367
-  _globals['_SHALLOWNODEDEF_ATTRENTRY']._serialized_start=324
-  _globals['_SHALLOWNODEDEF_ATTRENTRY']._serialized_end=367
-  _globals['_ATTRVALUE']._serialized_start=370
-  _globals['_ATTRVALUE']._serialized_end=925
-  _globals['_ATTRVALUE_LISTVALUE']._serialized_start=689
-  _globals['_ATTRVALUE_LISTVALUE']._serialized_end=916
-  _globals['_NAMEATTRLIST']._serialized_start=928
-  _globals['_NAMEATTRLIST']._serialized_end=1076
+  _globals['_ATTRVALUE']._serialized_start=254
+  _globals['_ATTRVALUE']._serialized_end=809
+  _globals['_ATTRVALUE_LISTVALUE']._serialized_start=573
+  _globals['_ATTRVALUE_LISTVALUE']._serialized_end=800
+  _globals['_NAMEATTRLIST']._serialized_start=812
+  _globals['_NAMEATTRLIST']._serialized_end=960
   _globals['_NAMEATTRLIST_ATTRENTRY']._serialized_start=184
   _globals['_NAMEATTRLIST_ATTRENTRY']._serialized_end=251
 # @@protoc_insertion_point(module_scope)

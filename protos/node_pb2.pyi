@@ -28,19 +28,6 @@ class NodeDef(_message.Message):
     attr: _containers.MessageMap[str, AttrValue]
     def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., input: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., attr: _Optional[_Mapping[str, AttrValue]] = ...) -> None: ...
 
-class ShallowNodeDef(_message.Message):
-    __slots__ = ("attr",)
-    class AttrEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: str
-        value: bytes
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
-    ATTR_FIELD_NUMBER: _ClassVar[int]
-    attr: _containers.ScalarMap[str, bytes]
-    def __init__(self, attr: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
-
 class AttrValue(_message.Message):
     __slots__ = ("list", "s", "i", "f", "b", "type", "shape", "tensor", "placeholder", "func")
     class ListValue(_message.Message):

@@ -19,17 +19,38 @@ class WriteIndexes(beam.PTransform):
 
     def __init__(self, job: Job) -> None:
         super().__init__()
+        self._job = job
+
+    def expand(self, committed: beam.PCollection) -> beam.PCollection:
+        return committed | IndexFilesAndModules(self._job) | IndexNodes(self._job)
+
+
+class IndexFilesAndModules(beam.PTransform):
+    """Emits the current shards of the table `nodes`."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
         self._output = job.output
 
     def expand(self, committed: beam.PCollection) -> beam.PCollection:
-        node_shards = (
-            committed
-            | "Wait" >> beam.combiners.Count.Globally()
-            | "IndexFilesAndModules" >> beam.FlatMap(_tidy_and_index, self._output)
-            | beam.Reshuffle()
-        )
+        # A side input is not ready until all of it is.
+        everything = beam.pvalue.AsIter(committed)
         return (
-            node_shards
+            committed.pipeline
+            | beam.Impulse()
+            | beam.FlatMap(_tidy_and_index, self._output, everything)
+        )
+
+
+class IndexNodes(beam.PTransform):
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._output = job.output
+
+    def expand(self, shards: beam.PCollection) -> beam.PCollection:
+        return (
+            shards
+            | beam.Reshuffle()
             | "ReadNodes" >> beam.FlatMap(_read_nodes, self._output)
             | DeduplicateNodes()
             | beam.combiners.ToList()
@@ -37,12 +58,14 @@ class WriteIndexes(beam.PTransform):
         )
 
 
-def _tidy_and_index(_: int, output: str) -> Iterator[Shard]:
+def _tidy_and_index(_: bytes, output: str, committed: Iterable[str]) -> list[Shard]:
     catalog = Catalog(open_folder(output))
     tidy(catalog)
     indexes.write_file_index(catalog)
     count(duplicate_modules=indexes.write_module_index(catalog))
-    return catalog.shards("nodes")
+    if not (shards := list(catalog.shards("nodes"))):
+        indexes.write_nodes(catalog.folder, [])
+    return shards
 
 
 def _read_nodes(shard: Shard, output: str) -> Iterator[Node]:

@@ -9,7 +9,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from xfleet._ingest.discovery import discover
 from xfleet._ingest.job import NODES, PROFILE, Input, Job
-from xfleet._ingest.plan import Plan, balance, plan_job
+from xfleet._ingest.plan import balance, plan_job
 from xfleet._store.catalog import Catalog
 from xfleet.transforms._buckets import open_folder
 
@@ -33,21 +33,8 @@ class MatchInputs(beam.PTransform):
         folder = open_folder(self._job.output)
         folder.prepare()
         discovery = discover(folder.storage, self._job.inputs, folder.root)
-        return pipeline | Planned(plan_job(self._job, discovery, Catalog(folder)))
-
-
-class Planned(beam.PTransform):
-    """The inputs of a plan that is already made."""
-
-    def __init__(self, plan: Plan) -> None:
-        super().__init__()
-        self._todo = plan.todo
-
-    def expand(self, pipeline: beam.pvalue.PBegin) -> Any:
-        def of_kind(kind: str) -> beam.PCollection:
-            return pipeline | kind >> Spread([w for w in self._todo if w.entry.kind == kind])
-
-        return Inputs(of_kind(PROFILE), of_kind(NODES))
+        plan = plan_job(self._job, discovery, Catalog(folder))
+        return Inputs(*(pipeline | kind >> Spread(plan.of_kind(kind)) for kind in (PROFILE, NODES)))
 
 
 class Spread(beam.PTransform):

@@ -12,10 +12,15 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from tests.support import reference
+from tests.support.commands import SAMPLES
 from tests.support.spaces import Opaque, event, line, plane, space
 from tests.support.traces import read_json, read_proto, written
 from xfleet import BadInputError
 from xfleet.measures import measure_profile
+from xfleet.nodes import node_hash
+from xfleet.nodes._records import split_records
+from xfleet.nodes._sort import with_attrs_sorted
+from xfleet.protos.node_pb2 import NodeDef
 from xfleet.protos.xplane_pb2 import XSpace
 from xfleet.trace import TraceOptions, convert_profile
 from xfleet.trace._table import event_rows
@@ -118,17 +123,31 @@ def check(data, chance):
     return True
 
 
+def check_node(record):
+    def parsed(data):
+        try:
+            return NodeDef.FromString(data).SerializeToString(deterministic=True)
+        except DecodeError:
+            return None
+
+    # Only unknown fields could be put in another order, and they are no part of a node.
+    assert len(in_order := with_attrs_sorted(record)) == len(record)
+    assert (parsed(record) and node_hash(record)) == (parsed(in_order) and node_hash(in_order))
+
+
 def fuzz(seed, keep_going):
     chance, corpus = random.Random(seed), seeds()
+    records, _ = split_records(min((SAMPLES / "nodes").iterdir()).read_bytes())
     tried = accepted = 0
     while keep_going(tried):
-        data = chance.choice(corpus)
+        data, record = chance.choice(corpus), chance.choice(records)
         for _ in range(chance.randrange(1, 6)):
-            data = mutate(data, chance)
+            data, record = mutate(data, chance), mutate(record, chance)
         try:
             accepted += check(data, chance)
+            check_node(record)
         except Exception as error:
-            error.add_note(f"the input was {data.hex()}")
+            error.add_note(f"the inputs were {data.hex()} and {record.hex()}")
             raise
         tried += 1
     return tried, accepted

@@ -57,7 +57,7 @@ def glob_root(pattern: str) -> str:
     return posixpath.dirname(re.split(r"[*?[]", pattern)[0])
 
 
-def describe(storage: Storage, file: FileInfo, root: str, kind: str) -> Found:
+def describe(file: FileInfo, identity: str, root: str, kind: str) -> Found:
     """Names a file by where it lies below the input `root`."""
     folder, name = posixpath.split(file.path)
     below = f"{folder.removeprefix(root)}/".replace("/plugins/profile/", "/")
@@ -67,20 +67,22 @@ def describe(storage: Storage, file: FileInfo, root: str, kind: str) -> Found:
         host = (
             profile[1] + (profile[2] or "") if (profile := _PROFILE_NAME.fullmatch(name)) else name
         )
-    return Found(file._replace(path=storage.identity(file.path)), kind, run, host)
+    return Found(file._replace(path=identity), kind, run, host)
 
 
 def _expand(storage: Storage, path: str, output: str) -> Iterator[Found]:
-    parent = posixpath.dirname(path)
+    parent, identity = posixpath.dirname(path), storage.identity(path)
     if file := storage.stat(path):
-        yield describe(storage, file, parent, kind_of(path) or _guess_kind(storage, path))
+        yield describe(file, identity, parent, kind_of(path) or _guess_kind(storage, path))
     elif storage.is_folder(path):
         root = path.rstrip("/")
         yield from _recognised(storage, list(storage.walk(root)), root, output)
     elif glob.has_magic(path):
         yield from _recognised(storage, list(storage.match(path)), glob_root(path), output)
     else:
-        absent = describe(storage, FileInfo(path, 0, 0, _MISSING), parent, kind_of(path) or PROFILE)
+        absent = describe(
+            FileInfo(path, 0, 0, _MISSING), identity, parent, kind_of(path) or PROFILE
+        )
         yield absent._replace(problem="there is no such file or folder")
 
 
@@ -90,11 +92,10 @@ def _recognised(
     # The distinct nodes in an output folder are results: reading them would count them again.
     outputs = {posixpath.dirname(f.path) for f in files if f.path.endswith(f"/{FORMAT_FILE}")}
     results = {f"{storage.identity(folder)}/nodes" for folder in {output, *outputs}}
-    for file in files:
-        if kind := kind_of(file.path):
-            found = describe(storage, file, root, kind)
-            if kind == PROFILE or posixpath.dirname(found.file.path) not in results:
-                yield found
+    for file, identity in zip(files, storage.identities(f.path for f in files), strict=True):
+        kind = kind_of(file.path)
+        if kind == PROFILE or (kind and posixpath.dirname(identity) not in results):
+            yield describe(file, identity, root, kind)
 
 
 def _guess_kind(storage: Storage, path: str) -> str:

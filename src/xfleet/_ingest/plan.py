@@ -18,6 +18,10 @@ class Plan(NamedTuple):
     todo: list[Input]
     done: list[str]  # Paths whose results stand.
     fruitless: list[str]
+    has_nodes: bool  # Counting those in the folder already.
+
+    def of_kind(self, kind: str) -> list[Input]:
+        return [work for work in self.todo if work.entry.kind == kind]
 
     @property
     def python_seconds(self) -> float:
@@ -35,7 +39,8 @@ def plan_job(job: Job, discovery: Discovery, catalog: Catalog) -> Plan:
         names.merge_runs(job.merge_runs_within, {found.file.path for found in discovery.found})
     traces = {name: file.size for name, file in catalog.folder.files("traces").items()}
 
-    plan = Plan([], [], discovery.fruitless)
+    kinds = {each.kind for each in discovery.found} | {e.kind for e in catalog.current.values()}
+    plan = Plan([], [], discovery.fruitless, NODES in kinds)
     for found in discovery.found:
         previous = catalog.current.get(found.file.path)
         work = as_input(job, found, names, previous)

@@ -5,6 +5,7 @@ reads brackets in a name as a pattern.
 """
 
 import errno
+import functools
 import glob
 import os
 import stat
@@ -77,6 +78,17 @@ class Storage:
         if is_url(path):
             raise XfleetError(f"{path} is a URL, and this storage is a local disk")
         return os.path.realpath(path)
+
+    def identities(self, paths: Iterable[str]) -> Iterator[str]:
+        """The same for many files, looking at each folder once."""
+        of_folder = functools.cache(self.identity)
+        for path in paths:
+            folder, name = os.path.split(path)
+            yield (
+                self.identity(path)
+                if os.path.islink(path)
+                else os.path.join(of_folder(folder), name)
+            )
 
     def stat(self, path: str) -> FileInfo | None:
         """None unless there is a regular file at `path`."""

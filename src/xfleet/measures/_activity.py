@@ -15,7 +15,7 @@ from xfleet.measures._sweep import Nature, Sweep
 from xfleet.xspace._clock import MAX_PS
 from xfleet.xspace._model import Line, Mask, Plane, Times
 
-_CHUNK = 1 << 16
+_CHUNK = 1 << 15
 
 
 class Segments(NamedTuple):
@@ -90,8 +90,15 @@ class Activity:
             duration = self.plane.integers("device_duration_ps", line.rows, duration)
             for times in (start, duration):
                 times.clip(0, MAX_PS, out=times)
+        natures = self._natures_on(line)
+        # Most threads hold only the runtime's spans, and what looks like annotations inside them.
+        may_count = (
+            (self.op_of_kind >= 0) & (natures != Nature.MARKER) & (natures != Nature.CALLBACK)
+        )
+        if not any(may_count[kind[at : at + _CHUNK]].any() for at in range(0, len(kind), _CHUNK)):
+            return
         order = nesting_order(start, duration)
-        sweep = Sweep(self.op_of_kind, self._natures_on(line), edges, tally)
+        sweep = Sweep(self.op_of_kind, natures, edges, tally)
         for at in range(0, len(kind), _CHUNK):
             rows = slice(at, at + _CHUNK) if order is None else order[at : at + _CHUNK]
             is_last = at + _CHUNK >= len(kind)

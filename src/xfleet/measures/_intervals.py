@@ -19,7 +19,7 @@ class Cover(NamedTuple):
     def of(cls, start: Times, end: Times) -> "Cover":
         """The union of spans. Sorts its arguments in place."""
         # Which end belongs to which start makes no difference to the union.
-        start.sort(kind="stable")
+        start.sort(kind="stable")  # Which is quick on sorted runs.
         end.sort(kind="stable")
         opens = np.ones(len(start) + 1, bool)
         opens[1:-1] = start[1:] > end[:-1]
@@ -59,7 +59,7 @@ def nesting_order(start: Times, duration: Times) -> NDArray[np.intp] | None:
         return None
     order = np.argsort(start, kind="stable")
     in_order = start[order]
-    tied = np.flatnonzero(in_order[1:] == in_order[:-1])
-    tied = np.union1d(tied, tied + 1)
+    with_next = np.append(in_order[1:] == in_order[:-1], False)
+    tied = np.flatnonzero(with_next | np.roll(with_next, 1))
     order[tied] = order[tied][np.lexsort((-duration[order[tied]], in_order[tied]))]
     return order

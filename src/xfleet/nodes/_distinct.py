@@ -11,8 +11,9 @@ from google.protobuf.message import DecodeError
 from xfleet._errors import BadInputError
 from xfleet.nodes._identity import hash_node
 from xfleet.nodes._records import split_records
+from xfleet.nodes._sort import with_attrs_sorted
 from xfleet.nodes._tensors import dtype_name, shape_text
-from xfleet.protos.node_pb2 import NodeDef, ShallowNodeDef
+from xfleet.protos.node_pb2 import NodeDef
 
 _DEVICE = re.compile(r"_job_(.+)_replica_(\d+)_task_(\d+)_device_([A-Za-z_]+)_(\d+)_\d+")
 _LARGEST_CACHED = 2048
@@ -43,7 +44,8 @@ def read_node_file(data: bytes, name: str = "") -> NodeFile:
     Raises BadInputError if the file is damaged and no record is whole.
     """
     records, torn = split_records(data)
-    counts = Counter(map(_with_attrs_sorted, records))
+    # Every process writes the attrs in another order.
+    counts = Counter(map(with_attrs_sorted, records))
     damage = [torn] if torn else []
     unparsable = 0
     devices = _devices(name)
@@ -53,7 +55,7 @@ def read_node_file(data: bytes, name: str = "") -> NodeFile:
         if known is None:
             unparsable += count
             continue
-        node = Node._make((*known, devices, count))
+        node = tuple.__new__(Node, (*known, devices, count))  # Twice as fast as Node(...).
         nodes[node.hash] = merge_nodes([nodes[node.hash], node]) if node.hash in nodes else node
 
     if unparsable:
@@ -70,14 +72,6 @@ def merge_nodes(sightings: Iterable[Node]) -> Node:
         devices=tuple(sorted({device for node in nodes for device in node.devices})),
         occurrences=sum(node.occurrences for node in nodes),
     )
-
-
-def _with_attrs_sorted(record: bytes) -> bytes:
-    """Their order differs in every process. Once sorted, repeats are equal bytes."""
-    try:
-        return ShallowNodeDef.FromString(record).SerializeToString(deterministic=True)
-    except DecodeError:
-        return b""
 
 
 def _devices(file_name: str) -> tuple[str, ...]:

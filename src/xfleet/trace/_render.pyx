@@ -45,6 +45,10 @@ cdef struct Output:
     uint8_t* start
     uint8_t* at
     uint8_t* end
+    # What a JSON event starts with, which changes only with its thread.
+    int64_t opened_for
+    uint8_t[64] opening
+    int opening_size
     # Formatting a double is slow, and most repeat the one before.
     double last_double
     char[32] last_text
@@ -107,7 +111,7 @@ cdef class Renderer:
         cdef Py_ssize_t done = 0
         cdef uint32_t row
         out.start = out.at = out.end = NULL
-        out.last_size = 0
+        out.last_size, out.opened_for = 0, -1
         try:
             with nogil:
                 reserve(&out, 0)
@@ -131,9 +135,12 @@ cdef class Renderer:
         reserve(out, head.end - head.at)
         cdef uint8_t* at = out.at
         if self.syntax == JSON:
-            at = put_unsigned(put(at, ',\n{"ph":"X","pid":', 18), process)
-            at = put_unsigned(put(at, ',"tid":', 7), thread)
-            at = put_microseconds(put(at, ',"ts":', 6), <uint64_t>self.start[row] + shift)
+            if out.opened_for != thread:
+                at = put_unsigned(put(out.opening, ',\n{"ph":"X","pid":', 18), process)
+                at = put(put_unsigned(put(at, ',"tid":', 7), thread), ',"ts":', 6)
+                out.opened_for, out.opening_size = thread, at - out.opening
+            memcpy(out.at, out.opening, 64)  # A fixed size is quicker.
+            at = put_microseconds(out.at + out.opening_size, <uint64_t>self.start[row] + shift)
             # Viewers do not draw an event of no duration.
             at = put_microseconds(put(at, ',"dur":', 7), max(self.duration[row], 1))
         out.at = put(at, head.at, head.end - head.at)
