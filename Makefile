@@ -10,13 +10,26 @@ PROTOS := $(wildcard src/xfleet/protos/*.proto)
 export NO_GCE_CHECK := true
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test lint protos benchmark fuzz clean
+.PHONY: demo test test-engines lint protos benchmark fuzz clean
 
 demo: $(VENV)/.product
 	$(BIN)/xfleet run --config configs/demo.yaml
 
 test: $(VENV)/.tools
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# Prism and Flink listen on every interface, so they get a network namespace of their own.
+test-engines: $(VENV)/.tools .engines/prism .engines/flink
+	unshare --map-root-user --net --uts sh -c \
+	  'ip link set lo up && hostname localhost && $(BIN)/pytest tests/engines/test_*.py'
+
+.engines/prism:
+	GOBIN=$(CURDIR)/.engines go install github.com/apache/beam/sdks/v2/go/cmd/prism@v2.78.0
+
+.engines/flink: tests/engines/pom.xml
+	rm -rf $@
+	mvn --batch-mode --quiet -f $< dependency:copy-dependencies -DoutputDirectory=$(CURDIR)/$@.new
+	mv $@.new $@
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check

@@ -2,17 +2,25 @@
 
 import argparse
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
-from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions, StandardOptions
+from apache_beam.options.pipeline_options import (
+    PipelineOptions,
+    SetupOptions,
+    StandardOptions,
+)
 from apache_beam.runners import create_runner
+from apache_beam.runners.runner import PipelineResult
 
 from xfleet import _errors
 from xfleet.pipelines._local import loopback_only, running_locally
+from xfleet.pipelines._staging import stage_xfleet
+from xfleet.transforms._buckets import go_without_google_credentials
 
 _LOCAL_RUNNERS = {"direct", "fnapi", "switchingdirect"}
 _OUR_ERROR = re.compile(r"xfleet\._errors\.(\w+): (.*)")
@@ -55,6 +63,8 @@ def parse_options(beam_args: Sequence[str]) -> PipelineOptions:
             create_runner(options.view_as(StandardOptions).runner)
         except (ValueError, ImportError) as error:
             raise _errors.UsageError(f"cannot use that runner: {error}") from None
+    if "--no_auth" in beam_args:
+        go_without_google_credentials()
     FileSystems.set_options(options)
     return options
 
@@ -70,15 +80,50 @@ def is_local(options: PipelineOptions) -> bool:
 
 
 @contextmanager
-def running(options: PipelineOptions, python_seconds: float) -> Iterator[beam.Pipeline]:
+def running(
+    options: PipelineOptions, python_seconds: float = 0, *, wait: bool = True
+) -> Iterator[beam.Pipeline]:
     """A pipeline to build, which runs to its end on leaving the block."""
     with loopback_only(), _our_errors():
         if is_local(options):
             with running_locally(options, python_seconds) as pipeline:
                 yield pipeline
         else:
-            yield (pipeline := beam.Pipeline(options=options))
-            pipeline.run().wait_until_finish()
+            with _running_elsewhere(options, wait) as pipeline:
+                yield pipeline
+
+
+@contextmanager
+def _running_elsewhere(options: PipelineOptions, wait: bool) -> Iterator[beam.Pipeline]:
+    with tempfile.TemporaryDirectory(prefix="xfleet-") as scratch:
+        stage_xfleet(options, scratch)
+        try:
+            pipeline = beam.Pipeline(options=options)
+        except ValueError as error:
+            raise _errors.UsageError(" ".join(str(error).split())) from None
+        yield pipeline
+        try:
+            result = pipeline.run()
+            if wait:
+                _wait_for(result)
+        except Exception as error:
+            if isinstance(error, _errors.XfleetError) or _OUR_ERROR.search(str(error)):
+                raise
+            last_line = str(error).strip().rpartition("\n")[2] or repr(error)
+            raise _errors.XfleetError(
+                f"the job failed on {runner_name(options)}: {last_line} (XFLEET_DEBUG=1 shows more)"
+            ) from error
+
+
+def _wait_for(result: PipelineResult) -> None:
+    try:
+        state = result.wait_until_finish()
+    except KeyboardInterrupt:
+        with suppress(Exception):  # Ctrl-C may have reached the runner first.
+            result.cancel()
+        raise
+    if state in ("CANCELLED", "FAILED"):
+        raise _errors.XfleetError(f"the job ended as {state}")
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """Storage that reaches URLs through Beam's file systems, and local paths directly."""
 
 import glob
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, TypeVar
 
+from apache_beam.internal.gcp import auth
 from apache_beam.io.filesystem import BeamIOError, CompressionTypes, FileMetadata, FileSystem
 from apache_beam.io.filesystems import FileSystems
 
@@ -47,7 +49,7 @@ class AnyStorage(Storage):
             return super().match(pattern)
         prefix = re.split(r"[*?[]", pattern)[0]
         files = _remotely("list", prefix, lambda: list(_list(prefix)))
-        return (file for file in files if matches(pattern, file.path))
+        return (file for file in files if self.matches(pattern, file.path))
 
     def open(self, path: str) -> IO[bytes]:
         if not is_url(path):
@@ -89,18 +91,18 @@ class AnyStorage(Storage):
             _remotely("delete", urls[0], lambda: _system(urls[0]).delete(urls))
 
 
+def go_without_google_credentials() -> None:
+    """Beam's file system heeds neither --no_auth nor an emulator, and searches for 20 s."""
+    auth._Credentials._credentials_init = True
+
+
 def open_folder(path: str) -> Folder:
     return Folder.at(AnyStorage(), path)
 
 
-def matches(pattern: str, path: str) -> bool:
-    """Whether a glob matches a path, or a folder above it. `**/` may stand for no folder."""
-    pieces = [FileSystem.translate_pattern(piece) for piece in pattern.rstrip("/").split("**/")]
-    bare = (piece.removeprefix("(?ms)").removesuffix(r"\Z") for piece in pieces)
-    return re.fullmatch("(?:.*/)?".join(bare) + "(?:/.*)?", path, re.DOTALL) is not None
-
-
 def _system(url: str) -> FileSystem:
+    if url.startswith("gs:") and os.environ.get("STORAGE_EMULATOR_HOST"):
+        go_without_google_credentials()
     try:
         return FileSystems.get_filesystem(url)
     except ValueError:

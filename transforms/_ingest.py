@@ -14,7 +14,7 @@ from xfleet.transforms._buckets import open_folder
 from xfleet.transforms._metrics import count
 
 
-class _Ingest(beam.PTransform):
+class IngestInputs(beam.PTransform):
     def __init__(self, job: Job) -> None:
         super().__init__()
         self._job = job
@@ -23,11 +23,11 @@ class _Ingest(beam.PTransform):
         return inputs | beam.ParDo(_CommitBundles(self._job))
 
 
-class ConvertProfiles(_Ingest):
+class ConvertProfiles(IngestInputs):
     """Writes each profile's trace, modules and rows. Emits its path once they are committed."""
 
 
-class CollectNodes(_Ingest):
+class CollectNodes(IngestInputs):
     """Writes each record file's distinct nodes. Emits its path once they are committed."""
 
 
@@ -40,9 +40,9 @@ class _CommitBundles(beam.DoFn):
         self._bundle = Bundle(self._folder)
 
     def process(self, work: Input) -> Iterator[str]:
-        result = read_input(work, self._job, self._folder)
-        count_result(work, result)
-        self._bundle.add(work, result)
+        if result := read_input(work, self._job, self._folder):
+            count_result(work, result)
+            self._bundle.add(work, result)
         if self._bundle.is_due:
             yield from (printable(entry.path) for entry in self._bundle.commit())
 

@@ -114,6 +114,7 @@ def _missing_shards(storage: Storage, found: Iterable[Found]) -> list[Found]:
     missing = []
     for (before, total, after), present in sets.items():
         sibling = next(iter(present.values()))
+        newest = max(each.file.modified for each in present.values())
         # Shards count from 0, unless one has the number of the total.
         first = int(int(total) in present and 0 not in present)
         for number in sorted(set(range(first, first + int(total))) - set(present)):
@@ -121,6 +122,6 @@ def _missing_shards(storage: Storage, found: Iterable[Found]) -> list[Found]:
             if storage.stat(path := before + suffix + after) is None:
                 host = sibling.host and _SHARD.sub(suffix, sibling.host)
                 problem = f"shard {number} of {int(total)} is missing"
-                file = FileInfo(path, 0, 0, _MISSING)
+                file = FileInfo(path, 0, newest, _MISSING)
                 missing.append(Found(file, sibling.kind, sibling.run, host, problem))
     return missing

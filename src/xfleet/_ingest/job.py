@@ -37,6 +37,19 @@ class Job:
         object.__setattr__(self, "output", absolute(self.output))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Watching:
+    """How a job without end hears of new files."""
+
+    subscription: str | None = None
+    """A Pub/Sub subscription to Cloud Storage notifications. Without one, inputs are listed."""
+    poll_seconds: float | None = None
+    """Between listings, and the length of a window. By default, what suits the runner."""
+    settle_seconds: float = 60
+    """How long a file that is not whole must stay unchanged to be partial or rejected."""
+    report: bool = True
+
+
 def absolute(path: str | os.PathLike[str]) -> str:
     """A path that means the same to a worker with another working directory."""
     path = os.fspath(path).removeprefix("file://")
@@ -57,3 +70,5 @@ class Input(NamedTuple):
     entry: Entry
     size: int
     threads: int = 1
+    # If it is not whole and changed more recently than this, it may still be arriving.
+    patience_seconds: float = 0

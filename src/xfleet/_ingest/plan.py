@@ -23,13 +23,13 @@ class Plan(NamedTuple):
     def of_kind(self, kind: str) -> list[Input]:
         return [work for work in self.todo if work.entry.kind == kind]
 
-    @property
-    def python_seconds(self) -> float:
-        """Roughly how long the work holds the GIL."""
-        return sum(
-            0.0003 + work.size / 30e6 if work.entry.kind == NODES else 0.004 + work.size / 500e6
-            for work in self.todo
-        )
+
+def python_seconds(inputs: Sequence[Input]) -> float:
+    """Roughly how long reading them holds the GIL."""
+    return sum(
+        0.0003 + work.size / 40e6 if work.entry.kind == NODES else 0.004 + work.size / 500e6
+        for work in inputs
+    )
 
 
 def plan_job(job: Job, discovery: Discovery, catalog: Catalog) -> Plan:

@@ -6,7 +6,7 @@ from itertools import chain
 from xfleet._arrow import Columns
 from xfleet._ingest.contents import read_profile
 from xfleet._ingest.job import Input, Job
-from xfleet._ingest.results import Result, outcome
+from xfleet._ingest.results import Result, outcome, wait_if_arriving
 from xfleet._store.catalog import Entry
 from xfleet._store.folder import Folder, module_name, trace_name
 from xfleet.hlo import HloProtoMap
@@ -21,6 +21,8 @@ _LONGEST_WARNING = 1000
 
 def ingest_profile(work: Input, job: Job, folder: Folder) -> Result:
     profile = read_profile(folder.storage, work.entry.path, work.size, work.threads)
+    if profile.damage:
+        wait_if_arriving(work, folder.storage)
     modules = HloProtoMap()
     modules.add_profile(profile)
     _store_modules(modules, folder)

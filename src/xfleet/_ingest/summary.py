@@ -14,6 +14,8 @@ class Summary:
     files: int
     unchanged: int
     """How many did not have to be read again."""
+    unread: int
+    """How many have no result, because the workers wrote to another storage than ours."""
     partial: int
     rejected: int
     events: int
@@ -27,9 +29,10 @@ class Summary:
 def summarize(plan: Plan, catalog: Catalog, findings: Sequence[str] | None) -> Summary:
     catalog.refresh()
     paths = sorted([*plan.done, *(work.entry.path for work in plan.todo)])
-    entries = [catalog.current[path] for path in paths]
+    entries = [catalog.current[path] for path in paths if path in catalog.current]
     return Summary(
-        files=len(entries),
+        files=len(paths),
+        unread=len(paths) - len(entries),
         unchanged=len(plan.done),
         partial=sum(entry.status == "partial" for entry in entries),
         rejected=sum(entry.status == "rejected" for entry in entries),

@@ -6,7 +6,7 @@ from typing import IO, Any
 import fastavro
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from xfleet._store.catalog import Catalog, Shard
 from xfleet._store.folder import NODES_FILE, Folder, index_name
@@ -47,15 +47,24 @@ def read_nodes(folder: Folder, shard: Shard) -> Iterator[Node]:
     """The nodes of a shard. Arrow adds up the repeats, so that few become Python objects."""
     for rows in filter(len, read_shard(folder, shard, Node._fields)):
         rows = rows.combine_chunks()
-        record, device = (
-            column.chunk(0).dictionary_encode().indices.to_numpy().astype(np.int64)
-            for column in (rows["record"], pc.binary_join(rows["devices"], ","))
-        )
-        _, first, group = np.unique(device << 32 | record, return_index=True, return_inverse=True)
+        group = rows["record"].chunk(0).dictionary_encode().indices.to_numpy()
+        _, first = np.unique(group, return_index=True)
         totals = np.bincount(group, rows["occurrences"].to_numpy()).astype(np.int64)
-        for example, total in zip(rows.take(first).to_pylist(), totals.tolist(), strict=True):
+        devices = _distinct_by_group(rows["devices"].chunk(0), group)
+        examples = rows.take(first).to_pylist()
+        for example, total, seen_on in zip(examples, totals.tolist(), devices, strict=True):
             fields = (tuple(v) if isinstance(v, list) else v for v in example.values())
-            yield Node._make(fields)._replace(occurrences=total)
+            yield Node._make(fields)._replace(occurrences=total, devices=seen_on)
+
+
+def _distinct_by_group(lists: pa.ListArray, group: NDArray[np.int32]) -> Iterator[tuple[str, ...]]:
+    values = lists.flatten().dictionary_encode()
+    names = np.array(values.dictionary.to_pylist(), object)
+    owner = np.repeat(group.astype(np.int64), lists.value_lengths().to_numpy())
+    pairs = np.sort(owner << 32 | values.indices.to_numpy())
+    pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+    bounds = np.searchsorted(pairs >> 32, np.arange(1, group.max() + 1))
+    return (tuple(sorted(some)) for some in np.split(names[pairs & 0xFFFF_FFFF], bounds))
 
 
 def write_nodes(folder: Folder, distinct: Iterable[Node]) -> None:

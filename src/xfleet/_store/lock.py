@@ -15,10 +15,17 @@ from xfleet._store.storage import is_url
 
 _LEASES = ".leases"
 _LEASE_SECONDS = 90
+DETACHED_RENEWAL_SECONDS = 120
+_DETACHED = f"{_LEASES}/streaming.json"
+_DETACHED_SECONDS = 600  # Long enough for workers to start.
 
 
 def exclusive(folder: Folder) -> AbstractContextManager[None]:
     return _lease(folder) if is_url(folder.root) else _file_lock(folder)
+
+
+def hold_for_detached_job(folder: Folder) -> None:
+    folder.write_bytes(_DETACHED, json.dumps({"machine": "", "pid": 0}).encode())
 
 
 def _refusal(folder: Folder, advice: str = "") -> XfleetError:
@@ -55,8 +62,9 @@ def _lease(folder: Folder) -> Iterator[None]:
         leases = {name: f for name, f in folder.files(_LEASES).items() if name.endswith(".json")}
         now = leases.pop(mine).modified  # By the bucket's clock.
         for name, file in leases.items():
-            if now - file.modified < _LEASE_SECONDS and _may_be_alive(folder, name):
-                raise _refusal(folder, f"; if it has died, wait {_LEASE_SECONDS} s")
+            lasts = _DETACHED_SECONDS if name == _DETACHED else _LEASE_SECONDS
+            if now - file.modified < lasts and _may_be_alive(folder, name):
+                raise _refusal(folder, f"; if it has ended, wait {lasts} s or delete {name} there")
         folder.delete(leases)
         yield
     finally:

@@ -5,9 +5,11 @@ reads brackets in a name as a pattern.
 """
 
 import errno
+import fnmatch
 import functools
 import glob
 import os
+import re
 import stat
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -22,6 +24,7 @@ T = TypeVar("T")
 Writer = Callable[[IO[bytes]], object]
 
 TEMPORARY_PREFIX = ".xfleet-tmp-"
+_WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _LASTING_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENAMETOOLONG}
 _ABOUT_THE_FILE = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
 
@@ -72,6 +75,10 @@ def temporary_name(path: str) -> str:
     return f"{os.path.dirname(path)}/{TEMPORARY_PREFIX}{uuid.uuid4().hex}"
 
 
+def _one_character(token: str) -> str:
+    return fnmatch.translate(token).removesuffix(r"\Z").removesuffix(r"\z")
+
+
 class Storage:
     def identity(self, path: str) -> str:
         """The one name of a file that may be reached by several."""
@@ -100,7 +107,7 @@ class Storage:
             return None
         # ctime gives away a copy that kept the size and restored the mtime.
         fingerprint = f"{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}"
-        return FileInfo(path, found.st_size, found.st_mtime, fingerprint)
+        return FileInfo(path, found.st_size, found.st_ctime, fingerprint)
 
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)
@@ -121,6 +128,12 @@ class Storage:
         for path in sorted(glob.glob(pattern, recursive=True)):
             yield from filter(None, [self.stat(path)])
             yield from self.walk(path.rstrip("/"))
+
+    def matches(self, pattern: str, path: str) -> bool:
+        """Whether a glob matches a path, or a folder above it."""
+        tokens = re.findall(r"\*\*/?|\[!?]?[^]]*]|.", pattern.rstrip("/"), re.DOTALL)
+        regex = "".join(_WILDCARDS.get(token) or _one_character(token) for token in tokens)
+        return re.fullmatch(f"{regex}(/.*)?", path, re.DOTALL) is not None
 
     def open(self, path: str) -> IO[bytes]:
         return open(path, "rb")

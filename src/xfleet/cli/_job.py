@@ -15,6 +15,7 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", metavar="INPUT", nargs="*", default=[], help="files, folders, globs or URLs")
     add("--output", metavar="DIR", required=True, help="a folder or a URL for the results")
 
+    add("--no_report", action="store_true", help="do not write report.html")
     add("--events", action="store_true", help="also write every event to a table")
     add(
         "--merge_runs_within",

@@ -5,12 +5,13 @@ import sys
 from collections.abc import Sequence
 
 from xfleet._errors import UsageError, XfleetError
-from xfleet.cli import _diff, _merge, _modules, _report, _run, _sql, _stragglers
+from xfleet.cli import _diff, _merge, _modules, _report, _run, _sql, _stragglers, _watch
 from xfleet.cli._arguments import Command, parse
 from xfleet.cli._console import Exit, say
 
 COMMANDS: dict[str, Command] = {
     "run": _run,
+    "watch": _watch,
     "stragglers": _stragglers,
     "diff": _diff,
     "sql": _sql,

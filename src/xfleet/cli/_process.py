@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 from contextlib import suppress
 from typing import NoReturn
@@ -11,6 +12,7 @@ from xfleet.cli import _beam, _main
 
 def main() -> NoReturn:
     _beam.owns_the_process = True
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # As from a service manager.
     # Importing Beam makes a million objects, none of them garbage.
     gc.set_threshold(100_000)
     # NumPy's idle BLAS threads spin, and Arrow's own allocator holds on to what it frees.

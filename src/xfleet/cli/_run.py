@@ -3,13 +3,12 @@
 import argparse
 
 from xfleet.cli._beam import quiet_beam
-from xfleet.cli._console import Exit
+from xfleet.cli._console import Exit, say
 from xfleet.cli._job import add_job_arguments, job_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_job_arguments(parser)
-    parser.add_argument("--no_report", action="store_true", help="do not write report.html")
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -20,5 +19,8 @@ def execute(arguments: argparse.Namespace) -> int:
 
     with progress_bar() as progress:
         summary = run(job, arguments.beam_args, report=not arguments.no_report, progress=progress)
+    if summary is None:
+        say("The job is valid. It was not started.")
+        return Exit.DONE
     print_summary(summary, job)
     return Exit.BAD_INPUT if summary.rejected or summary.partial else Exit.DONE

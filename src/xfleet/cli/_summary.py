@@ -72,6 +72,8 @@ def problems(summary: Summary) -> Iterator[str]:
     yield from _listing("Warnings", [(e, "; ".join(e.warnings)) for e in entries if e.warnings])
     for status, title in (("partial", "Partly read"), ("rejected", "Rejected")):
         yield from _listing(title, [(e, e.reason or "") for e in entries if e.status == status])
+    if summary.unread:
+        yield f"The runner says that it is done, but {summary.unread:,} inputs have no results."
     for path in summary._fruitless:
         yield f"Nothing to read at {path}"
 

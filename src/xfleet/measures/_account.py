@@ -9,7 +9,7 @@ from xfleet.measures._steps import NO_STEPS, Steps
 from xfleet.xspace._model import Line, Times
 
 # Steps times ops. Past it, the lightest ops of a plane share one row.
-MOST_CELLS = 2_000_000
+MOST_CELLS = 1_000_000
 _FEWEST_ROWS = 32
 
 

@@ -1,0 +1,41 @@
+"""The same job as `run`, without end: read files as they arrive."""
+
+import argparse
+import sys
+from contextlib import suppress
+from functools import partial
+
+from xfleet.cli import _values
+from xfleet.cli._beam import quiet_beam
+from xfleet.cli._console import Exit, say
+from xfleet.cli._job import add_job_arguments, job_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_job_arguments(parser)
+    add = parser.add_argument_group("watching").add_argument
+    add("--subscription", help="of Pub/Sub, to Cloud Storage notifications; instead of listing")
+    add("--poll_seconds", metavar="N", type=_values.number, help="between two listings")
+    add(
+        "--settle_seconds",
+        metavar="N",
+        type=_values.number,
+        default=60,
+        help="how long a file that is not whole must stay unchanged to be taken (default: 60)",
+    )
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    with suppress(KeyboardInterrupt):
+        job = job_from(arguments)
+        quiet_beam()
+        from xfleet.pipelines import Watching, watch
+
+        watching = Watching(
+            subscription=arguments.subscription,
+            poll_seconds=arguments.poll_seconds,
+            settle_seconds=arguments.settle_seconds,
+            report=not arguments.no_report,
+        )
+        watch(job, arguments.beam_args, watching, tell=partial(say, file=sys.stdout))
+    return Exit.DONE

@@ -1,0 +1,110 @@
+"""The streaming transforms on a TestStream, whose processing time the test moves."""
+
+import time
+
+import apache_beam as beam
+import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.testing import test_stream
+from apache_beam.testing.util import assert_that, equal_to
+
+from tests.support.commands import SAMPLE_PROFILE, SAMPLES, put, query, results, xfleet
+from xfleet import transforms as xf
+from xfleet._ingest.arrivals import listing
+from xfleet._store.catalog import Catalog
+from xfleet._store.folder import Folder
+from xfleet._store.storage import Storage
+from xfleet.transforms._windows import Committed
+
+
+def streaming():
+    return beam.Pipeline("BundleBasedDirectRunner", PipelineOptions(["--streaming"]))
+
+
+def starting_now():
+    """Timers are set by the real clock, and the stream's starts at 1970."""
+    return test_stream.TestStream().advance_processing_time(time.time())
+
+
+def let_pass(stream, *seconds):
+    for step in seconds:
+        stream.advance_processing_time(step)
+
+
+def run(job, stream):
+    pipeline = streaming()
+    inputs = pipeline | stream.advance_watermark_to_infinity() | xf.AdmitArrivals(job)
+    inputs | xf.CommitWindows(job, window_seconds=10, lanes=1) | xf.RefreshIndexes(job)
+    (result := pipeline.run()).wait_until_finish()
+    counters = result.metrics().query()["counters"]
+    return lambda name: sum(c.committed for c in counters if c.key.metric.name == name)
+
+
+def commits(job):
+    catalog = Catalog(Folder.at(Storage(), job.output))
+    return [len(commit.entries) for commit in catalog.commits.values()]
+
+
+def test_windows_repeats_and_late_data_give_what_a_batch_gives(tmp_path, sample_output):
+    job = xf.Job([SAMPLES], tmp_path)
+    found = listing(Storage(), job)
+    stream = starting_now().add_elements([found[:3], found[:4]], event_timestamp=1000)
+    let_pass(stream, 20, 20, 20)
+    stream.advance_watermark_to(10**6).add_elements([found[2:]], event_timestamp=5)
+    let_pass(stream, 20, 20, 20)
+    stream.add_elements([found], event_timestamp=5)
+    let_pass(stream, 20, 20, 200)
+
+    counter = run(job, stream)
+
+    assert commits(job) == [4, 6]
+    assert results(tmp_path) == results(sample_output)
+    assert (counter("files"), counter("duplicate_arrivals")) == (10, 3 + 2 + 10)
+    assert "worker-3 holds up" in (tmp_path / "report.html").read_text()
+
+
+def test_a_restart_reads_only_what_changed(tmp_path):
+    records = put(tmp_path / "logs/node_defs", min((SAMPLES / "nodes").iterdir()).read_bytes())
+    put(tmp_path / "logs/a.xplane.pb", SAMPLE_PROFILE.read_bytes())
+    job = xf.Job([tmp_path / "logs"], tmp_path / "out")
+    xfleet("run", *job.inputs, "--output", job.output)
+    put(records, records.read_bytes() * 3)
+    stream = starting_now().add_elements([listing(Storage(), job)])
+    let_pass(stream, 20, 20, 200)
+
+    assert run(job, stream)("files") == 1
+    assert query(job.output, "SELECT DISTINCT occurrences FROM nodes") == [(3,)]
+
+
+@pytest.mark.parametrize(
+    ("waits", "statuses"), [((10, 20), []), ((10, 20, 40, 20), [("partial",)])]
+)
+def test_a_damaged_file_is_taken_only_when_it_has_settled(tmp_path, waits, statuses):
+    put(tmp_path / "logs/a.xplane.pb", SAMPLE_PROFILE.read_bytes()[:-9])
+    job = xf.Job([tmp_path / "logs"], tmp_path / "out")
+    stream = starting_now().add_elements([listing(Storage(), job)])
+    let_pass(stream, *waits)
+    # The runner fires every timer when the stream ends, so look before that.
+    stream.add_elements([[]])
+    pipeline = streaming()
+    arrivals = pipeline | stream
+    arrivals | xf.AdmitArrivals(job) | xf.CommitWindows(job, window_seconds=1)
+
+    def look(found):
+        if not found:
+            put(tmp_path / "seen", repr(query(job.output, "SELECT status FROM files")).encode())
+
+    arrivals | beam.Map(look)
+    pipeline.run().wait_until_finish()
+    assert (tmp_path / "seen").read_text() == repr(statuses)
+
+
+def test_sightings_are_deduplicated_until_the_state_expires():
+    def commit(*hashes):
+        return [Committed([], [("nodes", each) for each in hashes])]
+
+    stream = starting_now().add_elements(commit("a", "b")).advance_processing_time(100)
+    stream.add_elements(commit("b", "c")).advance_processing_time(5000).advance_processing_time(1)
+    stream.add_elements(commit("a")).advance_watermark_to_infinity()
+    with streaming() as pipeline:
+        assert_that(pipeline | stream | xf.FirstSightings(), equal_to(["a", "b", "c", "a"]))
