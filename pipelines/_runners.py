@@ -20,7 +20,7 @@ from apache_beam.runners.runner import PipelineResult
 from xfleet import _errors
 from xfleet.pipelines._local import loopback_only, running_locally
 from xfleet.pipelines._staging import stage_xfleet
-from xfleet.transforms._buckets import go_without_google_credentials
+from xfleet.transforms._clients import go_without_google_credentials
 
 _LOCAL_RUNNERS = {"direct", "fnapi", "switchingdirect"}
 _OUR_ERROR = re.compile(r"xfleet\._errors\.(\w+): (.*)")

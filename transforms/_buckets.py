@@ -1,5 +1,7 @@
 """Storage that reaches URLs through Beam's file systems, and local paths directly."""
 
+import copy
+import functools
 import glob
 import os
 import re
@@ -14,6 +16,7 @@ from apache_beam.io.filesystems import FileSystems
 from xfleet._errors import StorageError
 from xfleet._store.folder import Folder
 from xfleet._store.storage import FileInfo, Storage, Writer, is_url, retried, temporary_name
+from xfleet.transforms._clients import prepare_client
 
 T = TypeVar("T")
 
@@ -91,18 +94,12 @@ class AnyStorage(Storage):
             _remotely("delete", urls[0], lambda: _system(urls[0]).delete(urls))
 
 
-def go_without_google_credentials() -> None:
-    """Beam's file system heeds neither --no_auth nor an emulator, and searches for 20 s."""
-    auth._Credentials._credentials_init = True
-
-
 def open_folder(path: str) -> Folder:
     return Folder.at(AnyStorage(), path)
 
 
 def _system(url: str) -> FileSystem:
-    if url.startswith("gs:") and os.environ.get("STORAGE_EMULATOR_HOST"):
-        go_without_google_credentials()
+    prepare_client(url)
     try:
         return FileSystems.get_filesystem(url)
     except ValueError:

@@ -11,7 +11,7 @@ from tests.support.commands import COMMAND, query
 from xfleet import XfleetError
 
 
-def eventually(condition, seconds=120):
+def eventually(condition, seconds=90):
     """The limit only ends a test that would hang. It is no measure of speed."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):

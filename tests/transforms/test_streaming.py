@@ -23,7 +23,7 @@ def streaming():
 
 def starting_now():
     """Timers are set by the real clock, and the stream's starts at 1970."""
-    return test_stream.TestStream().advance_processing_time(time.time())
+    return test_stream.TestStream().advance_processing_time(int(time.time()))
 
 
 def let_pass(stream, *seconds):

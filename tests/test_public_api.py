@@ -1,0 +1,28 @@
+"""Programs rely on these names. Add to the list; never take from it."""
+
+import importlib
+
+import pytest
+
+PUBLIC = {
+    "xfleet": "BadInputError StorageError UsageError XfleetError",
+    "xfleet.cli": "main",
+    "xfleet.fleet": """Diff Fleet OpChange Straggler Stragglers diff_runs find_stragglers
+        write_report""",
+    "xfleet.hlo": "HloProtoMap Module UnknownModuleError hlo_text",
+    "xfleet.measures": "measure_profile",
+    "xfleet.nodes": "Node NodeFile frame_record merge_nodes node_hash read_node_file",
+    "xfleet.pipelines": "Job Summary Watching run watch",
+    "xfleet.trace": "TraceOptions Traces convert_profile",
+    "xfleet.transforms": """AdmitArrivals CollectNodes CommitWindows ConvertProfiles
+        DeduplicateModules DeduplicateNodes FirstSightings Job MatchInputs PollInputs ReadModules
+        ReadNodeRecords ReadNotifications RefreshIndexes WriteIndexes""",
+    "xfleet.xspace": "Profile decode_profile",
+}
+
+
+@pytest.mark.parametrize("package", PUBLIC)
+def test_the_public_names(package):
+    module = importlib.import_module(package)
+    assert sorted(module.__all__) == PUBLIC[package].split()
+    assert all(getattr(module, name).__doc__ for name in module.__all__)
