@@ -20,7 +20,9 @@ KERNELS = [
 setup(
     packages=sorted({*find_packages("src"), *(f"xfleet.{name}" for name in MAPPED)}),
     package_dir={"": "src", **{f"xfleet.{name}": name for name in MAPPED}},
-    package_data={"": ["py.typed", "*.pyi", "*.pyx", "*.pxd", "*.proto", "*.yaml", "*.jinja"]},
+    package_data={
+        "": ["py.typed", "*.pyi", "*.pyx", "*.pxd", "*.proto", "*.yaml", "*.jinja", "*.gz"]
+    },
     include_package_data=False,
     ext_modules=cythonize(KERNELS, build_dir="build/cython", include_path=["src"]),
 )

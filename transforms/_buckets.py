@@ -1,15 +1,11 @@
 """Storage that reaches URLs through Beam's file systems, and local paths directly."""
 
-import copy
-import functools
 import glob
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, TypeVar
 
-from apache_beam.internal.gcp import auth
 from apache_beam.io.filesystem import BeamIOError, CompressionTypes, FileMetadata, FileSystem
 from apache_beam.io.filesystems import FileSystems
 

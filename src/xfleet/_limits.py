@@ -14,3 +14,5 @@ PLANES = 10_000
 LINES = 1_000_000
 RECORD_BYTES = 64 * MIB
 CONFIG_BYTES = 1 * MIB
+MODEL_BYTES = 2 * GIB  # Which is protobuf's own limit.
+GRAPH_NODES = 2_000_000

@@ -1,7 +1,9 @@
 import pytest
 
-from tests.support.commands import xfleet
+from benchmarks import fleets
+from tests.support.commands import put, xfleet
 from tests.support.jobs import ingest, write_run
+from tests.support.spaces import MS, event, host, line, plane, space
 
 OPS = {"fusion.1": 20, "fusion.2": 10, "fusion.3": 2, "dot.4": 8, "copy.5": 1}
 RUNS = {
@@ -63,6 +65,35 @@ def test_a_difference_within_the_noise_passes_the_gate(output):
     results = [xfleet("diff", output, *pair, "--fail_over=0") for pair in pairs]
     assert [result.status for result in results] == [0, 0]
     assert all("within the noise" in result.err and "0.0%" not in result.err for result in results)
+
+
+def test_a_stall_that_recurs_is_a_regression_and_a_slow_first_step_is_not(tmp_path):
+    for seed, (run, slow) in enumerate({"base": [], "warm-up": [0], "saves": [9, 19, 29]}.items()):
+        work = fleets.work_times(seed, 4, 30, host_spread=0)
+        work[:, slow] += 400
+        fleets.write_run(tmp_path / run, work, ops=2)
+    output = ingest(tmp_path)
+    assert xfleet("diff", output, "base", "warm-up", "--fail_over=5").status == 0
+    assert xfleet("diff", output, "base", "saves", "--fail_over=25").status == 4
+
+
+def test_renumbered_kernels_and_one_slow_chip(tmp_path):
+    def write(run, kernels, slow_chip=0):
+        markers = [event("train", 200 * n * MS, 200 * MS, step_num=n) for n in range(6)]
+        chips = []
+        for chip in range(4):
+            events = []
+            for at in range(0, 1200, 200):
+                for name, ms in kernels.items():
+                    ms += slow_chip * (name == ("gemm" if chip == 0 else "ncclAllReduce"))
+                    events.append(event(name, at * MS, ms * MS))
+                    at += ms
+            chips.append(plane(f"/device:GPU:{chip}", line(*events), id=chip))
+        put(tmp_path / run / "h.xplane.pb", space(host(*markers), *chips))
+
+    write("a", {"loop_add_fusion_2.kd": 50, "gemm": 20, "ncclAllReduce": 5})
+    write("b", {"loop_add_fusion_3.kd": 50, "gemm": 20, "ncclAllReduce": 5}, slow_chip=30)
+    assert changes(ingest(tmp_path), "a", "b") == [("gemm", "slower", 30, None)]
 
 
 def test_real_regressions(faults, shared_output):

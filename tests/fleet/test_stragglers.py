@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 from benchmarks.fleets import work_times
-from tests.support.commands import xfleet
+from benchmarks.fleets import write_run as write_devices
+from tests.support.commands import put, xfleet
 from tests.support.jobs import ingest, write_run
+from tests.support.spaces import MS, event, host, space
 from xfleet.fleet._step_times import StepTimes
 from xfleet.fleet._stragglers import find_late
 
@@ -40,6 +42,20 @@ def test_it_says_when_it_cannot_tell(tmp_path):
     assert "too few hosts" in xfleet("stragglers", output, "--run=pair").err
     assert "too few steps" in xfleet("stragglers", output, "--run=brief").err
     assert "there are: pair" in xfleet("stragglers", output, "--run=pairs").err
+
+
+def test_a_host_whose_devices_recorded_nothing_is_not_blamed(tmp_path):
+    write_devices(tmp_path / "run", work_times(0, 4, 30), ops=2)
+    markers = [event("train", 110 * n * MS, 110 * MS, step_num=n) for n in range(30)]
+    put(tmp_path / "run/blind.xplane.pb", space(host(*markers)))
+    ran = xfleet("stragglers", ingest(tmp_path), "--format=json")
+    assert (ran.rows, "Too few steps to judge in run: blind." in ran.err) == ([], True)
+
+
+def test_a_few_long_stalls():
+    work = work_times(0, 4, 30)
+    work[2, ::10] += 400
+    assert late_in(work) == [2]
 
 
 def late_in(work, synchronous=True):

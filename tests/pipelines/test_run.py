@@ -43,6 +43,11 @@ def test_the_demo_is_quiet_and_says_what_it_wrote(tmp_path):
     assert (tmp_path / "FORMAT").read_text() == "1\n"
 
 
+def test_a_beam_flag_brings_no_warnings(tmp_path):
+    ran = xfleet_process("run", SAMPLE_PROFILE, "--output", tmp_path, "--direct_num_workers=1")
+    assert (ran.status, ran.err) == (0, "")
+
+
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     ours, theirs = pty.openpty()
     command = [*COMMAND, "run", SAMPLES, "--output", tmp_path]

@@ -1,4 +1,5 @@
 import errno
+import gzip
 import os
 import shutil
 
@@ -69,6 +70,18 @@ def test_new_settings_clear_the_old_results_but_not_the_users_files(logs, output
 
     mine.unlink()
     assert_as_if_clean(logs, output, *flags)
+
+
+def test_typos_gzipped_inputs_and_deleted_modules_are_mended(logs, output):
+    assert xfleet("run", logs, logs / "typo", "--output", output).status == 3
+    plain = logs / "plugins/profile/baseline/worker-1.xplane.pb"
+    put(plain.with_suffix(".pb.gz"), gzip.compress(plain.read_bytes()))
+    plain.unlink()
+    min((output / "hlo").iterdir()).unlink()
+    put(logs / "._worker-0.xplane.pb", b"left by macOS")
+    put(logs / "node_defs_README.txt", b"notes")
+    assert xfleet("run", logs, "--output", output).status == 0
+    assert_as_if_clean(logs, output)
 
 
 def test_inputs_that_a_later_job_does_not_name_stay(logs, output):
@@ -158,7 +171,7 @@ def test_a_stored_output_of_format_1_opens_whole_and_takes_more(logs, output):
     shutil.copytree(ROOT / "tests/data/format-1", output)
     views = ["files", "modules", "nodes", "ops", "kernels", "steps", "step_ops", "events"]
     counts = [query(output, f"SELECT count(*) FROM {view}")[0][0] for view in views]
-    assert counts == "COUNTS"
+    assert counts == [6, 3, 32, 37, 1, 60, 720, 2881]
     assert xfleet("stragglers", output, "--format=json").rows[0]["cause"] == "load_batch"
 
     assert xfleet("run", logs / "nodes", "--output", output).status == 0

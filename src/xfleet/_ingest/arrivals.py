@@ -50,6 +50,7 @@ def admit(
     settle_seconds: float,
 ) -> list[Input]:
     """The files that are new or changed. They are named, and noted in `in_flight`."""
+    found = list({each.file.path: each for each in found}.values())
     flying = {path: each.work.entry for path, each in in_flight.items()}
     latest = {**catalog.current, **flying}
     names = Names(latest.values())
@@ -58,7 +59,7 @@ def admit(
         names.merge_runs(job.merge_runs_within, {each.file.path for each in found} - set(latest))
 
     admitted = []
-    for each in {each.file.path: each for each in found}.values():
+    for each in found:
         previous = latest.get(each.file.path)
         work = as_input(job, each, names, previous)
         if not previous or (each.exists and not same_work(previous, work.entry)):

@@ -14,7 +14,9 @@ from xfleet.nodes._records import looks_like_records
 
 _SHARD = re.compile(r"-(\d{1,5})-of-(\d{1,5})(?=(\.xplane\.pb)?(\.gz)?$)")
 _PROFILE_NAME = re.compile(r"(.*)\.xplane\.(?:pb|riegeli)(-\d+-of-\d+)?(?:\.gz)?", re.DOTALL)
+_SIDE_FILE = re.compile(r"^\._|\.(txt|md|json|log|csv|zip|tar|tgz|tar\.gz|tmp)$")
 _MISSING = "missing"
+NO_SUCH_INPUT = "there is no such file or folder"
 
 
 class Found(NamedTuple):
@@ -47,6 +49,8 @@ def discover(storage: Storage, inputs: Sequence[str], output: str) -> Discovery:
 
 def kind_of(path: str) -> str | None:
     name = posixpath.basename(path)
+    if _SIDE_FILE.search(name):
+        return None
     if _PROFILE_NAME.fullmatch(name):
         return PROFILE
     return NODES if name.startswith("node_defs") else None
@@ -83,7 +87,7 @@ def _expand(storage: Storage, path: str, output: str) -> Iterator[Found]:
         absent = describe(
             FileInfo(path, 0, 0, _MISSING), identity, parent, kind_of(path) or PROFILE
         )
-        yield absent._replace(problem="there is no such file or folder")
+        yield absent._replace(problem=NO_SUCH_INPUT)
 
 
 def _recognised(

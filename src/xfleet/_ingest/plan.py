@@ -2,13 +2,16 @@
 
 import heapq
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from xfleet._ingest.discovery import Discovery, Found
+from xfleet._ingest.discovery import NO_SUCH_INPUT, Discovery, Found
 from xfleet._ingest.job import NODES, Input, Job, settings_of
 from xfleet._ingest.naming import Names
 from xfleet._store.catalog import Catalog, Entry
+from xfleet._store.folder import module_name
+from xfleet._store.shards import read_table
+from xfleet._store.tidy import forget
 
 # Opening a file and recording it costs about as much as this many more bytes of it.
 _FILE_OVERHEAD_BYTES = 200_000
@@ -33,6 +36,9 @@ def python_seconds(inputs: Sequence[Input]) -> float:
 
 
 def plan_job(job: Job, discovery: Discovery, catalog: Catalog) -> Plan:
+    """Also clears the folder of inputs that are not really there, so call it under the lock."""
+    forget(catalog, _phantoms(discovery, catalog))
+    lacking = _lacking_modules(catalog)
     names = Names(catalog.current.values())
     names.assign(discovery.found)
     if job.merge_runs_within is not None:
@@ -45,11 +51,36 @@ def plan_job(job: Job, discovery: Discovery, catalog: Catalog) -> Plan:
         previous = catalog.current.get(found.file.path)
         work = as_input(job, found, names, previous)
         # An input that has gone away keeps the results that it had.
-        if previous and (not found.exists or _stands(previous, work.entry, traces)):
+        if previous and (
+            not found.exists
+            or (_stands(previous, work.entry, traces) and previous.path not in lacking)
+        ):
             plan.done.append(previous.path)
         else:
             plan.todo.append(work)
     return plan
+
+
+def _phantoms(discovery: Discovery, catalog: Catalog) -> Iterator[str]:
+    """Names that an earlier job mistyped, and files that have been gzipped or gunzipped since."""
+    named = {found.file.path for found in discovery.found}
+    for path, entry in catalog.current.items():
+        twin = path.removesuffix(".gz") if path.endswith(".gz") else f"{path}.gz"
+        if path not in named and (
+            entry.reason == NO_SUCH_INPUT
+            or (twin in named and not catalog.folder.storage.stat(path))
+        ):
+            yield path
+
+
+def _lacking_modules(catalog: Catalog) -> set[str]:
+    stored = catalog.folder.files("hlo")
+    return {
+        row["path"]
+        for rows in read_table(catalog, "modules", ["path", "sha256"])
+        for row in rows.to_pylist()
+        if module_name(row["sha256"]) not in stored
+    }
 
 
 def as_input(job: Job, found: Found, names: Names, previous: Entry | None) -> Input:

@@ -93,7 +93,7 @@ class Catalog:
         self.current = current
 
     def superseded(self, commit: Commit) -> list[Entry]:
-        return [entry for entry in commit.entries if self.current[entry.path] is not entry]
+        return [entry for entry in commit.entries if self.current.get(entry.path) is not entry]
 
     def shards(self, table: str) -> Iterator[Shard]:
         """The shards of a table that may hold current rows."""

@@ -5,7 +5,7 @@ It is safe to stop at any point: a replacement is committed before the original 
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from xfleet._store.catalog import COMMIT_ID, Catalog, Commit, Shard
 from xfleet._store.folder import module_name, shard_name
@@ -27,19 +27,26 @@ _TRACE = re.compile(r"traces/(.+?)(\.part-\d+)?\.trace\.(json\.gz|pb)", re.DOTAL
 def tidy(catalog: Catalog, *, alone: bool = True) -> None:
     """`alone` says that nothing else is writing to the folder."""
     catalog.refresh()
-    _delete_superseded_traces(catalog)
-    for group in _to_rewrite(catalog):
-        _rewrite(catalog, group)
-    catalog.refresh()
+    _clear_superseded(catalog)
     before = float("inf") if alone else time.time() - _ABANDONED_AFTER_SECONDS
     catalog.folder.delete(
         [name for name, file in _leftovers(catalog, alone) if file.modified < before]
     )
 
 
-def _delete_superseded_traces(catalog: Catalog) -> None:
+def forget(catalog: Catalog, paths: Iterable[str]) -> None:
+    """Removes all that some inputs have added."""
+    if gone := set(paths):
+        catalog.current = {path: e for path, e in catalog.current.items() if path not in gone}
+        _clear_superseded(catalog)
+
+
+def _clear_superseded(catalog: Catalog) -> None:
     ever = {name for c in catalog.commits.values() for entry in c.entries for name in entry.traces}
     catalog.folder.delete(ever - _current_traces(catalog))
+    for group in _to_rewrite(catalog):
+        _rewrite(catalog, group)
+    catalog.refresh()
 
 
 def _current_traces(catalog: Catalog) -> set[str]:

@@ -1,13 +1,13 @@
 """Parses a command line: our flags, those in a config file, and those that go on to Beam."""
 
 import argparse
-import difflib
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 from typing import Any, NoReturn, Protocol
 
 from xfleet._errors import UsageError
-from xfleet.cli._beam import hide_cloud_clients
+from xfleet._yaml import suggestion
+from xfleet.cli._beam import hide_cloud_clients, quiet_beam
 from xfleet.cli._config import as_boolean, read_config
 
 _DESCRIPTION = "Traces, tables and answers from a fleet's TensorFlow and JAX profiles."
@@ -72,7 +72,7 @@ def _command_name(commands: Mapping[str, Command], argv: Sequence[str]) -> str:
     if argv and argv[0] in commands:
         return argv[0]
     if argv and not argv[0].startswith("-"):
-        raise UsageError(f"there is no command {argv[0]}{_suggestion(argv[0], commands)}")
+        raise UsageError(f"there is no command {argv[0]}{suggestion(argv[0], commands)}")
     from importlib.metadata import version
 
     parser = _Parser("xfleet", description=_DESCRIPTION)
@@ -91,6 +91,7 @@ def _admit_beam_flags(
     ours = set(parser._option_string_actions)
     if not (foreign := {*typed, *(f"--{key}" for key in keys)} - ours):
         return
+    quiet_beam()
     from xfleet.pipelines._runners import beam_flags
 
     takes_value = beam_flags()
@@ -99,10 +100,10 @@ def _admit_beam_flags(
             nargs = None if takes_value[flag] else 0
             parser.add_argument(flag, action=_ForBeam, nargs=nargs, help=argparse.SUPPRESS)
         elif flag in typed:
-            raise UsageError(f"unknown option {flag}{_suggestion(flag, ours, takes_value)}")
+            raise UsageError(f"unknown option {flag}{suggestion(flag, ours, takes_value)}")
         else:
             known = ([flag[2:] for flag in flags] for flags in ([*ours, "--inputs"], takes_value))
-            raise UsageError(f"{path}: unknown setting {flag[2:]}{_suggestion(flag[2:], *known)}")
+            raise UsageError(f"{path}: unknown setting {flag[2:]}{suggestion(flag[2:], *known)}")
 
 
 def _as_flags(parser: argparse.ArgumentParser, key: str, values: list[str], path: str) -> list[str]:
@@ -112,11 +113,3 @@ def _as_flags(parser: argparse.ArgumentParser, key: str, values: list[str], path
     if len(values) > 1 and isinstance(action, argparse._StoreAction):
         raise UsageError(f"{path}: {key} takes one value, not a list")
     return [f"{flag}={value}" for value in values]
-
-
-def _suggestion(word: str, *vocabularies: Collection[str]) -> str:
-    for cutoff in (0.8, 0.6):
-        for vocabulary in vocabularies:
-            if close := difflib.get_close_matches(word.lower(), vocabulary, 1, cutoff):
-                return f"; did you mean {close[0]}?"
-    return ""

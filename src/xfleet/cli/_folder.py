@@ -3,6 +3,8 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from xfleet.cli._beam import quiet_beam
+
 if TYPE_CHECKING:
     from xfleet._store.storage import Storage
     from xfleet.fleet import Fleet
@@ -17,11 +19,10 @@ def storage_for(arguments: argparse.Namespace, *paths: str) -> "Storage":
 
     if not any(map(is_url, paths)):
         return Storage()
-    from xfleet.cli._beam import quiet_beam
+    quiet_beam()
     from xfleet.pipelines._runners import parse_options
     from xfleet.transforms._buckets import AnyStorage
 
-    quiet_beam()
     parse_options(arguments.beam_args)
     return AnyStorage()
 

@@ -23,7 +23,9 @@ def add_format_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def print_rows(table: "pa.Table", format: str) -> None:
-    _PRINTERS[format](table.column_names, _rows(table))
+    names = table.column_names
+    distinct = [f"{name}:{i}" if name in names[:i] else name for i, name in enumerate(names)]
+    _PRINTERS[format](distinct, _rows(table))
 
 
 def print_records(kind: type, records: Iterable[Any], format: str) -> None:

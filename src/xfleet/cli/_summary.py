@@ -30,7 +30,7 @@ def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
 
 def print_summary(summary: Summary, job: Job) -> None:
     say(
-        "\n".join([*_written(summary, job), *problems(summary), *(summary.findings or [])]),
+        "\n".join([*_written(summary, job), *problems(summary), *reversed(summary.findings or [])]),
         sys.stdout,
     )
 

@@ -28,7 +28,7 @@ _TIME_IN_LATE_STEPS = """
         SELECT culprit, host, module, name,
                (sum(exposed_ps) - max(exposed_ps)) / (any_value(steps) - 1) AS time
         FROM step_ops JOIN late USING (step)
-        WHERE run = $run AND role IN ('compute', 'host')
+        WHERE run = $run AND (role IN ('compute', 'host') OR $waits AND category = 'annotation')
           AND (host = culprit OR list_contains($peers, host))
           AND host IN (SELECT unnest(list_concat($peers, $culprits)))
         GROUP BY culprit, host, device, module, name
@@ -44,11 +44,25 @@ def without_program_id(module: str | None) -> str:
 
 
 def find_causes(fleet: Fleet, times: StepTimes, late: Mapping[str, Late]) -> dict[str, str]:
+    causes = _find_causes(fleet, times, late, waits=False)
+    if UNEXPLAINED not in causes.values():
+        return causes
+    # An annotation that is named like a wait, with nothing running meanwhile, is all there is.
+    fallback = _find_causes(fleet, times, late, waits=True)
+    return {
+        host: fallback[host] if cause == UNEXPLAINED else cause for host, cause in causes.items()
+    }
+
+
+def _find_causes(
+    fleet: Fleet, times: StepTimes, late: Mapping[str, Late], *, waits: bool
+) -> dict[str, str]:
     peers = _evenly([host for host in times.hosts if host not in late], _PEERS)
     steps = {host: _evenly(times.steps[each.steps].tolist(), _STEPS) for host, each in late.items()}
     rows = fleet._rows(
         _TIME_IN_LATE_STEPS,
         run=times.run,
+        waits=waits,
         peers=peers,
         culprits=[host for host, numbers in steps.items() for _ in numbers],
         steps=[number for numbers in steps.values() for number in numbers],

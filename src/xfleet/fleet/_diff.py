@@ -9,7 +9,7 @@ import numpy as np
 from xfleet._errors import XfleetError
 from xfleet.fleet._matching import match_ops
 from xfleet.fleet._op_times import OpTime, load_op_times
-from xfleet.fleet._statistics import Estimate, Floats, noise_between, trimmed_mean
+from xfleet.fleet._statistics import Estimate, Floats, noise_between, robust_mean
 from xfleet.fleet._step_times import StepTimes, check_run, load_step_times
 from xfleet.fleet._stragglers import find_late
 from xfleet.fleet._views import Fleet
@@ -69,7 +69,7 @@ def compare(fleet: Fleet, before: StepTimes, after: StepTimes) -> Diff:
     late = [list(find_late(times)) for times in (before, after)]
     # Where there are stragglers they set the pace, and a mean over all hosts would hide them.
     old_ops, new_ops = (
-        load_op_times(fleet, times, hosts or times.hosts)
+        load_op_times(fleet, times, hosts or times.hosts, same_hosts=before.hosts == after.hosts)
         for times, hosts in zip((before, after), late, strict=True)
     )
     smallest = _SMALLEST_CHANGE * old
@@ -92,7 +92,7 @@ def step_change(before: StepTimes, after: StepTimes) -> tuple[float, float, floa
     """The two step times, and the noise between them."""
 
     def change(old: Floats, new: Floats) -> tuple[float, float, float]:
-        one, other = _step_time(old), _step_time(new)
+        one, other = (_step_time(each, before.hosts == after.hosts) for each in (old, new))
         return (
             one.mean,
             other.mean,
@@ -105,8 +105,10 @@ def step_change(before: StepTimes, after: StepTimes) -> tuple[float, float, floa
     return whole if grew_between else inside
 
 
-def _step_time(values: Floats) -> Estimate:
-    time = trimmed_mean(np.nanmedian(values, axis=0))
+def _step_time(values: Floats, same_hosts: bool) -> Estimate:
+    time = robust_mean(np.nanmedian(values, axis=0))
+    if same_hosts:  # How they differ from one another is then the same in both runs.
+        return time
     hosts = np.nanmedian(values, axis=1)
     between_hosts = hosts.std(ddof=1) / math.sqrt(len(hosts)) if len(hosts) > 1 else 0
     return time._replace(error=math.hypot(time.error, between_hosts))

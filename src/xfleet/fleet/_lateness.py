@@ -21,6 +21,7 @@ _FALSE_ALARM_RATE = 0.005
 _HOSTS_TO_KNOW_THEIR_SPREAD = 8
 _FEWEST_STALLS = 3
 _SMALLEST_STALL = 0.10  # As shares of the step.
+_LONG_STALL = 1.0
 _SMALLEST_COST_OF_STALLS = 0.02
 
 
@@ -42,6 +43,9 @@ def late_hosts(lag: Floats, step_ms: float) -> dict[int, Late]:
     always = usual > _steady_threshold(usual, noise, counts, step_ms)
     stalls = lag > max(4 * noise, _SMALLEST_STALL * step_ms)
     often = _stall_often(stalls.sum(axis=1), counts, ~always)
+    # Too few for statistics, but too long to pass over.
+    long_stalls = (stalls & (lag > _LONG_STALL * step_ms)).sum(axis=1)
+    often |= long_stalls >= np.maximum(_FEWEST_STALLS, 3 * (long_stalls.sum() - long_stalls))
     found = {}
     for host in np.flatnonzero((always | often) & (counts >= FEWEST_STEPS)).tolist():
         steps = lag[host] > usual[host] / 2 if always[host] else stalls[host]

@@ -21,7 +21,7 @@ def match_ops(before: Sequence[OpTime], after: Sequence[OpTime]) -> Iterator[Pai
     for side, ops in enumerate([before, after]):
         for op in sorted(ops, key=_number):
             # TensorFlow numbers its modules too.
-            name = family(op.name) if op.module else op.name
+            name = family(op.name) if op.module or op.category == "kernel" else op.name
             families[re.sub(r"\d+", "", op.module), name][side].append(op)
     for old, new in families.values():
         yield from _match_family(old, new)

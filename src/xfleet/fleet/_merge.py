@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from xfleet._errors import BadInputError, XfleetError
+from xfleet._errors import BadInputError, UsageError, XfleetError
 from xfleet._ingest.contents import read_profile
 from xfleet._store.storage import Storage
 from xfleet.fleet._step_times import check_run, lateness, load_step_times
@@ -53,6 +53,8 @@ class MergedTrace:
         metadata: dict[str, Any] = {"events": self.events, "events_dropped": self.events_dropped}
         if self._zero_ns:
             metadata["wall_clock_ns"] = str(self._zero_ns)
+        if name.endswith(".pb.gz"):
+            raise UsageError("a merged trace is *.json.gz, *.json or *.pb")
         if name.endswith(".pb"):
             write_proto(file, processes, metadata)
         elif name.endswith(".gz"):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfleet.fleet._statistics import Estimate, trimmed_mean
+from xfleet.fleet._statistics import Estimate, robust_mean
 from xfleet.fleet._step_times import PS_PER_MS, StepTimes
 from xfleet.fleet._views import Fleet
 
-# An op's time on a host is its mean over the devices of its kind, which run side by side.
-# A collective takes as long as it does on the host that waits least; the rest is waiting.
+# A host is as slow as its slowest device. A collective takes as long as it does on the device
+# that waits least; the rest is waiting.
 _PER_STEP = r"""
     WITH chosen AS (
         SELECT host, device, step, name, category, role, exposed_ps,
@@ -19,15 +19,14 @@ _PER_STEP = r"""
         FROM step_ops
         WHERE run = $run AND role <> 'wait' AND step IN (SELECT unnest($steps))
           AND (role = 'collective' OR host IN (SELECT unnest($hosts)))
-    ), devices AS (
-        SELECT host, starts_with(device, '/device:') AS on_device, count(DISTINCT device) AS devices
-        FROM steps WHERE run = $run GROUP BY ALL
+    ), per_device AS (
+        SELECT module, name, any_value(category) AS category, any_value(role) AS role, host, step,
+               sum(exposed_ps) AS time
+        FROM chosen GROUP BY module, name, host, device, step
     ), per_host AS (
         SELECT module, name, any_value(category) AS category, any_value(role) AS role, host, step,
-               sum(exposed_ps / coalesce(devices, 1)) AS time
-        FROM (SELECT *, starts_with(device, '/device:') AS on_device FROM chosen)
-        LEFT JOIN devices USING (host, on_device)
-        GROUP BY module, name, host, step
+               if(any_value(role) = 'collective', min(time), max(time))::DOUBLE AS time
+        FROM per_device GROUP BY module, name, host, step
     ), by_step AS (
         SELECT module, name, any_value(category) AS category, any_value(role) AS role, step,
                if(any_value(role) = 'collective', min(time), sum(time)) AS time
@@ -51,8 +50,10 @@ class OpTime(NamedTuple):
     time: Estimate  # Milliseconds a step.
 
 
-def load_op_times(fleet: Fleet, times: StepTimes, hosts: Sequence[str]) -> list[OpTime]:
-    """As a mean over `hosts`."""
+def load_op_times(
+    fleet: Fleet, times: StepTimes, hosts: Sequence[str], *, same_hosts: bool
+) -> list[OpTime]:
+    """As a mean over `hosts`. How they differ is noise, unless the other run has the same ones."""
     wanted = set(hosts)
     present = np.isfinite(times.duration[[host in wanted for host in times.hosts]]).sum(axis=0)
     steps, present = times.steps[present > 0], present[present > 0]
@@ -60,8 +61,8 @@ def load_op_times(fleet: Fleet, times: StepTimes, hosts: Sequence[str]) -> list[
     for row in fleet._rows(_PER_STEP, run=times.run, hosts=hosts, steps=steps.tolist()):
         series = np.zeros(len(steps))
         series[np.searchsorted(steps, row["steps"])] = row["times"]
-        time = trimmed_mean(series / PS_PER_MS / (1 if row["role"] == "collective" else present))
-        error = math.hypot(time.error, row["host_error"] / PS_PER_MS)
+        time = robust_mean(series / PS_PER_MS / (1 if row["role"] == "collective" else present))
+        error = math.hypot(time.error, 0 if same_hosts else row["host_error"] / PS_PER_MS)
         found.append(
             OpTime(row["module"], row["name"], row["category"], time._replace(error=error))
         )

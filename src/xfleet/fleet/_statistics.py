@@ -46,7 +46,19 @@ class Estimate(NamedTuple):
     samples: int
 
 
-def trimmed_mean(values: Floats) -> Estimate:
+def robust_mean(values: Floats) -> Estimate:
+    """Passes over a few odd steps, but not over stalls that recur, such as for checkpoints."""
+    is_stall = values > 2 * np.median(values)
+    if is_stall.sum() < 3:
+        return _trimmed_mean(values)
+    usual = _trimmed_mean(values[~is_stall])
+    excess = (values[is_stall] - usual.mean) / len(values)
+    # The capture might have held half a stall more or fewer.
+    error = math.hypot(usual.error, excess.mean() / 2, excess.std() * math.sqrt(len(excess)))
+    return Estimate(usual.mean + float(excess.sum()), error, usual.samples)
+
+
+def _trimmed_mean(values: Floats) -> Estimate:
     """Leaves out a tenth at each end, so that one slow first step is not a regression (Yuen)."""
     size = len(values)
     cut = max(size // 10, int(size >= 5))

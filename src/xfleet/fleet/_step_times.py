@@ -31,7 +31,8 @@ class StepTimes(NamedTuple):
         if self.has_markers:
             return []
         return [
-            f"{self.run} has no step markers: executions of its main module stand in for steps."
+            f"{self.run} has no step markers: executions of its main module stand in for steps, "
+            "which is right only if all hosts began to record at the same one."
         ]
 
 
@@ -56,7 +57,11 @@ def load_step_times(fleet: Fleet, run: str) -> StepTimes:
         SELECT host, step, max(duration_ps) AS duration, max(duration_ps + gap_ps) AS period,
                min(collective_ps) AS wait, max(duration_ps - collective_ps) AS work,
                bool_or(source = $executions) AS is_execution
-        FROM steps WHERE run = $run GROUP BY host, step ORDER BY host
+        FROM (
+            FROM steps WHERE run = $run
+            -- A host whose devices recorded nothing would seem never to wait.
+            QUALIFY (device ^@ '/device:') = bool_or(device ^@ '/device:') OVER ()
+        ) GROUP BY host, step ORDER BY host
         """,
         {"run": run, "executions": EXECUTIONS},
     )

@@ -1,5 +1,6 @@
 """Which hosts hold the others up."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,10 +45,10 @@ def find_stragglers(fleet: Fleet, run: str | None = None) -> Stragglers:
 def examine(fleet: Fleet, times: StepTimes) -> Stragglers:
     if obstacle := _obstacle(times):
         return Stragglers([], [f"Cannot tell which host is slow in {times.run}: {obstacle}."])
-    late = find_late(times)
+    late, caveats = find_late(times), [*times.caveats, *_unjudged(fleet, times)]
     if not late:
         size = f"{len(times.hosts):,} hosts, {len(times.steps):,} steps"
-        return Stragglers([], [f"No host holds up {times.run} ({size}).", *times.caveats])
+        return Stragglers([], [f"No host holds up {times.run} ({size}).", *caveats])
 
     causes = find_causes(fleet, times, late)
     step_ms = round(float(np.nanmedian(times.period)), 3)
@@ -60,7 +61,7 @@ def examine(fleet: Fleet, times: StepTimes) -> Stragglers:
     findings = [*map(_sentence, rows[:5])]
     if len(rows) > 5:
         findings.append(f"{len(rows) - 5:,} more hosts hold up {times.run}.")
-    return Stragglers(rows, findings + times.caveats)
+    return Stragglers(rows, findings + caveats)
 
 
 def find_late(times: StepTimes) -> dict[str, Late]:
@@ -84,6 +85,17 @@ def _obstacle(times: StepTimes) -> str | None:
     if len(times.steps) < FEWEST_STEPS:
         return f"too few steps ({len(times.steps)}; it takes {FEWEST_STEPS})"
     return None
+
+
+def _unjudged(fleet: Fleet, times: StepTimes) -> Iterator[str]:
+    counts = np.isfinite(times.duration).sum(axis=1)
+    judged = {
+        host for host, steps in zip(times.hosts, counts, strict=True) if steps >= FEWEST_STEPS
+    }
+    hosts = {entry.host for entry in fleet._catalog.current.values() if entry.run == times.run}
+    if others := sorted(filter(None, hosts - judged)):
+        more = f" and {len(others) - 5:,} more" if len(others) > 5 else ""
+        yield f"Too few steps to judge in {times.run}: {', '.join(others[:5])}{more}."
 
 
 def _sentence(row: Straggler) -> str:

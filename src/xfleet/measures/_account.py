@@ -27,7 +27,8 @@ class Account:
         self._host_lines: list[Line] = []
 
         covers: dict[Role, list[Cover]] = {Role.COMPUTE: [], Role.COLLECTIVE: []}
-        has_role = {role: activity.with_role(role) for role in (*covers, Role.HOST)}
+        has_role = {role: activity.with_role(role) for role in covers}
+        self._is_host = activity.with_role(Role.HOST, Role.WAIT)
         for line in activity.lines:
             for segments in activity.segments(line, steps.edges, self.tally):
                 length = segments.end - segments.start
@@ -38,7 +39,7 @@ class Account:
                 for role, found in covers.items():
                     chosen = has_role[role][segments.op]
                     found.append(Cover.of(segments.start[chosen], segments.end[chosen]))
-                if line not in self._host_lines[-1:] and has_role[Role.HOST][segments.op].any():
+                if line not in self._host_lines[-1:] and self._is_host[segments.op].any():
                     self._host_lines.append(line)
 
         computing = Cover.union(covers.pop(Role.COMPUTE))
@@ -59,7 +60,7 @@ class Account:
     def hide_behind(self, busy: Cover) -> None:
         """Discounts host work that ops overlap: it waits for them, or costs the step nothing."""
         activity = self.activity
-        is_host = activity.with_role(Role.HOST)
+        is_host = self._is_host
         for line in self._host_lines:
             for segments in activity.segments(line, self.steps.edges, new_tally(len(is_host))):
                 host = Segments(*(column[is_host[segments.op]] for column in segments))

@@ -59,12 +59,13 @@ _DERIVED_LINE = re.compile(
     r"Steps|XLA (Modules|TraceMe)|Async XLA Ops|(TensorFlow|Framework) (Ops|Name Scope)"
     r"|Source code|Launch Stats.*"
 )
+_KERNEL_NUMBERING = re.compile(r"(fusion\w*?|^wrapped_\w+?)(_\d+)*(\.kd)?$")
 _NUMBERING = re.compile(r"(\.(\d+|clone|remat\d*))+$")
 
 
 def family(name: str) -> str:
     """An op's name without the number that XLA gives it afresh at each compilation."""
-    return _NUMBERING.sub("", name)
+    return _KERNEL_NUMBERING.sub(r"\1", _NUMBERING.sub("", name))
 
 
 def is_device(plane: Plane) -> bool:
