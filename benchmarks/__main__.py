@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks import fleets, inputs, peers
+from benchmarks import fleets, graphs, inputs, peers, watching
 from benchmarks.inputs import CACHE, MB
 from benchmarks.measuring import OUTPUT, best, in_process, job, python, report
 from xfleet.fleet import Fleet
@@ -163,6 +163,9 @@ CASES = [
     node_records,
     shared_modules,
     answers,
+    watching.watch,
+    graphs.large_graphs,
+    graphs.predictions,
 ]
 
 if __name__ == "__main__":

@@ -7,16 +7,22 @@ import pytest
 PUBLIC = {
     "xfleet": "BadInputError StorageError UsageError XfleetError",
     "xfleet.cli": "main",
-    "xfleet.fleet": """Diff Fleet OpChange Straggler Stragglers diff_runs find_stragglers
-        write_report""",
+    "xfleet.fleet": """Diff Fleet NewNode OpChange Straggler Stragglers diff_runs find_stragglers
+        new_nodes write_report""",
+    "xfleet.cost": """Comparison Estimate EstimateOptions compare_with_profile estimate_model
+        record_kernels""",
+    "xfleet.graph": """Device Edge Graph Model Node TransformOptions Transformed read_devices
+        read_model register_pass transform_model""",
+    "xfleet.replay": "ReplayOptions Replayer Verdict",
     "xfleet.hlo": "HloProtoMap Module UnknownModuleError hlo_text",
     "xfleet.measures": "measure_profile",
-    "xfleet.nodes": "Node NodeFile frame_record merge_nodes node_hash read_node_file",
+    "xfleet.nodes": """KernelInput Node NodeFile NodeFileWriter frame_record merge_nodes node_hash
+        read_node_file""",
     "xfleet.pipelines": "Job Summary Watching run watch",
     "xfleet.trace": "TraceOptions Traces convert_profile",
     "xfleet.transforms": """AdmitArrivals CollectNodes CommitWindows ConvertProfiles
         DeduplicateModules DeduplicateNodes FirstSightings Job MatchInputs PollInputs ReadModules
-        ReadNodeRecords ReadNotifications RefreshIndexes WriteIndexes""",
+        ReadNodeRecords ReadNotifications RefreshIndexes ReplayNodes WriteIndexes""",
     "xfleet.xspace": "Profile decode_profile",
 }
 

@@ -8,6 +8,7 @@ from xfleet.transforms._match import MatchInputs
 from xfleet.transforms._modules import DeduplicateModules, ReadModules
 from xfleet.transforms._nodes import DeduplicateNodes, ReadNodeRecords
 from xfleet.transforms._refresh import FirstSightings, RefreshIndexes
+from xfleet.transforms._replay import ReplayNodes
 from xfleet.transforms._sources import PollInputs, ReadNotifications
 from xfleet.transforms._windows import CommitWindows
 
@@ -26,5 +27,6 @@ __all__ = [
     "ReadNodeRecords",
     "ReadNotifications",
     "RefreshIndexes",
+    "ReplayNodes",
     "WriteIndexes",
 ]

@@ -51,11 +51,21 @@ class IndexNodes(beam.PTransform):
         return (
             shards
             | beam.Reshuffle()
-            | "ReadNodes" >> beam.FlatMap(_read_nodes, self._output)
-            | DeduplicateNodes()
+            | DistinctNodes(self._output)
             | beam.combiners.ToList()
             | "IndexNodes" >> beam.Map(_write_nodes, self._output)
         )
+
+
+class DistinctNodes(beam.PTransform):
+    """Shards of the table `nodes` to each distinct node once."""
+
+    def __init__(self, output: str) -> None:
+        super().__init__()
+        self._output = output
+
+    def expand(self, shards: beam.PCollection) -> beam.PCollection:
+        return shards | beam.FlatMap(_read_nodes, self._output) | DeduplicateNodes()
 
 
 def _tidy_and_index(_: bytes, output: str, committed: Iterable[str]) -> list[Shard]:

@@ -80,6 +80,12 @@ def test_thousands_of_kinds_and_events_longer_than_a_block():
     assert_agrees(space(host(*many, event("long", text="\n" * 300_000), *many)))
 
 
+def test_a_count_of_occurrences_is_not_taken_for_a_stat_with_that_id():
+    source = host(event("e", first=1), event("e"))
+    source.lines[0].events[1].num_occurrences = 1
+    assert_agrees(space(source))
+
+
 def delimited(number, body):
     assert len(body) < 128
     return bytes([number << 3 | 2, len(body)]) + body

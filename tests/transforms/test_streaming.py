@@ -1,6 +1,7 @@
 """The streaming transforms on a TestStream, whose processing time the test moves."""
 
 import time
+from typing import Any
 
 import apache_beam as beam
 import pytest
@@ -35,9 +36,7 @@ def run(job, stream):
     pipeline = streaming()
     inputs = pipeline | stream.advance_watermark_to_infinity() | xf.AdmitArrivals(job)
     inputs | xf.CommitWindows(job, window_seconds=10, lanes=1) | xf.RefreshIndexes(job)
-    (result := pipeline.run()).wait_until_finish()
-    counters = result.metrics().query()["counters"]
-    return lambda name: sum(c.committed for c in counters if c.key.metric.name == name)
+    pipeline.run().wait_until_finish()
 
 
 def commits(job):
@@ -55,12 +54,24 @@ def test_windows_repeats_and_late_data_give_what_a_batch_gives(tmp_path, sample_
     stream.add_elements([found], event_timestamp=5)
     let_pass(stream, 20, 20, 200)
 
-    counter = run(job, stream)
+    run(job, stream)
 
     assert commits(job) == [4, 6]
     assert results(tmp_path) == results(sample_output)
-    assert (counter("files"), counter("duplicate_arrivals")) == (10, 3 + 2 + 10)
     assert "worker-3 holds up" in (tmp_path / "report.html").read_text()
+
+
+def test_counters(tmp_path):
+    """Not on a TestStream, whose runner loses the counters downstream of a timer."""
+    job = xf.Job([SAMPLES], tmp_path)
+    found = listing(Storage(), job)
+    pipeline = beam.Pipeline("FnApiRunner")
+    arrivals = pipeline | beam.Create([found, found[:3]]).with_output_types(Any)
+    arrivals | xf.AdmitArrivals(job) | xf.CommitWindows(job)
+    counters = {
+        c.key.metric.name: c.committed for c in pipeline.run().metrics().query()["counters"]
+    }
+    assert (counters["files"], counters["duplicate_arrivals"]) == (10, 3)
 
 
 def test_a_restart_reads_only_what_changed(tmp_path):
@@ -72,7 +83,12 @@ def test_a_restart_reads_only_what_changed(tmp_path):
     stream = starting_now().add_elements([listing(Storage(), job)])
     let_pass(stream, 20, 20, 200)
 
-    assert run(job, stream)("files") == 1
+    trace = tmp_path / "out/traces/logs/a.trace.json.gz"
+    written_at = trace.stat().st_mtime_ns
+
+    run(job, stream)
+
+    assert trace.stat().st_mtime_ns == written_at
     assert query(job.output, "SELECT DISTINCT occurrences FROM nodes") == [(3,)]
 
 

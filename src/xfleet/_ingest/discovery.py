@@ -95,10 +95,14 @@ def _recognised(
 ) -> Iterator[Found]:
     # The distinct nodes in an output folder are results: reading them would count them again.
     outputs = {posixpath.dirname(f.path) for f in files if f.path.endswith(f"/{FORMAT_FILE}")}
-    results = {f"{storage.identity(folder)}/nodes" for folder in {output, *outputs}}
+    roots = {storage.identity(folder) for folder in {output, *outputs}}
+    results = {f"{root}/nodes" for root in roots}
+    # So are the kernels that were listed for a model, whose number is 0 and not a random one.
+    predicted = re.compile(rf"({'|'.join(map(re.escape, roots))})/[^/]+/node_defs_job_\w+_\d+_0")
     for file, identity in zip(files, storage.identities(f.path for f in files), strict=True):
         kind = kind_of(file.path)
-        if kind == PROFILE or (kind and posixpath.dirname(identity) not in results):
+        is_result = posixpath.dirname(identity) in results or predicted.fullmatch(identity)
+        if kind == PROFILE or (kind and not is_result):
             yield describe(file, identity, root, kind)
 
 

@@ -85,16 +85,16 @@ def _variants(name: str) -> Iterator[str]:
     yield from (f"{name}~{number}" for number in count(2))
 
 
-def _safe(name: str) -> str:
+def safe_name(name: str) -> str:
     """One component of a path below the output folder."""
     name = printable(name).encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
     return name if name.strip(".") else f"_{name}"
 
 
 def _safe_run(run: str) -> str:
-    return "/".join(map(_safe, run.split("/")))
+    return "/".join(map(safe_name, run.split("/")))
 
 
 def _safe_host(host: str) -> str:
     # It must not pass for a part of another host's split trace.
-    return re.sub(r"\.(part-\d+)$", r"_\1", _safe(host))
+    return re.sub(r"\.(part-\d+)$", r"_\1", safe_name(host))

@@ -45,8 +45,8 @@ def plan_job(job: Job, discovery: Discovery, catalog: Catalog) -> Plan:
         names.merge_runs(job.merge_runs_within, {found.file.path for found in discovery.found})
     traces = {name: file.size for name, file in catalog.folder.files("traces").items()}
 
-    kinds = {each.kind for each in discovery.found} | {e.kind for e in catalog.current.values()}
-    plan = Plan([], [], discovery.fruitless, NODES in kinds)
+    has_nodes = any(each.kind == NODES for each in discovery.found) or any(catalog.shards("nodes"))
+    plan = Plan([], [], discovery.fruitless, has_nodes)
     for found in discovery.found:
         previous = catalog.current.get(found.file.path)
         work = as_input(job, found, names, previous)

@@ -71,6 +71,17 @@ COLUMNS: dict[str, dict[str, pa.DataType]] = {
         "source": _LABEL,
     },
     "step_ops": {**_OP, "role": _LABEL, **_integers("step", "self_ps", "exposed_ps")},
+    "estimates": {
+        **dict.fromkeys(["name", "op", "device", "description"], _TEXT),
+        **_integers("start_ns", "execution_ns", "executions", "operations", "bytes"),
+        "doubt": _TEXT,
+    },
+    "replays": {
+        **dict.fromkeys(["hash", "op", "verdict"], _TEXT),
+        "largest_difference": pa.float64(),
+        "input_shapes": _TEXTS,
+        "reason": _TEXT,
+    },
     "events": {
         **dict.fromkeys(["device", "thread", "name"], _LABEL),
         **_integers("thread_id", "start_ps", "duration_ps", "wall_clock_ns"),

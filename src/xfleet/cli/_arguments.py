@@ -50,7 +50,9 @@ def parse(
     config = read_config(path) if path else {}
     inputs = config.pop("inputs", None) if parser.get_default("inputs") is not None else None
 
-    if name in ("run", "watch"):
+    if (
+        parser.get_default("inputs") is not None
+    ):  # A job, which reaches only what its settings name.
         hide_cloud_clients([*flags, *(inputs or []), *config, *chain(*config.values())])
 
     before_dashes = flags[: flags.index("--")] if "--" in flags else flags

@@ -5,7 +5,21 @@ import sys
 from collections.abc import Sequence
 
 from xfleet._errors import UsageError, XfleetError
-from xfleet.cli import _diff, _merge, _modules, _report, _run, _sql, _stragglers, _watch
+from xfleet.cli import (
+    _coverage,
+    _diff,
+    _estimate,
+    _kernels,
+    _merge,
+    _modules,
+    _replay,
+    _report,
+    _run,
+    _sql,
+    _stragglers,
+    _transform,
+    _watch,
+)
 from xfleet.cli._arguments import Command, parse
 from xfleet.cli._console import Exit, say
 
@@ -18,6 +32,11 @@ COMMANDS: dict[str, Command] = {
     "merge": _merge,
     "modules": _modules,
     "report": _report,
+    "transform": _transform,
+    "estimate": _estimate,
+    "kernels": _kernels,
+    "replay": _replay,
+    "coverage": _coverage,
 }
 
 

@@ -6,7 +6,7 @@ import dataclasses
 import json
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,10 @@ def print_records(kind: type, records: Iterable[Any], format: str) -> None:
     """Instances of a dataclass."""
     names = [field.name for field in dataclasses.fields(kind)]
     _PRINTERS[format](names, ([_plain(getattr(r, name)) for name in names] for r in records))
+
+
+def print_dicts(rows: Sequence[Mapping[str, Any]], format: str) -> None:
+    _PRINTERS[format](list(rows[0]) if rows else [], (list(row.values()) for row in rows))
 
 
 def _rows(table: "pa.Table") -> Iterator[list[Any]]:

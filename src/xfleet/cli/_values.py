@@ -64,3 +64,12 @@ def step_ranges(text: str) -> tuple[tuple[int | None, int | None], ...]:
         first, last = found[1], found[1] if found[2] is None else found[2]
         ranges.append((count(first) if first else None, count(last) if last else None))
     return tuple(ranges)
+
+
+def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    """`images=8,224,224,3`, or with `x` between the sizes. `?` or -1 leaves one unknown."""
+    name, equals, sizes = text.rpartition("=")
+    if not equals:
+        raise ArgumentTypeError(f"{text!r} is not NAME=DIMS, as in images=8,224,224,3")
+    parts = filter(None, re.split(r"[x,\s]+", sizes.strip("[]() ")))
+    return name, tuple(-1 if part in ("?", "-1", "None") else count(part) for part in parts)

@@ -37,6 +37,8 @@ class OpChange:
 
 @dataclass(frozen=True)
 class Diff:
+    """The step times of two runs, and the change in each op."""
+
     baseline_ms: float
     run_ms: float
     noise_ms: float
@@ -55,6 +57,7 @@ class Diff:
 
 
 def diff_runs(fleet: Fleet, baseline: str, run: str) -> Diff:
+    """Raises XfleetError if either run is not there, or has no steps."""
     sides = []
     for name in (baseline, run):
         check_run(fleet, name)

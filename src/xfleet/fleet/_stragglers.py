@@ -13,6 +13,8 @@ from xfleet.fleet._views import Fleet
 
 @dataclass(frozen=True)
 class Straggler:
+    """A host that holds the others up."""
+
     run: str
     host: str
     share_of_steps: float
@@ -25,6 +27,8 @@ class Straggler:
 
 @dataclass(frozen=True)
 class Stragglers:
+    """The stragglers of some runs."""
+
     rows: list[Straggler]
     """Within each run, the costliest first."""
     findings: list[str]

@@ -31,6 +31,8 @@ _VIEWS = {
                make_timestamp(wall_clock_ns // 1000) AS wall_time
         FROM {rows}
     """,
+    "estimates": "SELECT run AS model, * EXCLUDE (path, commit_id, run, host) FROM {rows}",
+    "replays": "SELECT * EXCLUDE (path, commit_id, run, host) FROM {rows}",
     "nodes": """
         SELECT hash, min(op) AS op, sum(occurrences)::BIGINT AS occurrences,
                min(input_shapes) AS input_shapes, min(input_dtypes) AS input_dtypes,

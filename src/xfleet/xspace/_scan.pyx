@@ -71,6 +71,12 @@ cdef struct StatDictionary:
     Py_ssize_t count
 
 
+# Added before mixing, so that no other part of a signature can pass for the id of a stat.
+cdef uint64_t A_VALUE = 0xC2B2AE3D27D4EB4FULL
+cdef uint64_t NO_VALUE = 0x165667B19E3779F9ULL
+cdef uint64_t AN_AGGREGATE = 0x27D4EB2F165667C5ULL
+
+
 cdef inline uint64_t mix(uint64_t state, uint64_t value) noexcept nogil:
     state = (state ^ value) * 0x9E3779B97F4A7C15ULL
     return (state ^ state >> 29) + 0x632BE59BD9B4E019ULL
@@ -79,7 +85,7 @@ cdef inline uint64_t mix(uint64_t state, uint64_t value) noexcept nogil:
 cdef inline uint64_t mix_value(uint64_t state, Field* field) noexcept nogil:
     cdef const uint8_t* at
     cdef uint64_t word
-    state = mix(mix(state, field.tag), field.value)
+    state = mix(mix(state + A_VALUE, field.tag), field.value)
     if field.tag & 7 != VARINT:
         at = field.body.at
         while field.body.end - at >= 8:
@@ -95,7 +101,7 @@ cdef inline uint64_t mix_value(uint64_t state, Field* field) noexcept nogil:
 cdef inline uint64_t sign(uint64_t state, Stat* stat, StatDictionary* known) noexcept nogil:
     """Adds a stat to a signature: which it is, and its value if that says what the event is."""
     if stat.field.tag == STAT_UNSET:
-        return mix(~state, stat.id)
+        return mix(state + NO_VALUE, stat.id)
     state = mix(state, stat.id)
     cdef Py_ssize_t entry = index_of(stat.id, known.ids, known.count)
     if entry >= 0 and known.is_label[entry]:
@@ -130,7 +136,7 @@ cdef inline bint read_event(Cursor body, StatDictionary* known, Event* event) no
         elif field.tag == EVENT_OCCURRENCES:
             event.offset, is_aggregate, occurrences = 0, True, field.value
     if is_aggregate:
-        event.signature = mix(event.signature, occurrences)
+        event.signature = mix(event.signature + AN_AGGREGATE, occurrences)
     return status == END
 
 

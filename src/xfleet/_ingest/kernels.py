@@ -1,0 +1,29 @@
+"""What `xfleet kernels` writes for one model."""
+
+from dataclasses import dataclass
+
+from xfleet._ingest.models import Made
+from xfleet._store.storage import Storage
+from xfleet.cost import EstimateOptions, record_kernels
+from xfleet.graph import Model
+from xfleet.nodes import Node, read_node_file
+from xfleet.nodes._writer import file_name
+
+
+@dataclass(frozen=True)
+class KernelsStep:
+    options: EstimateOptions
+    kind: str = "kernels"
+
+    def owns(self, name: str) -> bool:
+        return name.startswith("node_defs_")
+
+    def __call__(self, model: Model, storage: Storage) -> Made:
+        records, unknown = record_kernels(model, self.options)
+        files = {file_name(device, 0): data for device, data in records.items()}
+        nodes = [node for name, data in files.items() for node in read_node_file(data, name).nodes]
+        columns = {name: [getattr(node, name) for node in nodes] for name in Node._fields}
+        warning = (
+            f"{unknown:,} nodes are left out for unknown shapes: try --batch_size or --input_shape"
+        )
+        return Made(files, [warning] if unknown else [], [("nodes", columns)])

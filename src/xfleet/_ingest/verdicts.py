@@ -1,0 +1,25 @@
+"""Stores the verdicts of a replay, in place of those of the one before."""
+
+import time
+from collections.abc import Iterable
+
+from xfleet._store.catalog import Catalog, Entry
+from xfleet._store.folder import Folder
+from xfleet._store.shards import PendingCommit
+from xfleet._store.tables import COLUMNS
+from xfleet._store.tidy import tidy
+from xfleet.nodes import Node
+from xfleet.replay import Verdict
+
+_PATH = "#replay"
+
+
+def store_verdicts(folder: Folder, replayed: Iterable[tuple[Node, Verdict]]) -> None:
+    previous = (catalog := Catalog(folder)).current.get(_PATH)
+    sequence = max(time.time_ns(), previous.sequence + 1 if previous else 0)
+    rows = [node._asdict() | verdict._asdict() for node, verdict in sorted(replayed)]
+    commit = PendingCommit(folder)
+    commit.entries.append(entry := Entry(_PATH, "replay", "", None, "", "", sequence))
+    commit.add("replays", entry, {name: [row[name] for row in rows] for name in COLUMNS["replays"]})
+    commit.finish()
+    tidy(catalog)

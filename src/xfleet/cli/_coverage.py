@@ -1,0 +1,23 @@
+"""List the nodes of one run that are new against another."""
+
+import argparse
+
+from xfleet.cli._console import Exit, counted, say
+from xfleet.cli._folder import add_folder_argument, open_fleet
+from xfleet.cli._rows import add_format_argument, print_records
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_folder_argument(parser)
+    parser.add_argument("baseline", metavar="BASELINE_RUN")
+    parser.add_argument("run", metavar="RUN")
+    add_format_argument(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from xfleet.fleet import NewNode, new_nodes
+
+    rows = new_nodes(open_fleet(arguments), arguments.baseline, arguments.run)
+    say(f"{arguments.run} has {counted(len(rows), 'node')} that {arguments.baseline} lacks.")
+    print_records(NewNode, rows, arguments.format)
+    return Exit.DONE

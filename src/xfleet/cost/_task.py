@@ -1,0 +1,45 @@
+"""A node with all that is known of it: what the cost models and the scheduler work on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xfleet.graph import Edge, Node
+from xfleet.graph._tensors import Tensor
+from xfleet.nodes._tensors import ENCODINGS
+
+_DTYPE_BYTES = {dtype: np.dtype(code).itemsize for dtype, (code, _) in ENCODINGS.items()}
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    name: str
+    node: Node  # For its op and attrs.
+    device: str
+    sources: list[Edge]
+    controls: list[str]
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    executions: int = 1
+    chance: float = 1  # Of its branch being taken.
+    in_unknown_loop: bool = False
+
+    @property
+    def op(self) -> str:
+        return self.node.op
+
+    @property
+    def description(self) -> str:
+        """As in TensorFlow's summary, whose first bracket is never closed."""
+        shapes = "".join(
+            "<unknown>"
+            if tensor.shape is None
+            else "[" + ",".join("?" if size < 0 else str(size) for size in tensor.shape) + "]"
+            for tensor in self.inputs
+        )
+        return f"[Op={self.op}, input_shapes=[{shapes}]"
+
+
+def size_of(*tensors: Tensor) -> int:
+    """In bytes. Handles, strings and variants count as none."""
+    return sum(tensor.elements * _DTYPE_BYTES.get(tensor.dtype, 0) for tensor in tensors)

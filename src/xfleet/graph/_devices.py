@@ -1,0 +1,165 @@
+"""Devices: their names, which ops they run, and the files that describe them."""
+
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from xfleet._errors import BadInputError, UsageError
+from xfleet._yaml import load_text_tree, suggestion
+from xfleet.graph._graph import Node
+from xfleet.graph._library import REF, Library, builtin_kernels, builtin_ops, kernel_for
+from xfleet.protos.tensor_pb2 import DT_STRING
+
+_PART = re.compile(
+    r"job:(?P<job>[\w*-]+)|replica:(?P<replica>\d+|\*)|task:(?P<task>\d+|\*)"
+    r"|(?:device:)?(?P<type>[A-Za-z_]\w*|\*)(?::(?P<id>\d+|\*))?"
+)
+_HOST_ONLY = re.compile(r"Dataset|Summary|PyFunc|Table|Reader|Queue|^(Parse|Decode|Encode|String)")
+
+
+class DeviceName(NamedTuple):
+    """Any part may be left open."""
+
+    job: str | None = None
+    replica: str | None = None
+    task: str | None = None
+    type: str | None = None
+    id: str | None = None
+
+    def __str__(self) -> str:
+        place = "".join(f"/{k}:{v}" for k, v in zip(self._fields[:3], self, strict=False) if v)
+        return place + (
+            f"/device:{self.type or '*'}:{self.id or '*'}" if self.type or self.id else ""
+        )
+
+    def agrees_with(self, other: "DeviceName") -> bool:
+        return all(a is None or b is None or a == b for a, b in zip(self, other, strict=True))
+
+    def filled_from(self, other: "DeviceName") -> "DeviceName":
+        return DeviceName(*(a or b for a, b in zip(self, other, strict=True)))
+
+
+LOCAL = DeviceName("localhost", "0", "0", None, "0")
+
+
+@lru_cache(maxsize=4096)
+def parse_device(name: str) -> DeviceName:
+    parts: dict[str, str] = {}
+    for piece in filter(None, name.split("/")):
+        if not (found := _PART.fullmatch(piece)):
+            raise BadInputError(f"{name!r} is not the name of a device")
+        parts |= {
+            key: value for key, value in found.groupdict().items() if value not in (None, "*")
+        }
+    if parts.get("type") in ("cpu", "gpu"):
+        parts["type"] = parts["type"].upper()
+    return DeviceName(**parts)
+
+
+def full_name(name: str) -> str:
+    """`GPU:1` is `/job:localhost/replica:0/task:0/device:GPU:1`."""
+    return str(parse_device(name).filled_from(LOCAL))
+
+
+@dataclass(frozen=True)
+class Device:
+    """The fields are those of TensorFlow's DeviceProperties, and some of our own."""
+
+    name: str
+    type: str = ""
+    num_cores: float = 0
+    frequency: float = 0
+    """In MHz."""
+    bandwidth: float = 0
+    """Of its memory, in KB/s."""
+    memory_size: float = 0
+    environment: Mapping[str, str] = field(default_factory=dict)
+    gigaops: float = 0
+    """Operations a nanosecond, in place of what its cores and frequency give."""
+    overhead_ns: float = 0
+    """Of launching one kernel."""
+    link_bandwidth: float = 0
+    """To other devices, in KB/s."""
+    supported_ops: Sequence[str] = ()
+    """Globs of ops that it runs, whatever the rule for its type says."""
+    unsupported_ops: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", full_name(self.name))
+        object.__setattr__(self, "type", self.type or parse_device(self.name).type or "")
+
+
+ONE_CPU = (Device("CPU:0", num_cores=4, frequency=2500, bandwidth=20e6),)
+
+
+def supports(device: Device, node: Node, library: Library) -> bool:
+    for verdict, patterns in ((False, device.unsupported_ops), (True, device.supported_ops)):
+        if any(fnmatchcase(node.op, pattern) for pattern in patterns):
+            return verdict
+    if node.op not in builtin_ops():  # A function, or a custom op whose kernels we cannot know.
+        return node.op in library.functions or device.type == "CPU"
+    if kernel_for(node, device.type):
+        return True
+    if device.type == "CPU":
+        return False
+    # The bundled kernels are of a build for the CPU, so for accelerators this is a rule of thumb.
+    dtypes = {dtype % REF for dtype in library.input_dtypes(node) + library.output_dtypes(node)}
+    is_numeric = DT_STRING not in dtypes and not _HOST_ONLY.search(node.op)
+    return is_numeric and (node.op not in builtin_kernels() or bool(kernel_for(node, "CPU")))
+
+
+def read_devices(path: str | os.PathLike[str]) -> tuple[Device, ...]:
+    """From YAML or JSON that maps each name to its properties, perhaps under the key `devices`."""
+    document = load_text_tree(os.fspath(path))
+    described = document.get("devices", document)
+    if not isinstance(described, dict) or not described:
+        raise UsageError(f"{path} must map device names to their properties")
+    try:
+        devices = tuple(_device(name, properties or {}) for name, properties in described.items())
+    except (ValueError, AttributeError, TypeError) as error:
+        raise UsageError(f"{path}: {error}") from None
+    if len({device.name for device in devices}) < len(devices):
+        raise UsageError(f"{path} names one device twice")
+    return devices
+
+
+# TensorFlow has these too, and nothing that we work out depends on them.
+_IGNORED = re.compile(r"vendor|model|num_registers|l\d_cache_size|shared_memory_size\w+")
+
+
+def _device(name: str, properties: Mapping[str, Any]) -> Device:
+    known = {each.name: each.default for each in fields(Device)[1:]}
+    values: dict[str, Any] = {}
+    for key, value in properties.items():
+        if _IGNORED.fullmatch(key):
+            continue
+        if key not in known:
+            raise ValueError(f"{name} has the unknown property {key}{suggestion(key, known)}")
+        if known[key] == 0:
+            values[key] = _number(value, f"{key} of {name}")
+        elif key == "environment":
+            values[key] = {k: str(v) for k, v in value.items()}
+        else:
+            values[key] = (
+                str(value).upper()
+                if key == "type"
+                else [value]
+                if isinstance(value, str)
+                else value
+            )
+    if not parse_device(name).type or not parse_device(name).id:
+        raise ValueError(f"{name} is not the name of one device, such as GPU:0")
+    return Device(name, **values)
+
+
+def _number(value: Any, what: str) -> float:
+    with suppress(ValueError, TypeError):
+        if 0 <= (number := float(value)) < math.inf:
+            return number
+    raise ValueError(f"{what} is {value!r}, not a plain number with no commas or unit")

@@ -1,0 +1,122 @@
+"""The one graph type."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from typing import TYPE_CHECKING, NamedTuple
+
+from xfleet._errors import BadInputError
+from xfleet.protos.node_pb2 import AttrValue, NodeDef
+
+if TYPE_CHECKING:
+    from xfleet.graph._library import Library
+
+UNSET = AttrValue()
+MERGES = ("Merge", "RefMerge")
+_BACK_EDGES = ("NextIteration", "RefNextIteration")
+
+
+class Edge(NamedTuple):
+    """One output of a node."""
+
+    node: str
+    port: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One operation. Attr values are shared between nodes: replace them, never change them."""
+
+    name: str
+    op: str
+    inputs: list[Edge] = field(default_factory=list)
+    controls: list[str] = field(default_factory=list)
+    """The nodes that must run first."""
+    attrs: dict[str, AttrValue] = field(default_factory=dict)
+    device: str = ""
+    _origin: NodeDef | None = field(default=None, repr=False)  # For the fields we do not know.
+
+    def attr(self, name: str) -> AttrValue:
+        return self.attrs.get(name, UNSET)
+
+    def sources(self) -> list[str]:
+        return [edge.node for edge in self.inputs] + self.controls
+
+    def copy(self) -> "Node":
+        inputs, controls, attrs = list(self.inputs), list(self.controls), dict(self.attrs)
+        return Node(self.name, self.op, inputs, controls, attrs, self.device, self._origin)
+
+
+@dataclass(eq=False)
+class Graph:
+    """Nodes by name. The graph of a function has an `_Arg` and a `_Retval` node for each."""
+
+    _library: "Library" = field(repr=False)
+    nodes: dict[str, Node] = field(default_factory=dict)
+    args: list[str] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)
+    control_returns: dict[str, str] = field(default_factory=dict)
+    """The nodes that must run for their side effects, by the name that the function gives each."""
+
+    def add(self, node: Node) -> Node:
+        if self.nodes.setdefault(node.name, node) is not node:
+            raise BadInputError(f"two nodes are called {node.name}")
+        return node
+
+    def unused_name(self, wanted: str) -> str:
+        if wanted not in self.nodes:
+            return wanted
+        return next(name for n in count(1) if (name := f"{wanted}_{n}") not in self.nodes)
+
+    def copy(self) -> "Graph":
+        nodes = {name: node.copy() for name, node in self.nodes.items()}
+        return Graph(self._library, nodes, [*self.args], [*self.results], {**self.control_returns})
+
+
+def consumers_of(graph: Graph) -> dict[str, list[Node]]:
+    """With an entry for each edge, data or control."""
+    consumers = defaultdict(list)
+    for node in graph.nodes.values():
+        for source in node.sources():
+            consumers[source].append(node)
+    return consumers
+
+
+def in_order(graph: Graph) -> list[Node]:
+    """Each node after its inputs, except the back edge of a lowered loop."""
+    waiting = dict.fromkeys(graph.nodes, 0)
+    consumers = defaultdict(list)
+    for node in graph.nodes.values():
+        for source in node.sources():
+            if source not in graph.nodes:
+                raise BadInputError(f"{node.name} has the input {source}, which does not exist")
+            if node.op not in MERGES or graph.nodes[source].op not in _BACK_EDGES:
+                waiting[node.name] += 1
+                consumers[source].append(node)
+    order = [node for node in graph.nodes.values() if not waiting[node.name]]
+    for node in order:
+        for consumer in consumers.get(node.name, ()):
+            waiting[consumer.name] -= 1
+            if not waiting[consumer.name]:
+                order.append(consumer)
+    if len(order) < len(graph.nodes):
+        raise BadInputError(f"the graph has a cycle, before {next(filter(waiting.get, waiting))}")
+    return order
+
+
+def ancestors(graph: Graph, roots: Iterable[str]) -> Iterator[Node]:
+    """The roots and all that they depend on, nearest first."""
+    seen = dict.fromkeys(roots)
+    pending = deque(seen)
+    while pending:
+        yield (node := graph.nodes[pending.popleft()])
+        for source in node.sources():
+            if source not in seen:
+                seen[source] = None
+                pending.append(source)
+
+
+def keep_only(graph: Graph, roots: Iterable[str]) -> None:
+    needed = {node.name for node in ancestors(graph, roots)}
+    graph.nodes = {name: node for name, node in graph.nodes.items() if name in needed}

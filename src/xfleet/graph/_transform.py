@@ -1,0 +1,120 @@
+"""The stages in their order."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from xfleet._errors import BadInputError, UsageError
+from xfleet.graph._devices import ONE_CPU, Device, full_name
+from xfleet.graph._entries import entry_functions
+from xfleet.graph._exporting import export_function
+from xfleet.graph._graph import Graph
+from xfleet.graph._importing import import_function
+from xfleet.graph._inlining import inline
+from xfleet.graph._optimizing import optimize
+from xfleet.graph._passes import Pass, registered_passes, run_passes
+from xfleet.graph._pinning import pin
+from xfleet.graph._placing import place
+from xfleet.graph._reading import Model
+from xfleet.protos.graph_pb2 import FunctionDef, FunctionDefLibrary
+
+Observer = Callable[[str, str, Graph], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransformOptions:
+    """docs/graphs.md explains each."""
+
+    functions: Sequence[str] = ()
+    devices: Sequence[Device] = ONE_CPU
+    device: str | None = None
+    """The function's own. By default the first CPU."""
+    input_devices: Sequence[str] = ()
+    soft_placement: bool = True
+    optimize: bool = True
+    passes: Sequence[Pass] = field(default_factory=registered_passes)
+
+    def __post_init__(self) -> None:
+        names = [device.name for device in self.devices]
+        try:
+            full_name(self.device or "")
+            unknown = [name for name in self.input_devices if full_name(name) not in names]
+        except BadInputError as error:
+            raise UsageError(str(error)) from None
+        if unknown or not names:
+            raise UsageError(
+                f"the input device {', '.join(unknown)} is not one of: {', '.join(names)}"
+            )
+
+
+@dataclass(frozen=True)
+class Transformed:
+    """A model's functions, transformed."""
+
+    library: bytes
+    """A serialized FunctionDefLibrary: the functions under their own names, and all they call."""
+    nodes_by_stage: Mapping[str, Mapping[str, int]]
+    """For each function. Arguments and results count."""
+    nodes_by_device: Mapping[str, Mapping[str, int]]
+    warnings: Sequence[str]
+
+
+def transform_model(
+    model: Model, options: TransformOptions | None = None, *, observe: Observer | None = None
+) -> Transformed:
+    """`observe` is called with the function's name, a stage's name, and the graph after it."""
+    options = options or TransformOptions()
+    by_stage: dict[str, dict[str, int]] = {}
+    by_device, functions = {}, []
+    warnings: list[str] = []
+
+    def after(name: str, stage: str, graph: Graph) -> None:
+        by_stage.setdefault(name, {})[stage] = len(graph.nodes)
+        if observe:
+            observe(name, stage, graph)
+
+    for original in entry_functions(model, options.functions):
+        name = original.signature.name
+        try:
+            graph = _run_stages(original, model, options, after, warnings)
+        except BadInputError as error:
+            raise BadInputError(f"in the function {name}: {error}") from None
+        by_device[name] = dict(
+            sorted(Counter(node.device for node in graph.nodes.values()).items())
+        )
+        functions.append(export_function(graph, original))
+    library = FunctionDefLibrary(function=model._library.used_by(functions))
+    return Transformed(library.SerializeToString(deterministic=True), by_stage, by_device, warnings)
+
+
+def _run_stages(
+    function: FunctionDef,
+    model: Model,
+    options: TransformOptions,
+    after: Observer,
+    warnings: list[str],
+) -> Graph:
+    name = function.signature.name
+    first_cpu = min(options.devices, key=lambda device: device.type != "CPU").name
+    device: str | None = full_name(options.device or first_cpu)
+    if device not in [each.name for each in options.devices]:
+        warnings.append(f"{name}: {device} is not among the devices, so there is no default device")
+        device = None
+
+    after(name, "imported", graph := import_function(function, model._library))
+    pin(graph, [*map(full_name, options.input_devices)] or [device or first_cpu], device)
+    after(name, "pinned", graph)
+    run_passes(graph, options.passes)
+    after(name, "passes", graph)
+    inline(graph)
+    after(name, "inlined", graph)
+    place(graph, options.devices, device, soft=options.soft_placement)
+    after(name, "placed", graph)
+    if options.optimize:
+        try:
+            optimize(smaller := graph.copy())
+        except Exception as error:
+            warnings.append(f"{name} is left as placed, because optimising failed: {error!r}")
+        else:
+            after(name, "optimized", graph := smaller)
+    return graph

@@ -1,0 +1,113 @@
+"""The process in which TensorFlow runs: lines of records in hex go in, and verdicts come out."""
+
+import json
+import math
+import os
+import resource
+import sys
+from typing import Any
+
+import numpy as np
+
+from xfleet.protos.node_pb2 import NodeDef
+from xfleet.replay._inputs import make_inputs
+from xfleet.replay._options import ReplayOptions, Verdict
+from xfleet.replay._screening import is_random
+
+_MOST_MEMORY = 8 << 30
+
+
+def replay(tf: Any, node: NodeDef, options: ReplayOptions) -> Verdict:
+    values = make_inputs(node, options.seed)
+    dtypes = [tf.as_dtype(dtype) for dtype in node.attr["_input_dtypes"].list.type]
+    with tf.Graph().as_default() as graph, tf.device(options.device):
+        # Constants let TensorFlow work out the output's size before anything is allocated.
+        inputs = [
+            tf.constant(value, dtype)
+            if value.size <= 10 and dtype.is_integer
+            else tf.compat.v1.placeholder(dtype, value.shape)
+            for value, dtype in zip(values, dtypes, strict=True)
+        ]
+        attrs = {
+            name: tf.compat.v1.AttrValue.FromString(value.SerializeToString())
+            for name, value in node.attr.items()
+            if not name.startswith("_")
+        }
+        operation = graph.create_op(node.op, inputs, attrs=attrs, name="kernel")
+    outputs = [
+        output for output in operation.outputs if output.dtype not in (tf.resource, tf.variant)
+    ]
+    if sum(output.shape.num_elements() or 0 for output in outputs) > options.max_elements:
+        return Verdict(
+            "skipped", f"its outputs have over {options.max_elements:,} elements, the limit"
+        )
+
+    feeds = {t: v.astype(t.dtype.as_numpy_dtype) for t, v in zip(inputs, values, strict=True)}
+    config = tf.compat.v1.ConfigProto()
+    config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    with tf.compat.v1.Session(graph=graph, config=config) as session:
+        first, _ = session.run([outputs, operation], feeds)
+        if is_random(node):
+            return Verdict("random")
+        differences = [
+            _difference(np.asarray(one), np.asarray(other))
+            for _ in range(options.repeats - 1)
+            for one, other in zip(first, session.run([outputs, operation], feeds)[0], strict=True)
+        ]
+    found = [difference for difference in differences if difference is not None]
+    return Verdict("nondeterministic", None, max(found)) if found else Verdict("deterministic")
+
+
+def _difference(one: Any, other: Any) -> float | None:
+    """None if they are the same to the last bit."""
+    if one.shape != other.shape or one.dtype == object:
+        return None if np.array_equal(one, other) else math.inf
+    if one.tobytes() == other.tobytes():
+        return None
+    wide, other_wide = one.astype(np.complex128), other.astype(np.complex128)
+    same = (wide == other_wide) | (np.isnan(wide) & np.isnan(other_wide))
+    return float(
+        np.nan_to_num(np.abs(wide - other_wide), nan=math.inf, posinf=math.inf).max(
+            where=~same, initial=0
+        )
+    )
+
+
+def serve(options: ReplayOptions) -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # What a kernel prints must not pass for an answer.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    import tensorflow as tf
+
+    if options.op_determinism:
+        tf.config.experimental.enable_op_determinism()
+        tf.random.set_seed(options.seed)
+    try:
+        replay(tf, NodeDef(op="NoOp"), options)
+    except Exception as error:
+        print(
+            json.dumps(f"TensorFlow cannot use the device {options.device}: {_gist(error)}"),
+            file=answers,
+        )
+        return
+    if "GPU" not in options.device.upper():  # CUDA reserves far more than it uses.
+        resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
+    print("null", file=answers)
+    for line in sys.stdin:
+        try:
+            verdict = replay(tf, NodeDef.FromString(bytes.fromhex(line)), options)
+        except Exception as error:
+            verdict = Verdict("failed", _gist(error))
+        print(json.dumps(verdict), file=answers)
+
+
+def _gist(error: Exception) -> str:
+    cause = error.__context__ if hasattr(error.__context__, "message") else error
+    return " ".join(str(getattr(cause, "message", cause)).partition("[[")[0].split())[:500] or repr(
+        error
+    )
+
+
+if __name__ == "__main__":
+    serve(ReplayOptions(**json.loads(sys.argv[1])))

@@ -1,0 +1,32 @@
+"""What a replay is asked, and what it answers."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from xfleet._errors import UsageError
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayOptions:
+    """docs/nodes.md explains each."""
+
+    device: str = "CPU:0"
+    repeats: int = 10
+    op_determinism: bool = False
+    seed: int = 0
+    timeout_seconds: float = 30
+    """For all the repeats of one node."""
+    max_elements: int = 1 << 25
+    """Of a node's inputs together, and of its outputs."""
+
+    def __post_init__(self) -> None:
+        if self.repeats < 2:
+            raise UsageError("it takes at least 2 repeats to see a difference")
+
+
+class Verdict(NamedTuple):
+    """How one node fared."""
+
+    verdict: Literal["deterministic", "nondeterministic", "random", "skipped", "failed"]
+    reason: str | None = None
+    largest_difference: float | None = None

@@ -1,0 +1,86 @@
+"""Keeps TensorFlow in a process of its own, so that a crash or a hang costs one row."""
+
+import importlib.util
+import json
+import select
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from xfleet._errors import XfleetError
+from xfleet.protos.node_pb2 import NodeDef
+from xfleet.replay._options import ReplayOptions, Verdict
+from xfleet.replay._screening import objection
+
+_START_SECONDS = 300
+
+
+def require_tensorflow() -> None:
+    if importlib.util.find_spec("tensorflow") is None:
+        raise XfleetError("replaying needs TensorFlow: install xfleet's `replay` extra")
+
+
+class Replayer:
+    """Replays one record at a time. Close it when done."""
+
+    def __init__(self, options: ReplayOptions | None = None) -> None:
+        self._options = options or ReplayOptions()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def replay(self, record: bytes) -> Verdict:
+        """Takes a serialized NodeDef from a record file."""
+        if reason := objection(NodeDef.FromString(record), self._options.max_elements):
+            return Verdict("skipped", reason)
+        process = self._process or self._start()
+        assert process.stdin
+        try:
+            process.stdin.write(record.hex().encode() + b"\n")
+            process.stdin.flush()
+            return Verdict(*self._answer(self._options.timeout_seconds))
+        except (ChildProcessError, BrokenPipeError) as error:
+            self.close()
+            return Verdict("failed", str(error))
+
+    def close(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            with suppress(BrokenPipeError):
+                process.communicate()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        require_tensorflow()
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "xfleet.replay._kernel",
+            json.dumps(asdict(self._options)),
+        ]
+        pipe = subprocess.PIPE
+        self._process = process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
+        )
+        try:
+            problem = self._answer(_START_SECONDS)
+        except ChildProcessError as error:
+            problem = f"TensorFlow does not start: {error}"
+        if problem:
+            self.close()
+            raise XfleetError(problem)
+        return process
+
+    def _answer(self, seconds: float) -> Any:
+        process = self._process
+        assert process and process.stdout
+        if not select.select([process.stdout], [], [], seconds)[0]:
+            raise ChildProcessError(f"it timed out after {seconds:g} s")
+        if line := process.stdout.readline():
+            return json.loads(line)
+        status = process.wait()
+        raise ChildProcessError(
+            f"it crashed: {signal.strsignal(-status) if status < 0 else f'status {status}'}"
+        )

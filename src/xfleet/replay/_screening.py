@@ -1,0 +1,53 @@
+"""Which records may be run. They come from outside, so what is not known to be harmless is not."""
+
+import math
+import re
+
+from xfleet.graph._graph import UNSET
+from xfleet.graph._library import builtin_ops
+from xfleet.nodes._tensors import ENCODINGS
+from xfleet.protos.node_pb2 import NodeDef
+
+_RANDOM = re.compile(
+    r"Random|TruncatedNormal|Multinomial|CandidateSampler|SampleDistorted|Fractional\w+Pool$"
+)
+_STATEFUL_BUT_HARMLESS = ("VarHandleOp", "CheckNumerics", "CheckNumericsV2")
+# Some of these are registered as having no state.
+_REACHES_OUTSIDE = re.compile(
+    r"PyFunc|Debug|ImmutableConst|Print|File|Dataset|Summary|Save|Restore|Load|Reader|Rpc|Remote"
+    r"|Send|Recv|Collective|Nccl|Xla|TPU|Tpu|Infeed|Outfeed|Kafka|Sql|Callback|Skipgram"
+)
+_NAMES_A_PLACE = re.compile(r"file|path|url|dir|token|address|region")
+
+
+def is_random(node: NodeDef) -> bool:
+    signature = builtin_ops()[node.op]
+    return bool(_RANDOM.search(node.op)) and any(attr.name == "seed" for attr in signature.attr)
+
+
+def objection(node: NodeDef, max_elements: int) -> str | None:
+    if node.op in ("_Arg", "_Retval", "_DeviceArg", "_DeviceRetval"):
+        return "it only passes an argument or a result"
+    if (signature := builtin_ops().get(node.op)) is None:
+        return "it is not an op of TensorFlow's own"
+    if _REACHES_OUTSIDE.search(node.op) or any(
+        "func" in attr.type or ("string" in attr.type and _NAMES_A_PLACE.search(attr.name))
+        for attr in signature.attr
+    ):
+        return "it could reach files, the network or other code"
+    if signature.is_stateful and not is_random(node) and node.op not in _STATEFUL_BUT_HARMLESS:
+        return "it has state or side effects"
+
+    shapes, dtypes = (node.attr.get(f"_input_{name}", UNSET).list for name in ("shapes", "dtypes"))
+    sizes = [[dim.size for dim in shape.dim] for shape in shapes.shape]
+    if len(sizes) != len(dtypes.type) or any(size < 0 for shape in sizes for size in shape):
+        return "its inputs are not fully described"
+    if any(dtype not in ENCODINGS for dtype in dtypes.type):
+        return "it has an input that is not numbers"
+    constants = [
+        value.tensor.tensor_shape for value in node.attr.values() if value.HasField("tensor")
+    ]
+    sizes += [[dim.size for dim in shape.dim] for shape in constants]
+    if sum(abs(math.prod(shape)) for shape in sizes) > max_elements:
+        return f"its inputs have over {max_elements:,} elements, the limit"
+    return None
