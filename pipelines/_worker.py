@@ -4,6 +4,7 @@ It is run as a script, so that it is on its lifeline before the slow imports beg
 arguments are the lifeline, and the modules that the launcher has hidden from Beam.
 """
 
+import logging
 import os
 import select
 import signal
@@ -25,6 +26,7 @@ if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The launcher answers Ctrl-C for us all.
     threading.Thread(target=_exit_when_closed, args=[sys.argv[1]], daemon=True).start()
     sys.modules.update(dict.fromkeys(sys.argv[2:]))  # type: ignore[arg-type]
+    logging.getLogger().addHandler(logging.NullHandler())  # Beam passes its log to the launcher.
 
     from apache_beam.runners.worker import sdk_worker_main
 

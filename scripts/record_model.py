@@ -1,8 +1,9 @@
-"""Saves a small model, and a profile of it running at a batch size of 64 with grappler off.
+"""Saves a small model without its weights, and a profile of it at batch size 64, grappler off.
 
 python scripts/record_model.py FOLDER [mlp|convnet|attention|rnn]
 """
 
+import contextlib
 import shutil
 import sys
 import tempfile
@@ -11,11 +12,16 @@ from pathlib import Path
 import tensorflow as tf
 
 BATCH = 64
+MODULE = tf.Module()
+MODULE.weights = {}
 
 
 def weights(*shape: int) -> tf.Tensor:
-    """Made in the graph, so that the saved model is small."""
-    return tf.random.stateless_uniform(shape, [1, 2], -0.1, 0.1)
+    with tf.init_scope():
+        key = str(shape)
+        if key not in MODULE.weights:
+            MODULE.weights[key] = tf.Variable(tf.random.uniform(shape, -0.1, 0.1))
+    return MODULE.weights[key]
 
 
 def mlp(x: tf.Tensor) -> tf.Tensor:
@@ -51,23 +57,23 @@ def main(folder: str, network: str = "mlp") -> None:
     # One op at a time on one thread, as the estimate has it.
     tf.config.threading.set_inter_op_parallelism_threads(1)
     tf.config.threading.set_intra_op_parallelism_threads(1)
-    module = tf.Module()
-    module.run = tf.function(
+    MODULE.run = tf.function(
         globals()[network], input_signature=[tf.TensorSpec([None, 1024], name="x")]
     )
     x = tf.random.normal([BATCH, 1024])
     for _ in range(3):
-        module.run(x)
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        tf.saved_model.save(module, scratch)
-        shutil.copy(f"{scratch}/saved_model.pb", folder)
-        with tf.profiler.experimental.Profile(scratch):
+        MODULE.run(x)
+    (target := Path(folder).absolute()).mkdir(parents=True, exist_ok=True)
+    # A profile records its own folder, so that is a relative one.
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        tf.saved_model.save(MODULE, scratch)
+        shutil.copy(f"{scratch}/saved_model.pb", target)
+        with tf.profiler.experimental.Profile("logs"):
             for step in range(10):
                 with tf.profiler.experimental.Trace("run", step_num=step, _r=1):
-                    module.run(x).numpy()
+                    MODULE.run(x).numpy()
         # Under a name that `xfleet run` passes over.
-        shutil.copy(next(Path(scratch).rglob("*.xplane.pb")), f"{folder}/profile.pb")
+        shutil.copy(next(Path(scratch).rglob("*.xplane.pb")), target / "profile.pb")
 
 
 if __name__ == "__main__":

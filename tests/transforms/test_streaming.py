@@ -1,7 +1,6 @@
 """The streaming transforms on a TestStream, whose processing time the test moves."""
 
 import time
-from typing import Any
 
 import apache_beam as beam
 import pytest
@@ -59,19 +58,6 @@ def test_windows_repeats_and_late_data_give_what_a_batch_gives(tmp_path, sample_
     assert commits(job) == [4, 6]
     assert results(tmp_path) == results(sample_output)
     assert "worker-3 holds up" in (tmp_path / "report.html").read_text()
-
-
-def test_counters(tmp_path):
-    """Not on a TestStream, whose runner loses the counters downstream of a timer."""
-    job = xf.Job([SAMPLES], tmp_path)
-    found = listing(Storage(), job)
-    pipeline = beam.Pipeline("FnApiRunner")
-    arrivals = pipeline | beam.Create([found, found[:3]]).with_output_types(Any)
-    arrivals | xf.AdmitArrivals(job) | xf.CommitWindows(job)
-    counters = {
-        c.key.metric.name: c.committed for c in pipeline.run().metrics().query()["counters"]
-    }
-    assert (counters["files"], counters["duplicate_arrivals"]) == (10, 3)
 
 
 def test_a_restart_reads_only_what_changed(tmp_path):

@@ -107,6 +107,8 @@ def _recognised(
 
 
 def _guess_kind(storage: Storage, path: str) -> str:
+    if posixpath.basename(path).startswith("node_defs"):
+        return NODES
     try:
         return NODES if looks_like_records(storage.read(path, 9)) else PROFILE
     except OSError:

@@ -17,7 +17,7 @@ from xfleet.xspace._model import Mask, Times
 FEWEST_HOSTS = 3
 FEWEST_STEPS = 5
 # For each test, over the whole fleet however large.
-_FALSE_ALARM_RATE = 0.005
+_FALSE_ALARM_RATE = 0.002
 _HOSTS_TO_KNOW_THEIR_SPREAD = 8
 _FEWEST_STALLS = 3
 _SMALLEST_STALL = 0.10  # As shares of the step.
@@ -76,4 +76,4 @@ def _steady_threshold(usual: Floats, noise: float, counts: Times, step_ms: float
         freedom = max(hosts / 3, 12)  # A median deviation is worth a third as many samples.
         threshold = np.maximum(threshold, critical_value(chance, freedom) * spread(usual, 0.5))
     # A few hosts cannot show how much healthy ones differ, so it takes more to stand out.
-    return np.maximum(threshold, (0.03 + 0.08 / hosts) * step_ms)
+    return np.maximum(threshold, (0.03 + 0.05 / hosts) * step_ms)
