@@ -154,6 +154,29 @@ def test_a_graph_with_lowered_control_flow_behaves_the_same():
     assert call(result.library, "main", [tf.constant([-1.0, 2.0])])[0][0].tolist() == [8, 8]
 
 
+def test_folding_respects_lowered_branches_and_growing_loops():
+    tf = tensorflow()
+    tf.compat.v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as graph:
+            x, outer = tf.compat.v1.placeholder(tf.float32, [], "x"), tf.constant([2.0])
+            y = tf.cond(x > 0, lambda: -outer, lambda: tf.square(outer))
+            tf.while_loop(
+                lambda y: tf.size(y) < 3,
+                lambda y: [tf.concat([y, y], 0)],
+                [y],
+                [tf.TensorShape([None])],
+            )
+    finally:
+        tf.compat.v1.enable_control_flow_v2()
+
+    library = transform_model(read_model(graph.as_graph_def().SerializeToString())).library
+
+    for given, expected in ((1.0, [-2] * 4), (-1.0, [4] * 4)):
+        outputs, _ = call(library, "main", [tf.constant(given)])
+        assert outputs[-1].tolist() == expected
+
+
 def random_function(tf, seed, variables, depth):
     """Of one 2 by 2 matrix. Tracing it twice gives the same graph."""
 

@@ -15,6 +15,7 @@ LOWERED_FLOW = frozenset(
     for prefix in ("", "Ref")
     for op in ("Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond", "ControlTrigger")
 )
+_MUST_BE_READ = ("Variable", "Switch", "RefSwitch")
 
 
 def rewrite(graph: Graph, fixed: Collection[str], stateful: Collection[str]) -> None:
@@ -38,9 +39,12 @@ def rewrite(graph: Graph, fixed: Collection[str], stateful: Collection[str]) -> 
     for node in order:
         redirect(node)
         inputs = inputs_of(node, known)
+        if len(inputs) < len(node.inputs):  # A loop, whose later turns may have other shapes.
+            inputs = [Tensor(tensor.dtype) for tensor in inputs]
         known[node.name] = outputs = infer_node(node, inputs, graph._library)
-        reads_a_reference = any(graph.nodes[e.node].op.startswith("Variable") for e in node.inputs)
-        if node.name in stateful or node.op in LOWERED_FLOW or reads_a_reference:
+        # A reference may change, and a control edge could not stand for one side of a Switch.
+        must_read = any(graph.nodes[edge.node].op.startswith(_MUST_BE_READ) for edge in node.inputs)
+        if node.name in stateful or node.op in LOWERED_FLOW or must_read:
             continue
         if outputs and node.op not in ("Const", "Identity") and all(t.is_constant for t in outputs):
             for port, constant in enumerate(_fold(node, outputs, graph)):
