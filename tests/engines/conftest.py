@@ -1,5 +1,6 @@
 """Real engines. `make test-engines` installs them. Each fixture gives the flags that reach one."""
 
+import os
 import sys
 
 import pytest
@@ -26,13 +27,15 @@ def prism():
 def flink(tmp_path):
     """With parallelism 2, and each worker a process of its own."""
     port, pool = free_port(), free_port()
-    server = ["java", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", ENGINES / "flink/*"]
+    server = ["java", "-cp", ENGINES / "flink/*"]
     server += ["org.apache.beam.runners.flink.FlinkJobServerDriver", "--flink-master=[local]"]
     server += [f"--job-port={port}", "--artifact-port=0", "--expansion-port=0"]
+    # The pool starts whichever `python` is first on the PATH.
+    environment = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
     workers = ["-m", "apache_beam.runners.worker.worker_pool_main", f"--service_port={pool}"]
     with (
         background(*server, f"--artifacts-dir={tmp_path}/artifacts"),
-        background(sys.executable, *workers),
+        background(sys.executable, *workers, env=environment),
     ):
         eventually(lambda: is_listening(port) and is_listening(pool))
         yield [

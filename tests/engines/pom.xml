@@ -11,10 +11,5 @@
       <artifactId>beam-runners-flink-1.20</artifactId>
       <version>2.77.0</version>
     </dependency>
-    <dependency>
-      <groupId>org.slf4j</groupId>
-      <artifactId>slf4j-simple</artifactId>
-      <version>1.7.36</version>
-    </dependency>
   </dependencies>
 </project>
