@@ -93,7 +93,7 @@ def test_submission(gcs, command, kind):
 
 @pytest.mark.parametrize("package", ["as staged", "source"])
 def test_the_staged_job_runs_from_the_staged_package_alone(gcs, tmp_path, sample_output, package):
-    staging = tmp_path / "staging"
+    (staging := tmp_path / "staging").mkdir()
     flags = [f"--{name}_location={staging}" for name in ("temp", "staging")]
     flags += [f"--template_location={tmp_path}/job.json", "--dataflow_endpoint=http://localhost:9"]
     assert on_dataflow("run", SAMPLES, "--output", tmp_path / "out", *flags).status == 0
