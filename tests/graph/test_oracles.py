@@ -223,6 +223,20 @@ def random_function(tf, seed, variables, depth):
     return function
 
 
+def order_of_variable_ops(graph_def):
+    """For each op that reads or writes a variable, those that are sure to run before it."""
+    inputs = {n.name: [i.lstrip("^").partition(":")[0] for i in n.input] for n in graph_def.node}
+    ops = {node.name for node in graph_def.node if node.op.endswith("VariableOp")}
+    order = {}
+    for op in ops:
+        seen, pending = set(), [op]
+        while pending:
+            pending += (found := set(inputs[pending.pop()]) - seen)
+            seen |= found
+        order[op] = seen & ops
+    return order
+
+
 @pytest.mark.parametrize("seeds", [range(at, at + 25) for at in range(0, 200, 25)], ids=str)
 def test_random_functions_behave_the_same(seeds):
     tf = tensorflow()
@@ -237,14 +251,21 @@ def test_random_functions_behave_the_same(seeds):
             *(v for handle in captured for v in variables if v.handle is handle),
         ]
 
+    stages = {}
     for seed in seeds:
         traced = tf.function(random_function(tf, seed, variables, depth=2), autograph=False)
         concrete = traced.get_concrete_function(tf.constant(start[0]))
         name, library = concrete.function_def.signature.name, library_of(concrete)
         result = transform_model(
-            read_model(library), TransformOptions(devices=TWO_CPUS, functions=[name])
+            read_model(library),
+            TransformOptions(devices=TWO_CPUS, functions=[name]),
+            observe=lambda _, stage, graph: stages.update({stage: export_graph(graph)}),
         )
         assert result.warnings == [], seed
-        assert_same_behaviour(
+        ran = assert_same_behaviour(
             library, result.library, name, lambda c=concrete: arguments(c.captured_inputs)
         )
+        # A lost edge changes the result only now and then, so the edges are checked as well.
+        wanted, kept = order_of_variable_ops(stages["placed"]), order_of_variable_ops(ran)
+        for op in wanted.keys() & kept.keys():
+            assert wanted[op] & kept.keys() <= kept[op], (seed, op)

@@ -62,12 +62,12 @@ def call(library, name, arguments, fusion=True):
 
 
 def assert_same_behaviour(original, transformed, name, make_arguments, tolerance=1e-5):
-    """The same outputs, and the same variables afterwards."""
+    """The same outputs and variables afterwards. Returns grappler's graph of the transformed."""
     tf = tensorflow()
     found = []
     for library in (original, transformed):
         arguments = make_arguments()
-        outputs, _ = call(library, name, arguments)
+        outputs, graph = call(library, name, arguments)
         found.append(
             outputs + [each.numpy() for each in arguments if isinstance(each, tf.Variable)]
         )
@@ -75,3 +75,4 @@ def assert_same_behaviour(original, transformed, name, make_arguments, tolerance
     for expected, actual in zip(*found, strict=True):
         assert np.isfinite(expected).all()
         np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, strict=True)
+    return graph

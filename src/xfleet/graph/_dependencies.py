@@ -85,6 +85,11 @@ def drop_implied_controls(graph: Graph) -> None:
         return  # A path through a Merge implies nothing.
     for node in graph.nodes.values():
         if node.controls and len(sources := node.sources()) > 1:
-            reach = islice(ancestors(graph, sources), len(sources) + _LOOK_BACK)
-            implied = {name for each in reach for name in each.sources()[:_LOOK_BACK]}
+            reach = islice(ancestors(graph, sources, _lasting_sources), len(sources) + _LOOK_BACK)
+            implied = {name for each in reach for name in _lasting_sources(each)[:_LOOK_BACK]}
             node.controls = [name for name in node.controls if name not in implied]
+
+
+def _lasting_sources(node: Node) -> list[str]:
+    """Grappler may absorb a constant, such as a Transpose's order, and lose its control edges."""
+    return [] if node.op == "Const" else node.sources()

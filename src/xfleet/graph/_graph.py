@@ -1,7 +1,7 @@
 """The one graph type."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
@@ -105,13 +105,15 @@ def in_order(graph: Graph) -> list[Node]:
     return order
 
 
-def ancestors(graph: Graph, roots: Iterable[str]) -> Iterator[Node]:
+def ancestors(
+    graph: Graph, roots: Iterable[str], sources: Callable[[Node], list[str]] = Node.sources
+) -> Iterator[Node]:
     """The roots and all that they depend on, nearest first."""
     seen = dict.fromkeys(roots)
     pending = deque(seen)
     while pending:
         yield (node := graph.nodes[pending.popleft()])
-        for source in node.sources():
+        for source in sources(node):
             if source not in seen:
                 seen[source] = None
                 pending.append(source)
