@@ -8,8 +8,9 @@ from tests.support.graphs import graph, node, placeholder
 from tests.support.spaces import event, host, space
 from tests.support.tensorflow import tensorflow
 from tests.support.traces import read_json
-from xfleet.cost import EstimateOptions, estimate_model
+from xfleet.cost import EstimateOptions, compare_with_profile, estimate_model
 from xfleet.graph import Device, read_devices, read_model
+from xfleet.xspace import decode_profile
 
 # An operation and a byte each take a nanosecond.
 UNIT = {"gigaops": 1, "bandwidth": 1e6, "link_bandwidth": 2e6}
@@ -116,3 +117,11 @@ def test_fitting_recovers_the_rates_behind_a_profile(tmp_path):
         [1] * 6, rel=0.01
     )
     assert len(ElementTree.parse(tmp_path / "m/comparison.svg").findall("{*}circle")) == 6
+
+
+def test_an_op_that_grappler_renamed_is_matched():
+    nodes = [placeholder("x", 8, 8), node("a/dot", "MatMul", "x", "x"), node("b", "Neg", "a/dot")]
+    names = ["a/ArithmeticOptimizer/FoldTransposeIntoMatMul_dot:MatMul", "b:Neg"]
+    events = [event(name, at * 10**6, 10**6) for at, name in enumerate(names)]
+    profile = decode_profile(space(host(*events)))
+    assert compare_with_profile(estimate(*nodes), profile).matched_share == 1

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.commands import query, xfleet
-from tests.support.tensorflow import tensorflow
+from tests.support.tensorflow import counts_by_tensorflow, meta_graph, tensorflow
 from xfleet.cost import EstimateOptions, compare_with_profile, estimate_model
 from xfleet.cost._formulas import WEIGHTS
 from xfleet.graph import read_devices, read_model
@@ -137,21 +137,11 @@ def formula_cases(tf):
 
 
 def test_the_formulas_are_tensorflows(shared):
-    """With no recorded shapes, on a device where an operation and a byte each take 1 us."""
+    """With no recorded shapes."""
     tf = tensorflow()
-    from tensorflow.core.protobuf.device_properties_pb2 import NamedDevice
-    from tensorflow.python.grappler import cluster, item
-
     with tf.Graph().as_default() as graph:
         names = {case: result.name.partition(":")[0] for case, result in formula_cases(tf).items()}
-    meta = tf.compat.v1.MetaGraphDef(graph_def=graph.as_graph_def())
-    meta.collection_def["train_op"].node_list.value.extend(names.values())
-    properties = {"type": "CPU", "num_cores": 1, "frequency": 1, "bandwidth": 1000}
-    machine = cluster.Cluster(devices=[NamedDevice(name="/CPU:0", properties=properties)])
-    theirs = {
-        p.node: (p.compute_time // 1000, p.memory_time // 1000)
-        for p in machine.MeasureCosts(item.Item(meta))[0]
-    }
+    theirs = counts_by_tensorflow(meta := meta_graph(graph.as_graph_def()))
 
     estimate = estimate_model(
         read_model(meta.SerializeToString()), EstimateOptions(cost_model="tensorflow")

@@ -177,6 +177,19 @@ def test_folding_respects_lowered_branches_and_growing_loops():
         assert outputs[-1].tolist() == expected
 
 
+def test_the_items_of_a_list_may_differ_in_shape():
+    tf = tensorflow()
+
+    @tf.function(autograph=False)
+    def first_size(x):
+        items = tf.TensorArray(tf.float32, 2, infer_shape=False)
+        return tf.size(items.write(0, x).write(1, tf.ones(5)).read(0))
+
+    traced = first_size.get_concrete_function(x := tf.ones(2))
+    library = transform_model(read_model(library_of(traced))).library
+    assert call(library, traced.function_def.signature.name, [x])[0] == [2]
+
+
 def random_function(tf, seed, variables, depth):
     """Of one 2 by 2 matrix. Tracing it twice gives the same graph."""
 

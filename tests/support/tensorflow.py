@@ -76,3 +76,21 @@ def assert_same_behaviour(original, transformed, name, make_arguments, tolerance
         assert np.isfinite(expected).all()
         np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, strict=True)
     return graph
+
+
+def meta_graph(graph_def):
+    """With every node as a fetch."""
+    meta = tensorflow().compat.v1.MetaGraphDef(graph_def=graph_def)
+    meta.collection_def["train_op"].node_list.value.extend(node.name for node in graph_def.node)
+    return meta
+
+
+def counts_by_tensorflow(meta):
+    """The operations and bytes of each node, from a device where each takes 1 us."""
+    from tensorflow.core.protobuf.device_properties_pb2 import NamedDevice
+    from tensorflow.python.grappler import cluster, item
+
+    properties = {"type": "CPU", "num_cores": 1, "frequency": 1, "bandwidth": 1000}
+    machine = cluster.Cluster(devices=[NamedDevice(name="/CPU:0", properties=properties)])
+    costs, _, _ = machine.MeasureCosts(item.Item(meta))
+    return {each.node: (each.compute_time // 1000, each.memory_time // 1000) for each in costs}

@@ -1,8 +1,11 @@
 """The full model: TensorFlow's formulas, and formulas for the ops that it counts as nothing."""
 
+import math
+
 from xfleet.cost import _formulas
-from xfleet.cost._formulas import Counts, Formula, elementwise, formula, moving_all
+from xfleet.cost._formulas import Counts, Formula, elementwise, formula, least, moving_all
 from xfleet.cost._task import Task, size_of
+from xfleet.graph._shape_rules import SCATTERS, channels_last
 
 FULL: dict[str, Formula] = dict(_formulas.FORMULAS)
 
@@ -14,13 +17,14 @@ _WEIGHTS = {
     38: "LogSoftmax SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits Elu Selu",
     30: "ResourceApplyAdam ApplyAdam ResourceApplyAdagradV2 ResourceApplyRMSProp",
     15: "DivNoNan SqrtGrad Softsign RandomUniform RandomUniformInt StatelessRandomUniformV2",
-    8: "ResizeBilinear",
+    20: "LRN LRNGrad",
+    8: "ResizeBilinearGrad",
     4: "RsqrtGrad ResourceApplyMomentum ResourceApplyKerasMomentum ApplyMomentum",
     3: "TanhGrad SigmoidGrad ReciprocalGrad EluGrad SeluGrad",
     2: """LeakyRelu LeakyReluGrad Relu6Grad ClipByValue L2Loss MulNoNan ApplyGradientDescent
         ResourceApplyGradientDescent""",
     1: """Mean BiasAddGrad Abs Any ArgMin Cumsum Cumprod IsFinite IsNan IsInf UnsortedSegmentSum
-        CheckNumerics AssignAdd AssignSub""",
+        CheckNumerics AssignAdd AssignSub ResizeNearestNeighborGrad SegmentSum Unique""",
 }
 WEIGHTS = _formulas.WEIGHTS | {op: weight for weight, ops in _WEIGHTS.items() for op in ops.split()}
 
@@ -28,33 +32,61 @@ FULL.update({op: elementwise(weight) for op, weight in WEIGHTS.items()})
 # These copy nothing. The bodies of the control flow are tasks of their own.
 formula(
     """ExpandDims Squeeze Bitcast LoopCond EnsureShape PlaceholderWithDefault BroadcastGradientArgs
-    TensorListReserve TensorListLength If StatelessIf While StatelessWhile Case StatelessCase""",
+    If StatelessIf While StatelessWhile Case StatelessCase ControlTrigger ConcatOffset VariableShape
+    InvertPermutation StatelessRandomGetKeyCounter StatelessRandomGetAlg Assert EmptyTensorList
+    TensorListReserve TensorListLength TensorListElementShape TensorListPushBack TensorListPopBack
+    TensorArrayV3 TensorArrayGradV3 TensorArraySizeV3 StackV2 StackPushV2 StackPopV2
+    OptionalFromValue OptionalGetValue OptionalNone FakeParam""",
     FULL,
 )(_formulas.trivial)
 formula(
     """Pad PadV2 MirrorPad SplitV ZerosLike OnesLike BroadcastTo ReverseV2 StridedSliceGrad Assign
-    Snapshot DynamicStitch ResizeNearestNeighbor""",
+    Snapshot DynamicStitch ResizeNearestNeighbor SpaceToBatchND BatchToSpaceND ScatterNd""",
     FULL,
 )(moving_all)
 formula("BatchMatMulV3", FULL)(_formulas.product)
-formula("Einsum", FULL)(_formulas.einsum)
-formula("Conv3D Conv3DBackpropInputV2 Conv3DBackpropFilterV2", FULL)(_formulas.convolution)
+formula("Einsum XlaEinsum", FULL)(_formulas.einsum)
+formula("CropAndResize", FULL)(_formulas.cropping)
+formula("SparseTensorDenseMatMul", FULL)(
+    lambda task: _formulas.sparse_product(task, least(task.outputs[0], 2)[1])
+)
 formula("ResourceGather", FULL)(_formulas.gathering)
 formula(
     "FusedBatchNormV2 FusedBatchNormV3 FusedBatchNormGradV2 FusedBatchNormGradV3 _FusedBatchNormEx",
     FULL,
 )(_formulas.batch_norm)
-formula("TensorListGetItem TensorListStack", FULL)(
+formula("TensorListGetItem TensorListStack TensorArrayReadV3 TensorArrayGatherV3", FULL)(
     lambda task: Counts(0, 2 * size_of(*task.outputs))
 )
-formula("TensorListSetItem TensorListFromTensor", FULL)(
+formula("TensorListSetItem TensorListFromTensor TensorArrayWriteV3 TensorArrayScatterV3", FULL)(
     lambda task: Counts(0, 2 * size_of(*task.inputs))
 )
 
 
+@formula(" ".join(f"Resource{op}" for op in SCATTERS.split()), FULL)
+def _scattering(task: Task) -> Counts:
+    variable, indices, updates = task.inputs
+    touched = updates._replace(shape=(indices.elements, *(variable.held or ())[1:]))
+    return Counts(touched.elements, size_of(touched, touched, indices, updates))
+
+
+@formula(
+    """Conv2D Conv2DBackpropInput Conv2DBackpropFilter Conv3D Conv3DBackpropInputV2
+    Conv3DBackpropFilterV2 DepthwiseConv2dNative DepthwiseConv2dNativeBackpropInput
+    DepthwiseConv2dNativeBackpropFilter""",
+    FULL,
+)
+def _convolution(task: Task) -> Counts:
+    """From the size of the result, so that dilation, padding and groups all count."""
+    result = task.inputs[2] if "Backprop" in task.op else task.outputs[0]
+    kernel = task.outputs[0] if "BackpropFilter" in task.op else task.inputs[1]
+    *places, _ = channels_last(task.node, least(result, 5 if "3D" in task.op else 4))
+    return moving_all(task, 2 * math.prod(places) * kernel.elements)
+
+
 @formula("_FusedMatMul _FusedConv2D _UnaryOpsComposition", FULL)
 def _fused(task: Task) -> Counts:
-    main = {"_FusedMatMul": _formulas.product, "_FusedConv2D": _formulas.convolution}
+    main = {"_FusedMatMul": _formulas.product, "_FusedConv2D": _convolution}
     counts = main.get(task.op, moving_all)(task)
     names = task.node.attr("fused_ops").list.s or task.node.attr("op_names").list.s
     weight = sum(WEIGHTS.get(name.decode(), 2) for name in names)

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 
 from xfleet import _limits
 from xfleet._errors import BadInputError
-from xfleet.cost._loops import State, lowered_loops, trip_count
+from xfleet.cost._containers import guess_node, items_of
+from xfleet.cost._loops import State, in_order_of_running, lowered_loops, run_loop
 from xfleet.cost._task import Task
 from xfleet.graph import Edge, Graph, Node
 from xfleet.graph._graph import MERGES, in_order, keep_only
 from xfleet.graph._importing import import_function
 from xfleet.graph._inlining import inline
 from xfleet.graph._shape_rules import BROADCASTING
-from xfleet.graph._shapes import Tensors, common, infer, infer_node, inputs_of
+from xfleet.graph._shapes import Tensors, common, infer_node, inputs_of
 from xfleet.graph._tensors import Tensor, refine, shape_from
 from xfleet.protos.node_pb2 import NameAttrList
 
@@ -23,9 +24,9 @@ _BROADCASTING = frozenset(BROADCASTING.split())
 def tasks_as_given(graph: Graph, feeds: Tensors) -> list[Task]:
     """Recorded shapes are taken at their word, unless the feeds have changed."""
     known = dict(feeds)
-    for node in in_order(graph):
+    for node in in_order_of_running(graph):
         if node.name not in known:
-            known[node.name] = outputs = infer_node(node, inputs_of(node, known), graph._library)
+            known[node.name] = outputs = guess_node(node, inputs_of(node, known), graph._library)
             recorded = node.attr("_output_shapes").list.shape
             if not feeds and len(recorded) == len(outputs):
                 for port, shape in enumerate(map(shape_from, recorded)):
@@ -71,7 +72,7 @@ class Expansion:
                 f"its control flow is recursive, or too large, at {scope.prefix[:200]}"
             )
         known, tasks = dict(given), {}
-        for node in in_order(graph):
+        for node in in_order_of_running(graph):
             if node.name in args:
                 continue
             inputs = inputs_of(node, known)
@@ -82,7 +83,7 @@ class Expansion:
                 [args.get(name) or Edge(scope.prefix + name, port) for name, port in node.inputs],
                 [scope.prefix + name for name in node.controls if name not in args],
                 inputs,
-                known.get(node.name) or infer_node(node, _guessed(node, inputs), self._library),
+                known.get(node.name) or guess_node(node, _guessed(node, inputs), self._library),
                 scope.executions * _hint(node),
                 scope.chance,
                 scope.in_unknown_loop,
@@ -135,7 +136,8 @@ class Expansion:
         # What holds in every turn: the values that come out as they went in, and the shapes.
         pairs = zip(loop.inputs, _results(body, loop.inputs), strict=True)
         state = [a if b.value is a.value is not None else _either(a, b) for a, b in pairs]
-        if (trips := trip_count(loop.inputs, turn)) is None:
+        trips, last = run_loop(loop.inputs, turn)
+        if trips is None:
             trips, scope = self._unknown_trips, replace(scope, in_unknown_loop=True)
         self._add_body(
             loop,
@@ -147,7 +149,7 @@ class Expansion:
         self._add_body(
             loop, "body", body, state, replace(scope, executions=scope.executions * trips)
         )
-        loop.outputs = state
+        loop.outputs = [b if b.value is not None else a for a, b in zip(state, last, strict=True)]
 
     def _add_branches(self, choice: Task, scope: _Scope) -> None:
         node, (selector, *state) = choice.node, choice.inputs
@@ -189,7 +191,10 @@ def _bound(body: Graph, state: Sequence[Tensor]) -> Tensors:
 
 
 def _results(body: Graph, state: State) -> State:
-    known = infer(body, _bound(body, state))
+    known = _bound(body, state)
+    for node in in_order(body):
+        if node.name not in known:
+            known[node.name] = guess_node(node, inputs_of(node, known), body._library)
     return [inputs_of(body.nodes[name], known)[0] for name in body.results]
 
 
@@ -199,4 +204,4 @@ def _either(first: Tensor, *others: Tensor) -> Tensor:
     held = first.held
     for other in others:
         held = refine(held, other.held)
-    return Tensor(first.dtype, common(shapes), None, held)
+    return Tensor(first.dtype, common(shapes), None, held, items_of([first, *others]))

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import zip_longest
 from typing import NamedTuple
 
 from xfleet.cost._task import Task, size_of
-from xfleet.graph._shape_rules import channels_last, einsum_dims, product_dims
-from xfleet.graph._tensors import Shape, Tensor, broadcast
+from xfleet.graph._shape_rules import SCATTERS, channels_last, dims, einsum_dims, product_dims
+from xfleet.graph._tensors import Shape, Tensor
+from xfleet.protos.tensor_pb2 import DT_FLOAT
 
 
 class Counts(NamedTuple):
@@ -29,14 +32,14 @@ _WEIGHTS = {
     19: "Atan2",
     14: "Div RealDiv FloorDiv TruncateDiv",
     8: "Sqrt Mod FloorMod TruncateMod",
-    5: "Rsqrt Sin Cos Tan Asin Acos Atan QuantizeAndDequantizeV2",
+    5: "Rsqrt Sin Cos Tan Asin Acos Atan QuantizeAndDequantizeV2 QuantizeAndDequantizeV4",
     4: "Inv Reciprocal QuantizeV2",
     3: "Sign",
     2: "SquaredDifference",
     1: """Add AddV2 Sub Mul Neg Square BiasAdd Relu Relu6 ReluGrad Maximum Minimum Sum Prod Max Min
         All ArgMax TopKV2 Cast Ceil Floor Round Rint Erf Erfc Lgamma InvGrad Dequantize Select
         SelectV2 Where LogicalAnd LogicalOr LogicalNot Equal NotEqual Less LessEqual Greater
-        GreaterEqual ApproximateEqual""",
+        GreaterEqual ApproximateEqual QuantizedAdd QuantizedBiasAdd QuantizedMul""",
 }
 WEIGHTS = {op: weight for weight, ops in _WEIGHTS.items() for op in ops.split()}
 
@@ -62,17 +65,14 @@ def trivial(task: Task) -> Counts:
 
 
 def elementwise(weight: int) -> Formula:
-    def count(task: Task) -> Counts:
-        together = (
-            Tensor(0, broadcast(*(t.shape or () for t in task.inputs[:2])))
-            if task.inputs
-            else Tensor(0)
-        )
-        return moving_all(
-            task, weight * max(t.elements for t in [*task.inputs, *task.outputs[:1], together])
-        )
+    return lambda task: moving_all(task, weight * _largest(task))
 
-    return count
+
+def _largest(task: Task) -> int:
+    """The elements of an input, of the first output, or of the inputs broadcast together."""
+    aligned = zip_longest(*(reversed(t.shape or ()) for t in task.inputs), fillvalue=-1)
+    together = math.prod(max(0, *sizes) for sizes in aligned)
+    return max([together, *(tensor.elements for tensor in task.inputs + task.outputs[:1])])
 
 
 def least(tensor: Tensor, rank: int) -> Shape:
@@ -90,7 +90,7 @@ formula(
     """ConcatV2 DataFormatVecPermute DepthToSpace SpaceToDepth ExpandDims Fill OneHot Pack Unpack
     Range Split Squeeze Transpose Tile"""
 )(moving_all)
-formula("AddN")(lambda task: moving_all(task, task.inputs[0].elements * (len(task.inputs) - 1)))
+formula("AddN")(lambda task: moving_all(task, _largest(task) * (len(task.inputs) - 1)))
 formula("AssignVariableOp")(lambda task: Counts(0, size_of(*task.inputs)))
 formula("AssignAddVariableOp AssignSubVariableOp")(
     lambda t: Counts(t.inputs[1].elements, size_of(*t.inputs))
@@ -100,21 +100,24 @@ formula("Softmax")(
 )
 
 
-@formula("MatMul BatchMatMul BatchMatMulV2")
+@formula("MatMul SparseMatMul QuantizedMatMul BatchMatMul BatchMatMulV2")
 def product(task: Task) -> Counts:
     batch, *sizes = product_dims(task.node, *task.inputs[:2])
     return moving_all(task, 2 * abs(math.prod(batch) * math.prod(sizes)))
 
 
-@formula("Einsum")
+@formula("Einsum XlaEinsum")
 def _plain_einsum(task: Task) -> Counts:
     operands, _, result = task.node.attr("equation").s.decode().partition("->")
     terms = operands.split(",")
+    inputs = [tensor._replace(shape=dims(tensor, 2)) for tensor in task.inputs]
     is_plain = len(terms) == 2 and all(
-        len(set(term)) == len(term) >= 2 and "." not in term and set(term) <= set(other + result)
-        for term, other in zip(terms, terms[::-1], strict=True)
+        len(set(term)) == len(term) == len(dims(tensor)) >= 2
+        and "." not in term
+        and set(term) <= set(other + result)
+        for tensor, term, other in zip(inputs, terms, terms[::-1], strict=True)
     )
-    return einsum(task) if is_plain else unknown(task)
+    return einsum(replace(task, inputs=inputs)) if is_plain else unknown(task)
 
 
 def einsum(task: Task) -> Counts:
@@ -134,15 +137,38 @@ def _positions(task: Task, space: Shape, window: Shape) -> Shape:
     """Conv2D Conv2DBackpropInput Conv2DBackpropFilter DepthwiseConv2dNative
     DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter"""
 )
-def convolution(task: Task) -> Counts:
-    rank = 5 if "3D" in task.op else 4
+def _convolution(task: Task) -> Counts:
     image = task.outputs[0] if "BackpropInput" in task.op else task.inputs[0]
-    kernel = least(task.outputs[0] if "BackpropFilter" in task.op else task.inputs[1], rank)
-    batch, *space, _ = channels_last(task.node, least(image, rank))
+    kernel = task.outputs[0] if "BackpropFilter" in task.op else task.inputs[1]
     if not image.elements:
         return Counts()
-    places = _positions(task, tuple(space), kernel[:-2])
-    return moving_all(task, 2 * batch * math.prod(places) * math.prod(kernel))
+    return moving_all(task, 2 * math.prod(_convolved(task, image, least(kernel, 4))))
+
+
+def _convolved(task: Task, image: Tensor, kernel: Shape) -> tuple[int, int]:
+    """How many elements come out, and how many terms each of them has."""
+    batch, height, width, channels = channels_last(task.node, least(image, 4))
+    window, (depth, filters) = kernel[:2], kernel[2:]
+    if depth == 1 or "Depthwise" in task.op:  # A depth of 1 is taken for an unknown one.
+        depth = max(depth, channels)
+    places = _positions(task, (height, width), window)
+    return batch * math.prod(places) * filters, math.prod(window) * depth
+
+
+@formula("FusedConv2DBiasActivation")
+def _biased_convolution(task: Task) -> Counts:
+    image, kernel, _, side, *_ = task.inputs
+    if task.node.attr("data_format").s == b"NCHW_VECT_C":
+        batch, outer, height, width, inner = least(image, 5)
+        image = image._replace(shape=(batch, outer * inner, height, width))
+    shape = least(kernel, 4)
+    if task.node.attr("filter_format").s.startswith(b"OIHW"):
+        filters, outer, height, width, inner = least(kernel, 5)
+        shape = height, width, outer * inner, filters
+    y, terms = _convolved(task, image, shape)
+    # It scales, adds the bias and activates. A side input is scaled and added as well.
+    operations = y * (2 * terms + 3) + (max(side.elements, 1) + y if side.shape else 0)
+    return Counts(operations, size_of(*task.inputs, Tensor(DT_FLOAT, (y,))))
 
 
 @formula("MaxPool AvgPool MaxPoolGrad AvgPoolGrad")
@@ -157,7 +183,8 @@ def _pooling(task: Task) -> Counts:
     item = size_of(Tensor(image.dtype))
     overlap = any(size > stride for size, stride in zip(window, strides, strict=True))
     if task.op == "MaxPoolGrad":
-        return Counts(y * (k - 1) + x * (2 if overlap else 1), (2 * x + y) * item)
+        operations = y * (k - 1) + x * (2 if overlap else 1)
+        return Counts(operations, size_of(image, image, task.inputs[2]))
     if task.op == "AvgPoolGrad":
         return moving_all(task, x + y * (k + 1 if overlap else 1))
     rows = window[0] * places[0] if window[0] < strides[0] else height
@@ -185,8 +212,38 @@ def gathering(task: Task) -> Counts:
     return Counts(task.outputs[0].elements, moved)
 
 
-@formula("SparseTensorDenseMatMul")
-def _sparse_product(task: Task) -> Counts:
+@formula(SCATTERS)
+def _scattering(task: Task) -> Counts:
+    variable, indices, updates = task.inputs
+    touched = Tensor(variable.dtype, (indices.elements, *(variable.shape or ())[1:]))
+    return Counts(touched.elements, size_of(touched, touched, indices, updates))
+
+
+@formula("ResizeBilinear")
+def _resizing(task: Task) -> Counts:
+    _, height, width, _ = least(task.outputs[0], 4)
+    a_line = 12 if task.node.attr("half_pixel_centers").b else 10  # To find its two neighbours.
+    return moving_all(task, a_line * (height + width) + 9 * task.outputs[0].elements)
+
+
+@formula("CropAndResize")
+def _cropping_known_boxes(task: Task) -> Counts:
+    return cropping(task) if (task.inputs[1].shape or (-1,))[0] >= 0 else Counts(is_known=False)
+
+
+def cropping(task: Task) -> Counts:
+    boxes, height, width, channels = least(task.outputs[0], 4)
+    is_nearest = task.node.attr("method").s == b"nearest"
+    a_row, a_pixel, an_element = (4, 6, 1) if is_nearest else (7, 7, 13)
+    a_box = 28 + height * (a_row + width * (a_pixel + channels * an_element))
+    return moving_all(task, boxes * a_box)
+
+
+def sparse_product(task: Task, columns: int | None = None) -> Counts:
+    """TensorFlow overlooks `adjoint_b` when it counts the columns."""
     *sparse, dense = task.inputs
-    terms = sparse[1].elements * least(dense, 2)[not task.node.attr("adjoint_b").b]
+    terms = sparse[1].elements * (columns or least(dense, 2)[1])
     return Counts(2 * terms, size_of(*sparse, Tensor(dense.dtype, (terms,)), *task.outputs))
+
+
+formula("SparseTensorDenseMatMul")(sparse_product)

@@ -15,7 +15,8 @@ from xfleet.graph import Device
 from xfleet.measures import measure_profile
 from xfleet.xspace import Profile
 
-_COUNTER = re.compile(r"/_\d+(?=/|$)")
+# What inlining adds to a name, and what grappler adds when it rewrites an op.
+_ADDED = re.compile(r"/_\d+(?=/|$)|ArithmeticOptimizer/[A-Za-z0-9]+_|/unary_ops_composition$")
 _WRAPPER = r"(?:Stateful)?PartitionedCall(?:_\d+)?/"
 _MOST_WRAPPERS = 4
 _FUSED_DEPTH = 4
@@ -108,7 +109,7 @@ def _pair(nodes: Sequence[NodeCost], measured: Sequence[Measured]) -> dict[Measu
 
     def keys(items: Sequence[T], wrappers: int) -> dict[str, T]:
         prefix = re.compile(f"^(?:{_WRAPPER}){{{wrappers}}}")
-        return {prefix.sub("", _COUNTER.sub("", item.name)): item for item in items}
+        return {prefix.sub("", _ADDED.sub("", item.name)): item for item in items}
 
     ours = [keys(nodes, wrappers) for wrappers in range(_MOST_WRAPPERS)]
     theirs = [keys(measured, wrappers) for wrappers in range(_MOST_WRAPPERS)]

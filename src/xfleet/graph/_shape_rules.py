@@ -25,10 +25,14 @@ SAME_SHAPE = """Abs Acos Acosh Asin Asinh Atan Atanh BiasAdd Cast Ceil CheckNume
     Relu6Grad ReluGrad ReverseSequence ReverseV2 Rint Round Rsqrt RsqrtGrad Selu SeluGrad Sigmoid
     SigmoidGrad Sign Sin Sinh Softmax Softplus SoftplusGrad Softsign Sqrt SqrtGrad Square Tan Tanh
     TanhGrad ZerosLike AddN MaxPoolGrad Assign AssignAdd AssignSub ApplyGradientDescent ApplyAdam
-    ApplyMomentum TensorScatterAdd TensorScatterUpdate _UnaryOpsComposition"""
+    ApplyMomentum TensorScatterAdd TensorScatterUpdate _UnaryOpsComposition LRNGrad MaxPool3DGrad
+    Roll Dequantize QuantizeV2 QuantizeAndDequantizeV2 QuantizeAndDequantizeV4 QuantizedBiasAdd
+    FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars"""
+SCATTERS = "ScatterAdd ScatterDiv ScatterMax ScatterMin ScatterMul ScatterSub ScatterUpdate"
 BROADCASTING = """Add AddV2 Atan2 BitwiseAnd BitwiseOr Complex Div DivNoNan Equal FloorDiv FloorMod
     Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr Maximum Minimum Mod Mul MulNoNan
-    NotEqual Pow RealDiv SelectV2 SquaredDifference Sub TruncateDiv TruncateMod Xdivy Xlogy"""
+    NotEqual Pow RealDiv SelectV2 SquaredDifference Sub TruncateDiv TruncateMod Xdivy Xlogy
+    QuantizedAdd QuantizedMul"""
 
 
 def rule(ops: str) -> Callable[[Rule], Rule]:
@@ -76,10 +80,15 @@ def _inserted(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis:])
 
 
-rule(SAME_SHAPE)(lambda _, x, *rest: x.shape)
+rule(f"{SAME_SHAPE} {SCATTERS}")(lambda _, x, *rest: x.shape)
 rule(BROADCASTING)(lambda _, *xs: broadcast(*map(dims, xs)))
 rule("Select")(lambda _, condition, x, y: refine(x.shape, y.shape))
-rule("Size Rank L2Loss VarHandleOp TensorListLength")(lambda *_: ())
+rule(
+    """Size Rank L2Loss VarHandleOp TensorListLength TensorArraySizeV3 TensorArrayWriteV3
+    TensorArrayScatterV3"""
+)(lambda *_: ())
+rule("TensorArrayV3 TensorArrayGradV3 StackV2")(lambda *_: [(2,), ()])
+rule("StackPushV2")(lambda _, handle, x: x.shape)
 rule("Placeholder Variable VariableV2")(lambda node, *_: shape_from(node.attr("shape").shape))
 rule("PlaceholderWithDefault EnsureShape")(
     lambda node, x: refine(
@@ -87,14 +96,17 @@ rule("PlaceholderWithDefault EnsureShape")(
     )
 )
 rule("Shape ShapeN")(lambda _, *xs: [(-1 if x.shape is None else len(x.shape),) for x in xs])
+rule("VariableShape")(lambda _, handle: (len(handle.held),))
+rule("ConcatOffset")(lambda _, axis, *shapes: [shape.shape for shape in shapes])
 rule("BroadcastGradientArgs")(lambda *_: [(-1,), (-1,)])
-rule("ReadVariableOp TensorListStack")(lambda _, handle, *rest: handle.held)
-rule("TensorListGetItem")(lambda _, handle, *rest: handle.held[1:])
-rule("ResourceGather")(lambda _, handle, indices: dims(indices) + handle.held[1:])
+rule("ReadVariableOp")(lambda _, handle: handle.held)
+rule("ResourceGather")(
+    lambda node, handle, indices: dims(indices) + handle.held[1 + node.attr("batch_dims").i :]
+)
 rule(
     """Fill RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal StridedSliceGrad
-    StatelessRandomUniformV2 StatelessRandomNormalV2 AvgPoolGrad Conv2DBackpropInput
-    Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput"""
+    StatelessRandomUniformV2 StatelessRandomNormalV2 AvgPoolGrad AvgPool3DGrad
+    Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput"""
 )(lambda _, shape, *rest: as_shape(shape))
 rule("BroadcastTo Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter")(
     lambda _, x, shape, *rest: as_shape(shape)
@@ -127,9 +139,20 @@ rule("BiasAddGrad")(lambda node, x: (dims(x)[1 if is_channels_first(node) else -
 rule("SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits")(
     lambda _, x, y: [dims(x, 2)[:1], dims(x, 2)]
 )
-rule("ResizeBilinear ResizeNearestNeighbor")(
+rule("ResizeBilinear ResizeBicubic ResizeArea ResizeNearestNeighbor ResizeNearestNeighborGrad")(
     lambda _, x, size: (dims(x, 4)[0], *as_shape(size), dims(x, 4)[3])
 )
+rule("ResizeBilinearGrad ResizeBicubicGrad")(lambda _, dy, x: x.shape)
+rule("CropAndResize")(
+    lambda _, x, boxes, at, size: (
+        max(dims(boxes, 2)[0], *dims(at, 1)),
+        *as_shape(size),
+        dims(x, 4)[3],
+    )
+)
+rule("ScatterNd")(lambda _, at, updates, shape: as_shape(shape))
+rule("Where")(lambda _, x: (-1, len(dims(x))))
+rule("Unique")(lambda _, x: [(-1,), x.shape])
 rule("SparseTensorDenseMatMul")(
     lambda node, _, __, a, b: (
         as_shape(a)[node.attr("adjoint_a").b],
@@ -207,6 +230,35 @@ def _pad(_: Node, x: Tensor, paddings: Tensor, *value: Tensor) -> Shape:
     )
 
 
+@rule("SpaceToBatchND BatchToSpaceND")
+def _blocks(node: Node, x: Tensor, block: Tensor, margins: Tensor) -> Shape:
+    """How a dilated convolution begins and ends."""
+    (batch, *sizes), blocks, ends = dims(x), ints(block), ints(margins)
+    is_folding = node.op == "SpaceToBatchND"
+    for axis, factor in enumerate(blocks):
+        size, margin = sizes[axis], ends[2 * axis] + ends[2 * axis + 1]
+        if size >= 0:
+            sizes[axis] = (size + margin) // factor if is_folding else size * factor - margin
+    return (
+        _known(int.__mul__ if is_folding else int.__floordiv__, batch, math.prod(blocks)),
+        *sizes,
+    )
+
+
+@rule("SpaceToDepth DepthToSpace")
+def _shuffle_pixels(node: Node, x: Tensor) -> Shape:
+    (batch, height, width, depth), block = (
+        channels_last(node, dims(x, 4)),
+        node.attr("block_size").i,
+    )
+    across, deep = (int.__mul__, int.__floordiv__)[:: 1 if node.op == "DepthToSpace" else -1]
+    space, depth = (
+        [_known(across, size, block) for size in (height, width)],
+        _known(deep, depth, block**2),
+    )
+    return (batch, depth, *space) if is_channels_first(node) else (batch, *space, depth)
+
+
 @rule("Slice")
 def _slice(_: Node, x: Tensor, begin: Tensor, size: Tensor) -> Shape:
     if size.value is None:
@@ -253,7 +305,7 @@ def product_dims(node: Node, a: Tensor, b: Tensor) -> tuple[Shape, int, int, int
     return broadcast(one[:-2], other[:-2]), m, n, max(k, inner)
 
 
-@rule("MatMul _FusedMatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
+@rule("MatMul _FusedMatMul SparseMatMul QuantizedMatMul BatchMatMul BatchMatMulV2 BatchMatMulV3")
 def _product(node: Node, a: Tensor, b: Tensor, *_: Tensor) -> Shape | None:
     if node.op.startswith("Batch") and None in (a.shape, b.shape):
         return None
@@ -275,7 +327,7 @@ def einsum_dims(node: Node, *operands: Tensor) -> tuple[Shape, dict[str, int]]:
     return broadcast(*batches), sizes
 
 
-@rule("Einsum")
+@rule("Einsum XlaEinsum")
 def _einsum(node: Node, *operands: Tensor) -> Shape:
     batch, sizes = einsum_dims(node, *operands)
     before, _, after = node.attr("equation").s.decode().partition("->")[2].partition("...")

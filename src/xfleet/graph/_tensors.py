@@ -1,6 +1,7 @@
 """What is known of a tensor before anything runs."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,8 @@ class Tensor(NamedTuple):
     dtype: int
     shape: Shape | None = None  # None if even the rank is unknown.
     value: Array | None = None
-    held: Shape | None = None  # That of a variable, or of a list's elements stacked.
+    held: Shape | None = None  # That of a variable.
+    items: "Items | None" = None
 
     @property
     def is_sized(self) -> bool:
@@ -43,6 +45,14 @@ class Tensor(NamedTuple):
     def elements(self) -> int:
         """At the least: what is unknown counts as 1."""
         return math.prod(abs(size) for size in self.shape or ())
+
+
+@dataclass(eq=False)
+class Items:
+    """What is in a list, an array or a stack. All the handles to it share this."""
+
+    length: int
+    each: Tensor
 
 
 def shape_from(proto: pb.TensorShapeProto) -> Shape | None:

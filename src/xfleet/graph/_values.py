@@ -57,6 +57,28 @@ def _reduced_axes(_: Node, one: Array, other: Array) -> list[Array]:
     ]
 
 
+def _stitch(_: Node, *inputs: Array) -> Array:
+    """Only of numbers into a vector, as the gradient of a reduction has it."""
+    halves = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
+    places, values = (np.concatenate([x.reshape(-1) for x in half]).tolist() for half in halves)
+    _require(all(x.shape == y.shape for x, y in zip(*halves, strict=True)))
+    found = dict(zip(places, values, strict=True))
+    _require(sorted(found) == list(range(len(found))))
+    return np.array([found[place] for place in range(len(found))], inputs[-1].dtype)
+
+
+def _offsets(_: Node, axis: Array, *shapes: Array) -> list[Array]:
+    """ConcatOffset."""
+    offsets = np.zeros_like(shapes)
+    offsets[1:, int(axis)] = np.cumsum([shape[int(axis)] for shape in shapes[:-1]])
+    return list(offsets)
+
+
+def _invert(_: Node, order: Array) -> Array:
+    _require(sorted(order.tolist()) == list(range(len(order))))
+    return np.argsort(order)
+
+
 def _require(condition: object) -> None:
     if not condition:
         raise ValueError
@@ -115,9 +137,12 @@ EVALUATORS: dict[str, Evaluator] = {
     "BroadcastGradientArgs": _reduced_axes,
     "BroadcastTo": lambda _, x, shape: np.broadcast_to(x, shape.tolist()),
     "Cast": _cast,
+    "ConcatOffset": _offsets,
+    "DynamicStitch": _stitch,
     "Fill": lambda _, shape, x: np.full(shape.tolist(), x),
     "FloorDiv": _elementwise(np.floor_divide, "iu"),
     "FloorMod": _elementwise(np.mod, "iu"),
+    "InvertPermutation": _invert,
     "Range": _elementwise(np.arange, "i"),
     "RealDiv": _elementwise(np.divide, "f"),
     "Relu": lambda _, x: np.maximum(x, 0),
@@ -136,6 +161,8 @@ def evaluate(node: Node, inputs: Sequence[Tensor]) -> list[Any] | None:
     """The value of each output, or None. The caller has made sure that they are small."""
     if node.op in ("Shape", "ShapeN"):
         return [shape_vector(tensor) for tensor in inputs]
+    if node.op == "VariableShape":
+        return [shape_vector(Tensor(0, inputs[0].held))]
     if node.op in ("Size", "Rank") and (shape := inputs[0].shape) is not None:
         return (
             [len(shape)]
