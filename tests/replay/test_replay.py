@@ -8,6 +8,7 @@ from xfleet.protos.tensor_pb2 import DT_FLOAT, DT_INT32, DT_STRING
 from xfleet.replay import Replayer
 
 INT32 = {"type": DT_INT32}
+ONES = {"list": {"i": [1] * 4}}
 
 
 def record(op, *inputs, **attrs):
@@ -43,6 +44,7 @@ def test_every_real_kernel_replays(shared, tmp_path):
 
 def test_a_real_difference_is_caught_and_op_determinism_cures_it(tmp_path):
     # Threads add the gradients of many boxes into one image, in whatever order they get there.
+    # Nearly any two runs differ, even on one core.
     racy = record(
         "CropAndResizeGradImage",
         (40, 64, 64, 8),
@@ -63,21 +65,57 @@ def test_a_real_difference_is_caught_and_op_determinism_cures_it(tmp_path):
 def test_a_crash_a_hang_or_an_error_costs_only_its_own_row(tmp_path):
     records = [
         record("Abort"),
-        record("Svd", (5000, 5000), T=FLOAT),
+        # Some 10^13 steps: hours on any machine.
+        record(
+            "Dilation2D",
+            (1, 2000, 2000, 1),
+            (2000, 2000, 1),
+            T=FLOAT,
+            strides=ONES,
+            rates=ONES,
+            padding={"s": b"SAME"},
+        ),
         record("MatMul", (2, 3), (4, 5), T=FLOAT),
         record("Tile", (4,), [2**30], T=FLOAT, Tmultiples=INT32),
         record("Cholesky", (3, 50, 50), T=FLOAT),
         record("TruncatedNormal", [4, 4], T=INT32, dtype=FLOAT),
     ]
-    status, rows = replay(tmp_path, records, "--timeout_seconds=5", "--max_elements=1e8")
+    status, rows = replay(tmp_path, records, "--timeout_seconds=5")
     assert status == 0
     assert {op: (row["verdict"], (row["reason"] or "")[:12]) for op, row in rows.items()} == {
         "Abort": ("failed", "it crashed: "),
-        "Svd": ("failed", "it timed out"),
+        "Dilation2D": ("failed", "it timed out"),
         "MatMul": ("failed", "Dimensions m"),
         "Tile": ("skipped", "its outputs "),
         "Cholesky": ("deterministic", ""),
         "TruncatedNormal": ("random", ""),
+    }
+
+
+def test_sound_kernels_are_neither_blamed_nor_failed(tmp_path):
+    channels = [(3,)] * 4
+    inference = {"T": FLOAT, "U": FLOAT, "is_training": {"b": False}}
+    records = {
+        # It leaves its reserve spaces unwritten.
+        record("FusedBatchNormV3", (2, 16, 16, 3), *channels, **inference): "deterministic",
+        # It writes to its input.
+        record("InplaceAdd", (64, 64), [0], (1, 64), T=FLOAT): "deterministic",
+        record("ScaleAndTranslate", (1, 8, 8, 3), [4, 4], (2,), (2,), T=FLOAT): "deterministic",
+        record("DeepCopy", (4,), T=FLOAT): "deterministic",
+        # As recorded with oneDNN on: with a label, and with shapes that grappler guessed before.
+        record(
+            "_MklMatMul",
+            (8, 4),
+            (4, 8),
+            T=FLOAT,
+            _kernel={"s": b"MklNameChangeOp"},
+            _input_shapes={"list": {"shape": [shape(-1, 4), shape(4, -1)]}},
+        ): "deterministic",
+        record("ParameterizedTruncatedNormal", [3, 2], *channels, T=INT32, dtype=FLOAT): "random",
+    }
+    _, rows = replay(tmp_path, records, "--op_determinism", "--repeats=50")
+    assert {op: row["reason"] or row["verdict"] for op, row in rows.items()} == {
+        NodeDef.FromString(each).op: verdict for each, verdict in records.items()
     }
 
 
@@ -92,6 +130,8 @@ def test_a_crash_a_hang_or_an_error_costs_only_its_own_row(tmp_path):
             (op, [])
             for op in "DebugIdentity PartitionedCall If _Recv CollectiveReduceV2 Custom".split()
         ),
+        ("EncodeProto", []),  # Its `descriptor_source` is a file.
+        ("Copy", []),  # Its `debug_ops_spec` holds URLs.
         ("AssignVariableOp", []),
         ("DecodeRaw", [{DT_STRING: [1]}]),
         ("Relu", [(2**40,)]),

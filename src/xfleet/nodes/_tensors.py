@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xfleet.protos import tensor_pb2 as pb
+from xfleet.protos.node_pb2 import AttrValue, NodeDef
 
 # How each dtype lies in tensor_content, and the list that holds it otherwise.
 ENCODINGS: dict[int, tuple[str, str]] = {
@@ -30,6 +31,7 @@ ENCODINGS: dict[int, tuple[str, str]] = {
     pb.DT_UINT32: ("<u4", "uint32_val"),
     pb.DT_UINT64: ("<u8", "uint64_val"),
 }
+FLOATS = (pb.DT_HALF, pb.DT_BFLOAT16, pb.DT_FLOAT, pb.DT_DOUBLE)
 
 
 def stored_values(tensor: pb.TensorProto) -> NDArray[Any] | None:
@@ -44,6 +46,16 @@ def stored_values(tensor: pb.TensorProto) -> NDArray[Any] | None:
     if dtype.kind == "c":
         return np.array(listed[: len(listed) // 2 * 2], f"<f{dtype.itemsize // 2}").view(dtype)
     return np.array(listed, np.int32 if field in ("int_val", "half_val") else dtype).astype(dtype)
+
+
+def recorded_inputs(node: NodeDef) -> tuple[list[int], list[pb.TensorShapeProto]]:
+    """The dtypes and shapes of a record's inputs.
+
+    For oneDNN, grappler notes its own guesses in `_input_shapes`, and the writer adds to those.
+    """
+    dtypes = node.attr.get("_input_dtypes", AttrValue()).list.type
+    shapes = node.attr.get("_input_shapes", AttrValue()).list.shape
+    return list(dtypes), shapes[-len(dtypes) :]
 
 
 def dtype_name(dtype: int) -> str:

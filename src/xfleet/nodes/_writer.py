@@ -11,8 +11,9 @@ from typing import IO, NamedTuple
 
 from xfleet.nodes._identity import hash_node
 from xfleet.nodes._records import frame_record
-from xfleet.protos import tensor_pb2
+from xfleet.nodes._tensors import FLOATS
 from xfleet.protos.node_pb2 import AttrValue, NodeDef
+from xfleet.protos.tensor_pb2 import DT_INT32
 
 _LOG = logging.getLogger("xfleet")
 
@@ -22,7 +23,6 @@ _SKIPPED = frozenset(
     MatrixDiagV3 Merge Mul NextIteration Pack RandomStandardNormal RandomUniform Range RealDiv
     Reshape _Send Shape StridedSlice Sub Switch Transpose _XlaCompile""".split()
 )
-_FLOATS = (tensor_pb2.DT_HALF, tensor_pb2.DT_BFLOAT16, tensor_pb2.DT_FLOAT, tensor_pb2.DT_DOUBLE)
 _MOST_INTEGERS = 10
 
 
@@ -51,11 +51,11 @@ def record_of(node: NodeDef, inputs: Sequence[KernelInput | None]) -> NodeDef | 
             return None
         shape = shapes.list.shape.add(dim=[{"size": size} for size in given.shape])
         dtypes.list.type.append(given.dtype)  # type: ignore[arg-type]
-        is_small = given.dtype == tensor_pb2.DT_INT32 and math.prod(given.shape) <= _MOST_INTEGERS
+        is_small = given.dtype == DT_INT32 and math.prod(given.shape) <= _MOST_INTEGERS
         if is_small and given.on_host and given.values is not None:
             tensor = {"dtype": given.dtype, "tensor_shape": shape, "int_val": given.values}
             record.attr[f"_input_tensor_{index}"].CopyFrom(AttrValue(tensor=tensor))
-        elif given.dtype not in _FLOATS:
+        elif given.dtype not in FLOATS:
             return None
     return record
 

@@ -3,23 +3,31 @@
 import json
 import math
 import os
+import re
 import resource
+import signal
 import sys
 from typing import Any
 
 import numpy as np
 
+from xfleet.graph._library import builtin_ops
+from xfleet.nodes._tensors import recorded_inputs
 from xfleet.protos.node_pb2 import NodeDef
 from xfleet.replay._inputs import make_inputs
 from xfleet.replay._options import ReplayOptions, Verdict
 from xfleet.replay._screening import is_random
 
 _MOST_MEMORY = 8 << 30
+_START_SECONDS = 300
+_FEWEST_THREADS = 4  # So that kernels race on a small machine too.
+# Room for a gradient kernel's own use. Parts of it are never written.
+_SCRATCH = re.compile(r"reserve|workspace")
 
 
 def replay(tf: Any, node: NodeDef, options: ReplayOptions) -> Verdict:
     values = make_inputs(node, options.seed)
-    dtypes = [tf.as_dtype(dtype) for dtype in node.attr["_input_dtypes"].list.type]
+    dtypes = [tf.as_dtype(dtype) for dtype in recorded_inputs(node)[0]]
     with tf.Graph().as_default() as graph, tf.device(options.device):
         # Constants let TensorFlow work out the output's size before anything is allocated.
         inputs = [
@@ -31,29 +39,39 @@ def replay(tf: Any, node: NodeDef, options: ReplayOptions) -> Verdict:
         attrs = {
             name: tf.compat.v1.AttrValue.FromString(value.SerializeToString())
             for name, value in node.attr.items()
-            if not name.startswith("_")
+            if name == "_kernel" or not name.startswith("_")  # That label picks oneDNN's.
         }
+        if is_random(node) and builtin_ops()[node.op].is_stateful:  # Op determinism wants a seed.
+            attrs["seed"] = tf.compat.v1.AttrValue(i=1)
         operation = graph.create_op(node.op, inputs, attrs=attrs, name="kernel")
-    outputs = [
-        output for output in operation.outputs if output.dtype not in (tf.resource, tf.variant)
-    ]
-    if sum(output.shape.num_elements() or 0 for output in outputs) > options.max_elements:
+    if sum(each.shape.num_elements() or 0 for each in operation.outputs) > options.max_elements:
         return Verdict(
             "skipped", f"its outputs have over {options.max_elements:,} elements, the limit"
         )
 
     feeds = {t: v.astype(t.dtype.as_numpy_dtype) for t, v in zip(inputs, values, strict=True)}
-    config = tf.compat.v1.ConfigProto()
+    scratch = {i for i, arg in enumerate(operation.op_def.output_arg) if _SCRATCH.search(arg.name)}
+    outputs = [
+        output
+        for index, output in enumerate(operation.outputs)
+        if index not in scratch and output.dtype not in (tf.resource, tf.variant)
+    ]
+    threads = max(os.cpu_count() or 0, _FEWEST_THREADS)
+    config = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=threads)
     config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     with tf.compat.v1.Session(graph=graph, config=config) as session:
-        first, _ = session.run([outputs, operation], feeds)
+
+        def run() -> Any:  # On copies, since some kernels write to their inputs.
+            return session.run([outputs, operation], {t: v.copy() for t, v in feeds.items()})[0]
+
+        first = run()
         if is_random(node):
             return Verdict("random")
         differences = [
             _difference(np.asarray(one), np.asarray(other))
             for _ in range(options.repeats - 1)
-            for one, other in zip(first, session.run([outputs, operation], feeds)[0], strict=True)
+            for one, other in zip(first, run(), strict=True)
         ]
     found = [difference for difference in differences if difference is not None]
     return Verdict("nondeterministic", None, max(found)) if found else Verdict("deterministic")
@@ -78,11 +96,14 @@ def serve(options: ReplayOptions) -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # What a kernel prints must not pass for an answer.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # The alarm ends a stuck process, even one whose parent has gone.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(_START_SECONDS)
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # It would swap the recorded kernel for another.
     import tensorflow as tf
 
     if options.op_determinism:
         tf.config.experimental.enable_op_determinism()
-        tf.random.set_seed(options.seed)
     try:
         replay(tf, NodeDef(op="NoOp"), options)
     except Exception as error:
@@ -93,12 +114,15 @@ def serve(options: ReplayOptions) -> None:
         return
     if "GPU" not in options.device.upper():  # CUDA reserves far more than it uses.
         resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
+    signal.alarm(0)
     print("null", file=answers)
     for line in sys.stdin:
+        signal.setitimer(signal.ITIMER_REAL, options.timeout_seconds)
         try:
             verdict = replay(tf, NodeDef.FromString(bytes.fromhex(line)), options)
         except Exception as error:
             verdict = Verdict("failed", _gist(error))
+        signal.setitimer(signal.ITIMER_REAL, 0)
         print(json.dumps(verdict), file=answers)
 
 

@@ -22,6 +22,8 @@ class ReplayOptions:
     def __post_init__(self) -> None:
         if self.repeats < 2:
             raise UsageError("it takes at least 2 repeats to see a difference")
+        if not 0 < self.timeout_seconds <= 10**8:
+            raise UsageError("the timeout must be above 0 seconds, and at most 1e8")
 
 
 class Verdict(NamedTuple):

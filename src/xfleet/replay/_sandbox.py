@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import select
 import signal
 import subprocess
 import sys
@@ -14,8 +13,6 @@ from xfleet._errors import XfleetError
 from xfleet.protos.node_pb2 import NodeDef
 from xfleet.replay._options import ReplayOptions, Verdict
 from xfleet.replay._screening import objection
-
-_START_SECONDS = 300
 
 
 def require_tensorflow() -> None:
@@ -39,7 +36,7 @@ class Replayer:
         try:
             process.stdin.write(record.hex().encode() + b"\n")
             process.stdin.flush()
-            return Verdict(*self._answer(self._options.timeout_seconds))
+            return Verdict(*self._answer())
         except (ChildProcessError, BrokenPipeError) as error:
             self.close()
             return Verdict("failed", str(error))
@@ -65,7 +62,7 @@ class Replayer:
             command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
         )
         try:
-            problem = self._answer(_START_SECONDS)
+            problem = self._answer()
         except ChildProcessError as error:
             problem = f"TensorFlow does not start: {error}"
         if problem:
@@ -73,14 +70,13 @@ class Replayer:
             raise XfleetError(problem)
         return process
 
-    def _answer(self, seconds: float) -> Any:
+    def _answer(self) -> Any:
         process = self._process
         assert process and process.stdout
-        if not select.select([process.stdout], [], [], seconds)[0]:
-            raise ChildProcessError(f"it timed out after {seconds:g} s")
         if line := process.stdout.readline():
             return json.loads(line)
-        status = process.wait()
+        if (status := process.wait()) == -signal.SIGALRM:
+            raise ChildProcessError("it timed out")
         raise ChildProcessError(
             f"it crashed: {signal.strsignal(-status) if status < 0 else f'status {status}'}"
         )

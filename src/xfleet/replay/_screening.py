@@ -3,21 +3,22 @@
 import math
 import re
 
-from xfleet.graph._graph import UNSET
 from xfleet.graph._library import builtin_ops
-from xfleet.nodes._tensors import ENCODINGS
+from xfleet.nodes._tensors import ENCODINGS, recorded_inputs
 from xfleet.protos.node_pb2 import NodeDef
 
 _RANDOM = re.compile(
     r"Random|TruncatedNormal|Multinomial|CandidateSampler|SampleDistorted|Fractional\w+Pool$"
 )
-_STATEFUL_BUT_HARMLESS = ("VarHandleOp", "CheckNumerics", "CheckNumericsV2")
+_STATEFUL_BUT_HARMLESS = re.compile(
+    r"VarHandleOp|CheckNumerics(V2)?|DeepCopy|GuaranteeConst|StatelessRandomGetAlg"
+)
 # Some of these are registered as having no state.
 _REACHES_OUTSIDE = re.compile(
     r"PyFunc|Debug|ImmutableConst|Print|File|Dataset|Summary|Save|Restore|Load|Reader|Rpc|Remote"
     r"|Send|Recv|Collective|Nccl|Xla|TPU|Tpu|Infeed|Outfeed|Kafka|Sql|Callback|Skipgram"
 )
-_NAMES_A_PLACE = re.compile(r"file|path|url|dir|token|address|region")
+_NAMES_A_PLACE = re.compile(r"file|path|url|dir|token|address|region|source|_spec|module")
 
 
 def is_random(node: NodeDef) -> bool:
@@ -35,14 +36,14 @@ def objection(node: NodeDef, max_elements: int) -> str | None:
         for attr in signature.attr
     ):
         return "it could reach files, the network or other code"
-    if signature.is_stateful and not is_random(node) and node.op not in _STATEFUL_BUT_HARMLESS:
+    if signature.is_stateful and not (is_random(node) or _STATEFUL_BUT_HARMLESS.fullmatch(node.op)):
         return "it has state or side effects"
 
-    shapes, dtypes = (node.attr.get(f"_input_{name}", UNSET).list for name in ("shapes", "dtypes"))
-    sizes = [[dim.size for dim in shape.dim] for shape in shapes.shape]
-    if len(sizes) != len(dtypes.type) or any(size < 0 for shape in sizes for size in shape):
+    dtypes, shapes = recorded_inputs(node)
+    sizes = [[dim.size for dim in shape.dim] for shape in shapes]
+    if len(sizes) != len(dtypes) or any(size < 0 for shape in sizes for size in shape):
         return "its inputs are not fully described"
-    if any(dtype not in ENCODINGS for dtype in dtypes.type):
+    if any(dtype not in ENCODINGS for dtype in dtypes):
         return "it has an input that is not numbers"
     constants = [
         value.tensor.tensor_shape for value in node.attr.values() if value.HasField("tensor")
