@@ -143,7 +143,7 @@ def test_the_kernels_of_a_saved_model(shared, tmp_path):
     assert "nothing matched" in xfleet("run", tmp_path, "--output", tmp_path).err
 
 
-def test_coverage_ignores_attrs_that_have_their_default(tmp_path):
+def test_coverage_ignores_defaults_and_the_runtimes_notes(tmp_path):
     def records(*nodes):
         return b"".join(
             frame_record(NodeDef(op=op, attr=attrs).SerializeToString()) for op, attrs in nodes
@@ -151,7 +151,8 @@ def test_coverage_ignores_attrs_that_have_their_default(tmp_path):
 
     put(tmp_path / "old/node_defs", records(("MatMul", {}), ("Tanh", {})))
     new = ("MatMul", {"grad_a": {"b": False}}), ("MatMul", {"grad_a": {"b": True}}), ("Relu", {})
-    put(tmp_path / "new/node_defs", records(*new))
+    noted = "Tanh", {"_XlaHasReferenceVars": {"b": False}}
+    put(tmp_path / "new/node_defs", records(*new, noted))
     xfleet("run", tmp_path, "--output", output := tmp_path / "out")
     rows = xfleet("coverage", output, "old", "new", "--format=json").rows
     assert [(row["op"], row["is_new_op"]) for row in rows] == [("MatMul", False), ("Relu", True)]

@@ -7,6 +7,7 @@ from xfleet._errors import XfleetError
 from xfleet.fleet._views import Fleet
 from xfleet.graph._library import builtin_ops, default_attrs
 from xfleet.nodes._identity import canonical_attrs, hash_node
+from xfleet.nodes._tensors import recorded_inputs
 from xfleet.protos.node_pb2 import NodeDef
 
 
@@ -23,7 +24,7 @@ class NewNode:
 
 
 def new_nodes(fleet: Fleet, baseline: str, run: str) -> list[NewNode]:
-    """Attrs that have their default value are ignored, since versions of TensorFlow add some."""
+    """Ignores the runtime's notes, and attrs at their default, since each version adds some."""
     before, after = (_nodes_of(fleet, name) for name in (baseline, run))
     ops = {row["op"] for row in before.values()}
     return [
@@ -51,11 +52,16 @@ def _nodes_of(fleet: Fleet, run: str) -> dict[str, dict[str, Any]]:
         raise XfleetError(
             f"there are no nodes in a run {run}; there are in: {', '.join(runs) or 'none'}"
         )
-    return {_hash_without_defaults(row["record"]): row for row in rows}
+    return {_hash_of_what_matters(row["record"]): row for row in rows}
 
 
-def _hash_without_defaults(record: bytes) -> str:
+def _hash_of_what_matters(record: bytes) -> str:
     node = NodeDef.FromString(record)
+    for name in list(node.attr):
+        if name.startswith("_") and not name.startswith(("_input_", "_kernel")):
+            del node.attr[name]
+    if shapes := recorded_inputs(node)[1]:
+        del node.attr["_input_shapes"].list.shape[: -len(shapes)]
     defaults = default_attrs(builtin_ops()[node.op]) if node.op in builtin_ops() else {}
     for name, default in defaults.items():
         if name in node.attr and canonical_attrs({name: node.attr[name]}) == canonical_attrs(
