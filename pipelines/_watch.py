@@ -13,6 +13,7 @@ from xfleet.pipelines import _dataflow, _stream
 from xfleet.pipelines._local_watch import LocalWatch
 from xfleet.pipelines._runners import is_local, parse_options, running
 from xfleet.transforms._buckets import open_folder
+from xfleet.transforms._refresh import refresh
 
 
 def watch(
@@ -42,6 +43,8 @@ def watch(
         folder.prepare()
     detached = _dataflow.is_dataflow(options)
     with nullcontext() if is_rehearsal else exclusive(folder):
+        if not is_rehearsal and folder.files("commits"):
+            refresh(job.output, watching.report)  # The last job may have ended before it got to.
         with running(options, wait=not detached) as pipeline:
             _stream.build(pipeline, job, watching)
             if detached:

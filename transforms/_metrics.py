@@ -2,6 +2,8 @@
 
 from apache_beam.metrics import Metrics
 
+from xfleet._ingest.job import PROFILE
+
 NAMESPACE = "xfleet"
 
 
@@ -9,3 +11,8 @@ def count(**amounts: int | None) -> None:
     for name, amount in amounts.items():
         if amount:
             Metrics.counter(NAMESPACE, name).inc(amount)
+
+
+def count_duplicates(kind: str, amount: int) -> None:
+    """Of what an input of this kind holds."""
+    count(**{"duplicate_modules" if kind == PROFILE else "duplicate_nodes": amount})

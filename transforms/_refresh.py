@@ -7,12 +7,12 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.transforms import userstate
 
-from xfleet._ingest.job import PROFILE, Job
+from xfleet._ingest.job import Job
 from xfleet._ingest.snapshots import rebuild_snapshots
 from xfleet._store.catalog import Catalog
 from xfleet.fleet import Fleet, write_report
 from xfleet.transforms._buckets import open_folder
-from xfleet.transforms._metrics import count
+from xfleet.transforms._metrics import count_duplicates
 from xfleet.transforms._windows import Committed
 
 _SOON_SECONDS = 5
@@ -46,6 +46,14 @@ class RefreshIndexes(beam.PTransform):
         return (soon, later) | beam.Flatten() | beam.ParDo(_Refresh(self._job.output, self._report))
 
 
+def refresh(output: str, report: bool) -> None:
+    """Safe while workers commit."""
+    folder = open_folder(output)
+    rebuild_snapshots(Catalog(folder), alone=False)
+    if report:
+        write_report(Fleet._of(folder))
+
+
 def _by_hash(commit: Committed) -> Iterator[tuple[str, str]]:
     return ((content, kind) for kind, content in commit.hashes)
 
@@ -69,7 +77,7 @@ class _FirstSighting(beam.DoFn):
     ) -> Iterator[str]:
         content, kind = sighting
         if seen.read():
-            count(duplicate_modules=kind == PROFILE, duplicate_nodes=kind != PROFILE)
+            count_duplicates(kind, 1)
         else:
             seen.write(True)
             expiry.set(time.time() + self._memory_seconds)
@@ -100,8 +108,5 @@ class _Refresh(beam.DoFn):
     @userstate.on_timer(REBUILD)
     def rebuild(self, due: Any = beam.DoFn.StateParam(DUE)) -> Iterator[str]:
         due.clear()
-        folder = open_folder(self._output)
-        rebuild_snapshots(Catalog(folder), alone=False)
-        if self._report:
-            write_report(Fleet._of(folder))
+        refresh(self._output, self._report)
         yield self._output

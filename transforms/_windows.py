@@ -13,6 +13,7 @@ from xfleet._store.catalog import Catalog
 from xfleet._store.tables import printable
 from xfleet.transforms._buckets import open_folder
 from xfleet.transforms._ingest import count_result
+from xfleet.transforms._metrics import count_duplicates
 
 _MOST_INPUTS = 100
 
@@ -66,6 +67,8 @@ class _Commit(beam.DoFn):
             if result := read_input(work, self._job, self._catalog.folder):
                 count_result(work, result)
                 bundle.add(work, result)
-                hashes.update((work.entry.kind, each) for each in result.hashes)
+                found = {(work.entry.kind, each) for each in result.hashes}
+                count_duplicates(work.entry.kind, len(found & hashes))
+                hashes |= found
         if entries := bundle.commit():
             yield Committed([entry.path for entry in entries], sorted(hashes))

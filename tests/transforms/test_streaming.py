@@ -1,6 +1,9 @@
 """The streaming transforms on a TestStream, whose processing time the test moves."""
 
+import shutil
 import time
+from collections import Counter
+from types import SimpleNamespace
 
 import apache_beam as beam
 import pytest
@@ -10,10 +13,12 @@ from apache_beam.testing.util import assert_that, equal_to
 
 from tests.support.commands import SAMPLE_PROFILE, SAMPLES, put, query, results, xfleet
 from xfleet import transforms as xf
-from xfleet._ingest.arrivals import listing
+from xfleet._ingest.arrivals import admit, listing, settled
 from xfleet._store.catalog import Catalog
 from xfleet._store.folder import Folder
 from xfleet._store.storage import Storage
+from xfleet.pipelines import watch
+from xfleet.trace import TraceOptions
 from xfleet.transforms._windows import Committed
 
 
@@ -76,6 +81,82 @@ def test_a_restart_reads_only_what_changed(tmp_path):
 
     assert trace.stat().st_mtime_ns == written_at
     assert query(job.output, "SELECT DISTINCT occurrences FROM nodes") == [(3,)]
+
+
+def test_a_restart_rebuilds_the_snapshots_though_nothing_arrives(tmp_path, monkeypatch):
+    job = xf.Job([SAMPLES / "nodes"], tmp_path)
+    xfleet("run", *job.inputs, "--output", tmp_path)
+    before = results(tmp_path)
+    shutil.rmtree(tmp_path / "nodes")  # As if the job had ended just after its commit.
+    monkeypatch.setattr("xfleet.pipelines._stream.build", lambda *_: None)
+
+    watch(job, ["--runner=BundleBasedDirectRunner"])
+
+    assert results(tmp_path) == before
+
+
+def test_the_counters(tmp_path, monkeypatch):
+    records = min((SAMPLES / "nodes").iterdir()).read_bytes()
+    profile = SAMPLE_PROFILE.read_bytes()
+    for name, data in {"a.xplane.pb": profile, "node_defs_a": records}.items():
+        put(tmp_path / "logs/first" / name, data)
+        put(tmp_path / "logs/again" / name, data)
+    put(tmp_path / "logs/junk.xplane.pb", b"junk")
+    job = xf.Job([tmp_path / "logs"], tmp_path / "out", traces=TraceOptions(max_events=100))
+    found = listing(Storage(), job)
+    stream = starting_now().add_elements([found[:1], found[:1]])
+    let_pass(stream, 200, 200)
+    stream.add_elements([found[1:]])  # So one pair of twins shares a window, and one does not.
+    let_pass(stream, 200, 200, 200)
+    counted = Counter()
+
+    def counter(namespace, name):
+        return SimpleNamespace(inc=lambda amount: counted.update({name: amount}))
+
+    # This runner reports no counters from a pipeline with timers, so listen where they go in.
+    monkeypatch.setattr("xfleet.transforms._metrics.Metrics", SimpleNamespace(counter=counter))
+
+    run(job, stream)
+
+    ((events, dropped),) = query(job.output, "SELECT sum(events), sum(events_dropped) FROM files")
+    ((modules,),) = query(job.output, "SELECT count(DISTINCT sha256) FROM modules")
+    assert counted == {
+        "files": 5,
+        "files_rejected": 1,
+        "bytes": 2 * len(profile + records) + 4,
+        "events": events,
+        "events_dropped": dropped,
+        "node_records": 64,
+        "duplicate_arrivals": 1,
+        "duplicate_modules": modules,
+        "duplicate_nodes": 32,
+    }
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_old_news_of_a_file_does_not_displace_newer(tmp_path, together):
+    job, in_flight = xf.Job([tmp_path / "logs"], tmp_path / "out"), {}
+    catalog = Catalog(Folder.at(Storage(), job.output))
+    put(tmp_path / "logs/a.xplane.pb", b"cut")
+    (old,) = listing(Storage(), job)
+    old = old._replace(file=old.file._replace(modified=old.file.modified - 1))
+    put(tmp_path / "logs/a.xplane.pb", b"cut short")
+    (new,) = listing(Storage(), job)
+
+    for found in [[new, old]] if together else [[new], [old]]:
+        admit(found, in_flight, job, catalog, 60)
+
+    assert [work.size for work in settled(in_flight, catalog, time.time() + 61)] == [9]
+
+
+def test_an_old_file_is_not_admitted_twice_while_it_waits_to_be_read(tmp_path):
+    job, in_flight = xf.Job([SAMPLE_PROFILE], tmp_path), {}
+    catalog = Catalog(Folder.at(Storage(), job.output))
+    found = [each._replace(file=each.file._replace(modified=1)) for each in listing(Storage(), job)]
+
+    assert admit(found, in_flight, job, catalog, 60)
+    settled(in_flight, catalog, time.time())
+    assert not admit(found, in_flight, job, catalog, 60)
 
 
 @pytest.mark.parametrize(

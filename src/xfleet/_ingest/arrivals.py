@@ -50,7 +50,8 @@ def admit(
     settle_seconds: float,
 ) -> list[Input]:
     """The files that are new or changed. They are named, and noted in `in_flight`."""
-    found = list({each.file.path: each for each in found}.values())
+    newest = {each.file.path: each for each in sorted(found, key=lambda each: each.file.modified)}
+    found = [newest[path] for path in dict.fromkeys(each.file.path for each in found)]
     flying = {path: each.work.entry for path, each in in_flight.items()}
     latest = {**catalog.current, **flying}
     names = Names(latest.values())
@@ -61,6 +62,9 @@ def admit(
     admitted = []
     for each in found:
         previous = latest.get(each.file.path)
+        if previous and each.exists and each.file.fingerprint != previous.fingerprint:
+            # Workers' news comes in any order, so this may be the older of the two.
+            each = each._replace(file=catalog.folder.storage.stat(each.file.path) or each.file)
         work = as_input(job, each, names, previous)
         if not previous or (each.exists and not same_work(previous, work.entry)):
             admitted.append(work := work._replace(patience_seconds=settle_seconds))
@@ -75,7 +79,9 @@ def settled(in_flight: dict[str, InFlight], catalog: Catalog, now: float) -> lis
     """
     due = []
     for path, (work, settles_at) in list(in_flight.items()):
-        if is_committed(work, catalog) or now > settles_at + _FORGOTTEN_AFTER_SECONDS:
+        admitted_at = work.entry.sequence / 1e9
+        forgotten_at = max(admitted_at, settles_at) + _FORGOTTEN_AFTER_SECONDS
+        if is_committed(work, catalog) or now > forgotten_at:
             del in_flight[path]
         elif work.patience_seconds and settles_at <= now:
             work = work._replace(patience_seconds=0)
