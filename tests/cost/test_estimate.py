@@ -125,3 +125,11 @@ def test_an_op_that_grappler_renamed_is_matched():
     events = [event(name, at * 10**6, 10**6) for at, name in enumerate(names)]
     profile = decode_profile(space(host(*events)))
     assert compare_with_profile(estimate(*nodes), profile).matched_share == 1
+
+
+@pytest.mark.parametrize(("cost_model", "device"), [("tensorflow", "GPU:0"), ("full", "CPU:0")])
+def test_an_op_that_the_gpu_does_not_run(cost_model, device):
+    devices = [Device("CPU:0"), Device("GPU:0", unsupported_ops=["Neg"])]
+    options = EstimateOptions(devices=devices, cost_model=cost_model)
+    nodes = estimate_model(read_model(graph(*FORK)), options).nodes
+    assert {each.device[-5:] for each in nodes if each.op == "Neg"} == {device}

@@ -177,6 +177,19 @@ def test_folding_respects_lowered_branches_and_growing_loops():
         assert outputs[-1].tolist() == expected
 
 
+def test_a_lambda_and_the_shape_arithmetic_of_its_gradient():
+    tf, x = tensorflow(), np.float32([[1, 2], [3, 4]])
+    traced = tf.function(lambda x: tf.gradients(tf.reduce_prod(x, 0), x), autograph=False)
+    library = library_of(concrete := traced.get_concrete_function(x))
+    name = concrete.function_def.signature.name
+
+    result = transform_model(read_model(library))
+
+    assert "<lambda>" in name
+    assert b"ListDiff" not in result.library
+    assert_same_behaviour(library, result.library, name, lambda: [tf.constant(x)])
+
+
 def test_the_items_of_a_list_may_differ_in_shape():
     tf = tensorflow()
 

@@ -33,10 +33,10 @@ FULL.update({op: elementwise(weight) for op, weight in WEIGHTS.items()})
 formula(
     """ExpandDims Squeeze Bitcast LoopCond EnsureShape PlaceholderWithDefault BroadcastGradientArgs
     If StatelessIf While StatelessWhile Case StatelessCase ControlTrigger ConcatOffset VariableShape
-    InvertPermutation StatelessRandomGetKeyCounter StatelessRandomGetAlg Assert EmptyTensorList
-    TensorListReserve TensorListLength TensorListElementShape TensorListPushBack TensorListPopBack
-    TensorArrayV3 TensorArrayGradV3 TensorArraySizeV3 StackV2 StackPushV2 StackPopV2
-    OptionalFromValue OptionalGetValue OptionalNone FakeParam""",
+    InvertPermutation ListDiff StatelessRandomGetKeyCounter StatelessRandomGetAlg Assert
+    EmptyTensorList TensorListReserve TensorListLength TensorListElementShape
+    TensorArrayV3 TensorArrayGradV3 TensorArraySizeV3 StackV2 OptionalFromValue OptionalGetValue
+    OptionalNone FakeParam""",
     FULL,
 )(_formulas.trivial)
 formula(
@@ -55,12 +55,16 @@ formula(
     "FusedBatchNormV2 FusedBatchNormV3 FusedBatchNormGradV2 FusedBatchNormGradV3 _FusedBatchNormEx",
     FULL,
 )(_formulas.batch_norm)
-formula("TensorListGetItem TensorListStack TensorArrayReadV3 TensorArrayGatherV3", FULL)(
-    lambda task: Counts(0, 2 * size_of(*task.outputs))
-)
-formula("TensorListSetItem TensorListFromTensor TensorArrayWriteV3 TensorArrayScatterV3", FULL)(
-    lambda task: Counts(0, 2 * size_of(*task.inputs))
-)
+formula(
+    """TensorListGetItem TensorListPopBack TensorListStack TensorArrayReadV3 TensorArrayGatherV3
+    StackPopV2""",
+    FULL,
+)(lambda task: Counts(0, 2 * size_of(*task.outputs)))
+formula(
+    """TensorListSetItem TensorListPushBack TensorListFromTensor TensorArrayWriteV3
+    TensorArrayScatterV3 StackPushV2""",
+    FULL,
+)(lambda task: Counts(0, 2 * size_of(*task.inputs)))
 
 
 @formula(" ".join(f"Resource{op}" for op in SCATTERS.split()), FULL)

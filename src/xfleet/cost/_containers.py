@@ -14,6 +14,7 @@ from xfleet.graph._library import Library
 from xfleet.graph._shape_rules import as_shape, dims, ints
 from xfleet.graph._shapes import NOT_ENOUGH_KNOWN, infer_node
 from xfleet.graph._tensors import Items, Tensor, refine, shape_from
+from xfleet.graph._values import shape_vector
 
 # Which input goes in.
 _PUTS = {"TensorListPushBack": 1, "TensorListSetItem": 2, "TensorArrayWriteV3": 2, "StackPushV2": 1}
@@ -70,6 +71,8 @@ def _use(items: Items, op: str, inputs: Sequence[Tensor], outputs: list[Tensor])
     elif op in ("TensorListStack", "TensorArrayGatherV3"):
         length = items.length if op == "TensorListStack" else dims(inputs[1], 1)[0]
         outputs[0] = first._replace(shape=refine((length, *dims(each)), first.shape))
+    elif op == "TensorListElementShape":
+        outputs[0] = Tensor(first.dtype, (len(dims(each)),), shape_vector(each))
     elif op in ("TensorListLength", "TensorArraySizeV3") and items.length >= 0:
         outputs[0] = Tensor(first.dtype, (), np.array(items.length, np.int32))
 

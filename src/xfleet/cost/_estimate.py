@@ -14,7 +14,7 @@ from xfleet.cost._scheduler import MANAGERS, add_transfers, schedule
 from xfleet.cost._subject import feeds_of, fetched_graph
 from xfleet.cost._task import Task, size_of
 from xfleet.graph import Device, Model
-from xfleet.graph._devices import ONE_CPU, parse_device
+from xfleet.graph._devices import ONE_CPU, parse_device, supports
 from xfleet.nodes._tensors import ENCODINGS
 
 
@@ -78,12 +78,14 @@ def tasks_of(model: Model, options: EstimateOptions) -> list[Task]:
         if is_full
         else tasks_as_given(graph, feeds)
     )
-    # Kernels are not checked. What asks for nothing, or for what is not there, gets the first GPU.
+    # What asks for nothing, or for what is not there, gets the first GPU.
     preferred = sorted(options.devices, key=lambda device: (device.type != "GPU", device.name))
+    checks_kernels = is_full and len(preferred) > 1
     for task in tasks:
-        wanted = parse_device(task.device)
-        fitting = (d.name for d in preferred if parse_device(d.name).agrees_with(wanted))
-        task.device = next(fitting, preferred[0].name)
+        able = [d for d in preferred if checks_kernels and supports(d, task.node, graph._library)]
+        able, wanted = able or preferred, parse_device(task.device)
+        fitting = (d.name for d in able if parse_device(d.name).agrees_with(wanted))
+        task.device = next(fitting, able[0].name)
     return tasks
 
 

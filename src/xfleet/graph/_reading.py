@@ -1,7 +1,7 @@
 """Reads a model, in any of the forms that TensorFlow saves one."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,8 +12,6 @@ from google.protobuf.message import DecodeError
 from xfleet._errors import BadInputError
 from xfleet.graph._library import Library
 from xfleet.protos.graph_pb2 import FunctionDefLibrary, GraphDef, MetaGraphDef, SavedModel
-
-_NAME = re.compile(r"[\w.>/-]+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +26,10 @@ def read_model(data: bytes) -> Model:
     """From a `saved_model.pb`, MetaGraphDef, GraphDef or FunctionDefLibrary, binary or text."""
     for meta in _readings(data):
         nodes, functions = meta.graph_def.node, meta.graph_def.library.function
-        names: Sequence[str] = [n.op for n in nodes] + [f.signature.name for f in functions]
-        # Nearly any proto parses as any other, but its names then make no sense.
-        if names and all(map(_NAME.fullmatch, names)) and all(node.name for node in nodes):
+        names = [name for node in nodes for name in (node.name, node.op)]
+        names += [function.signature.name for function in functions]
+        # Nearly any proto parses as any other, but its names are then empty, or hold control codes.
+        if names and all(name and name.isprintable() for name in names):
             return Model(meta, Library(functions, meta.meta_info_def.stripped_op_list.op))
     raise BadInputError(
         "it is empty" if not data

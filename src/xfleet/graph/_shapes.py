@@ -25,7 +25,7 @@ PASS_THROUGH = frozenset(
     """Identity IdentityN RefIdentity Snapshot StopGradient PreventGradient GuaranteeConst Enter
     RefEnter Exit RefExit NextIteration RefNextIteration LoopCond""".split()
 )
-_SIZED_BY_VALUE = ("BroadcastGradientArgs", "DynamicStitch")  # And no larger than their inputs.
+_SIZED_BY_VALUE = ("BroadcastGradientArgs", "DynamicStitch", "ListDiff")  # And never large.
 NOT_ENOUGH_KNOWN = (ArithmeticError, LookupError, StopIteration, TypeError, ValueError)
 
 

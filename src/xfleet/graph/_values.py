@@ -74,6 +74,12 @@ def _offsets(_: Node, axis: Array, *shapes: Array) -> list[Array]:
     return list(offsets)
 
 
+def _difference(_: Node, x: Array, y: Array) -> list[Array]:
+    """ListDiff, by which `tensordot` and the gradient of a product find their other axes."""
+    _require(x.ndim == y.ndim == 1)
+    return [x[kept := ~np.isin(x, y)], np.flatnonzero(kept)]
+
+
 def _invert(_: Node, order: Array) -> Array:
     _require(sorted(order.tolist()) == list(range(len(order))))
     return np.argsort(order)
@@ -143,6 +149,7 @@ EVALUATORS: dict[str, Evaluator] = {
     "FloorDiv": _elementwise(np.floor_divide, "iu"),
     "FloorMod": _elementwise(np.mod, "iu"),
     "InvertPermutation": _invert,
+    "ListDiff": _difference,
     "Range": _elementwise(np.arange, "i"),
     "RealDiv": _elementwise(np.divide, "f"),
     "Relu": lambda _, x: np.maximum(x, 0),
