@@ -4,12 +4,13 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.support.commands import put, xfleet
-from tests.support.graphs import graph, node, placeholder
+from tests.support.graphs import FLOAT, graph, node, placeholder
 from tests.support.spaces import event, host, space
 from tests.support.tensorflow import tensorflow
 from tests.support.traces import read_json
 from xfleet.cost import EstimateOptions, compare_with_profile, estimate_model
 from xfleet.graph import Device, read_devices, read_model
+from xfleet.protos.tensor_pb2 import DT_RESOURCE
 from xfleet.xspace import decode_profile
 
 # An operation and a byte each take a nanosecond.
@@ -68,6 +69,12 @@ def test_a_batch_size_flows_through_loops_and_unknowns_are_owned_up_to():
     assert products() == {(1000, 128, "shape"), (1, 128, "shape")}
     assert products(batch_size=5, trip_count=7) == {(1000, 640, None), (7, 640, "trip count")}
     assert products(input_shapes={"x": [3, 8]}) == {(1000, 384, None), (1, 384, "trip count")}
+
+
+def test_the_shape_of_a_variable_can_be_given():
+    handle = node("v", "Placeholder", dtype={"type": DT_RESOURCE})
+    nodes = [handle, node("read", "ReadVariableOp", "v", dtype=FLOAT), node("y", "Neg", "read")]
+    assert estimate(*nodes, input_shapes={"v": [3, 5]}).nodes[-1].operations == 15
 
 
 def test_the_command(tmp_path):

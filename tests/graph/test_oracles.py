@@ -190,6 +190,24 @@ def test_a_lambda_and_the_shape_arithmetic_of_its_gradient():
     assert_same_behaviour(library, result.library, name, lambda: [tf.constant(x)])
 
 
+def test_a_frozen_batch_norm_folds_to_a_product_and_a_sum():
+    tf = tensorflow()
+    x, *statistics = np.random.default_rng(0).uniform(1, 2, (5, 16)).astype(np.float32)
+
+    @tf.function(autograph=False)
+    def normalize(x):
+        return tf.nn.batch_normalization(x, *statistics, tf.sqrt(1e-6))
+
+    library = library_of(concrete := normalize.get_concrete_function(x))
+
+    result = transform_model(read_model(library))
+
+    (function,) = FunctionDefLibrary.FromString(result.library).function
+    assert [node.op for node in function.node_def if node.op != "Const"] == ["Mul", "AddV2"]
+    name = concrete.function_def.signature.name
+    assert_same_behaviour(library, result.library, name, lambda: [tf.constant(x)])
+
+
 def test_the_items_of_a_list_may_differ_in_shape():
     tf = tensorflow()
 

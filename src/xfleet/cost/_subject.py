@@ -11,6 +11,7 @@ from xfleet.graph._importing import import_function, import_graph, parse_edge
 from xfleet.graph._inlining import inline
 from xfleet.graph._shapes import Tensors, infer_node
 from xfleet.graph._tensors import Tensor
+from xfleet.protos.tensor_pb2 import DT_RESOURCE
 
 _FED = ("Placeholder", "PlaceholderWithDefault", "_Arg")
 
@@ -69,7 +70,9 @@ def feeds_of(
     feeds = {}
     for name, node in inputs.items():
         (tensor,) = infer_node(node, [Tensor(0)] * len(node.inputs), graph._library)
-        if name in wanted:
+        if name in wanted and tensor.dtype == DT_RESOURCE:
+            feeds[name] = [tensor._replace(shape=(), held=wanted[name])]
+        elif name in wanted:
             feeds[name] = [tensor._replace(shape=wanted[name])]
         elif batch_size and tensor.shape and tensor.shape[0] < 0:
             feeds[name] = [tensor._replace(shape=(batch_size, *tensor.shape[1:]))]

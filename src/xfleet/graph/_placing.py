@@ -15,15 +15,24 @@ _READS_ONLY_THE_SHAPE = ("Shape", "Size", "Rank")
 _PASSES_RESOURCES_ON = ("IdentityN", "If", "While", "Case")
 
 
-def place(graph: Graph, devices: Sequence[Device], default: str | None, *, soft: bool) -> None:
+def place(
+    graph: Graph,
+    devices: Sequence[Device],
+    default: str | None,
+    *,
+    soft: bool,
+    resources_stay: bool,
+) -> None:
+    """With `resources_stay`, not even soft placement moves a resource that is an argument."""
     order = in_order(graph)
     groups, with_resource = _groups(graph, order)
     # The default first, then accelerators.
     preferred = sorted(devices, key=lambda d: (d.name != default, d.type == "CPU", d.name))
-    candidates = {
-        id(group): _candidates(graph, group, preferred, soft, group[0].name in with_resource)
-        for group in {id(group): group for group in groups.values()}.values()
-    }
+    candidates = {}
+    for key, group in {id(group): group for group in groups.values()}.items():
+        has_resource = group[0].name in with_resource
+        stays = resources_stay and has_resource and group[0].op == "_Arg"
+        candidates[key] = _candidates(graph, group, preferred, soft and not stays, has_resource)
 
     consumers = consumers_of(graph)
     chosen: dict[int, str] = {}
@@ -108,7 +117,7 @@ def _candidates(
     members = [node for node in group if node.op not in _PINNED]
     able = [d for d in devices if all(supports(d, node, graph._library) for node in members)]
     requests = [request]
-    if soft and not (has_resource and first.op == "_Arg"):
+    if soft:
         requests += [request._replace(type=None, id=None), DeviceName()]
     for each in requests:
         if found := [device.name for device in able if parse_device(device.name).agrees_with(each)]:

@@ -27,7 +27,8 @@ SAME_SHAPE = """Abs Acos Acosh Asin Asinh Atan Atanh BiasAdd Cast Ceil CheckNume
     TanhGrad ZerosLike AddN MaxPoolGrad Assign AssignAdd AssignSub ApplyGradientDescent ApplyAdam
     ApplyMomentum TensorScatterAdd TensorScatterUpdate _UnaryOpsComposition LRNGrad MaxPool3DGrad
     Roll Dequantize QuantizeV2 QuantizeAndDequantizeV2 QuantizeAndDequantizeV4 QuantizedBiasAdd
-    FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars"""
+    FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars AsString Bucketize StringToNumber
+    StringToHashBucketFast"""
 SCATTERS = "ScatterAdd ScatterDiv ScatterMax ScatterMin ScatterMul ScatterSub ScatterUpdate"
 BROADCASTING = """Add AddV2 Atan2 BitwiseAnd BitwiseOr Complex Div DivNoNan Equal FloorDiv FloorMod
     Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr Maximum Minimum Mod Mul MulNoNan
@@ -151,6 +152,9 @@ rule("CropAndResize")(
     )
 )
 rule("ScatterNd")(lambda _, at, updates, shape: as_shape(shape))
+rule("LookupTableFindV2")(
+    lambda _, table, keys, default: keys.shape if default.shape == () else None
+)
 rule("Where")(lambda _, x: (-1, len(dims(x))))
 rule("Unique")(lambda _, x: [(-1,), x.shape])
 rule("SparseTensorDenseMatMul")(
@@ -168,6 +172,14 @@ def _reshape(_: Node, x: Tensor, wanted: Tensor) -> Shape:
     if shape.count(-1) == 1 and x.is_sized and rest:
         return _with(shape, shape.index(-1), x.elements // rest)
     return shape
+
+
+@rule("ParseExample ParseExampleV2")
+def _parse(node: Node, examples: Tensor, *_: Tensor) -> list[Shape | None]:
+    """The dense features, which come after three outputs for each sparse one."""
+    sparse = node.attr("num_sparse").i or node.attr("Nsparse").i
+    dense = (shape_from(each) for each in node.attr("dense_shapes").list.shape)
+    return [None] * 3 * sparse + [None if s is None else dims(examples) + s for s in dense]
 
 
 @rule("Bitcast")

@@ -108,7 +108,13 @@ def _run_stages(
     after(name, "passes", graph)
     inline(graph)
     after(name, "inlined", graph)
-    place(graph, options.devices, device, soft=options.soft_placement)
+    place(
+        graph,
+        options.devices,
+        device,
+        soft=options.soft_placement,
+        resources_stay=bool(options.input_devices),
+    )
     after(name, "placed", graph)
     if options.optimize:
         try:

@@ -1,4 +1,4 @@
-"""Evaluates ops with NumPy: only those whose result is TensorFlow's to the last bit."""
+"""Evaluates ops with NumPy: only those whose result is TensorFlow's to the last bit, and Rsqrt."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -153,6 +153,9 @@ EVALUATORS: dict[str, Evaluator] = {
     "Range": _elementwise(np.arange, "i"),
     "RealDiv": _elementwise(np.divide, "f"),
     "Relu": lambda _, x: np.maximum(x, 0),
+    # TensorFlow's is an approximation. Without this a frozen batch norm would not fold.
+    "Rsqrt": _elementwise(lambda x: 1 / np.sqrt(x), "f"),
+    "Sqrt": _elementwise(np.sqrt, "f"),
     "Tile": lambda _, x, times: np.tile(x, times),
     "Transpose": lambda _, x, order: x.transpose(order),
 }
