@@ -75,6 +75,17 @@ def test_bad_utf8_is_replaced_as_python_replaces_it(raw):
     assert_agrees(space(host(event("e", text=bytes(raw)))))
 
 
+def test_every_byte_at_every_place_in_a_word():
+    texts = [b"a" * at + bytes([byte]) + b"a" * 16 for byte in range(256) for at in range(9)]
+    assert_agrees(space(host(*(event("e", text=text) for text in texts))))
+
+
+def test_numbers_of_every_length():
+    numbers = [10**power + step for power in range(19) for step in (-1, 0, 1)]
+    numbers += range(0, 10**8, 10**4 + 1)  # Each half of eight digits takes every value.
+    assert_agrees(space(host(*(event("e", n % 10**15, n % 10**15, a=n, b=-n) for n in numbers))))
+
+
 def test_thousands_of_kinds_and_events_longer_than_a_block():
     many = [event(f"op{i}", i, hlo_op=f"fusion.{i % 7}", n=-i) for i in range(3000)]
     assert_agrees(space(host(*many, event("long", text="\n" * 300_000), *many)))

@@ -12,6 +12,8 @@ from typing import IO, NamedTuple
 
 from isal import isal_zlib
 
+Piece = Iterable[bytes | bytearray]
+
 _HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # No name and no time, so reruns give the same bytes.
 _FINAL_BLOCK = b"\x03\0"
 _RAW_DEFLATE = -15
@@ -24,7 +26,7 @@ class _Deflated(NamedTuple):
     size: int
 
 
-def write_gzip(file: IO[bytes], pieces: Iterable[Iterable[bytes]], threads: int) -> None:
+def write_gzip(file: IO[bytes], pieces: Iterable[Piece], threads: int) -> None:
     """Writes the pieces in order. Each is iterated, so rendered, by the thread that deflates it."""
     crc = size = 0
     file.write(_HEADER)
@@ -35,8 +37,8 @@ def write_gzip(file: IO[bytes], pieces: Iterable[Iterable[bytes]], threads: int)
     file.write(_FINAL_BLOCK + struct.pack("<II", crc, size % (1 << 32)))
 
 
-def _deflate(blocks: Iterable[bytes]) -> _Deflated:
-    compressor = isal_zlib.compressobj(_LEVEL, wbits=_RAW_DEFLATE)
+def _deflate(blocks: Piece) -> _Deflated:
+    compressor = isal_zlib.compressobj(_LEVEL, wbits=_RAW_DEFLATE, memLevel=9)
     chunks = []
     crc = size = 0
     for block in blocks:
@@ -47,7 +49,7 @@ def _deflate(blocks: Iterable[bytes]) -> _Deflated:
     return _Deflated(chunks, crc, size)
 
 
-def _deflate_ahead(pieces: Iterable[Iterable[bytes]], threads: int) -> Iterator[_Deflated]:
+def _deflate_ahead(pieces: Iterable[Piece], threads: int) -> Iterator[_Deflated]:
     """Like Executor.map, but a slow disk cannot make the results pile up."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[_Deflated]] = deque()

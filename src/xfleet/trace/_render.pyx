@@ -2,10 +2,10 @@
 # cython: cdivision=True
 """Renders events from their kind's template, without the GIL."""
 
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from libc.math cimport isnan
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdio cimport snprintf
-from libc.stdlib cimport free, realloc
 from libc.string cimport memcmp, memcpy, memmove
 
 from xfleet.trace._text cimport *
@@ -20,18 +20,18 @@ cpdef enum Syntax:
 
 cdef enum:
     BLOCK = 1 << 18  # Small enough that the compressor finds it in the cache.
-    SLACK = 160  # Room for all the numbers and punctuation of one event or one arg.
+    SLACK = 160 + OVERRUN  # Room for all the numbers and punctuation of one event or one arg.
 
 
 cdef class Texts:
-    """A list of byte strings that can be read without the GIL."""
+    """A list of byte strings that can be read without the GIL, and by put_padded."""
 
     cdef bytes joined
     cdef const uint8_t* start
     cdef const int64_t[::1] bounds
 
     def __cinit__(self, list texts):
-        self.joined = b"".join(texts)
+        self.joined = b"".join([*texts, bytes(OVERRUN)])
         self.start = self.joined
         self.bounds = np.cumsum([0, *map(len, texts)], dtype=np.int64)
 
@@ -42,12 +42,13 @@ cdef class Texts:
 
 
 cdef struct Output:
+    void* buffer  # A bytearray.
     uint8_t* start
     uint8_t* at
     uint8_t* end
     # What a JSON event starts with, which changes only with its thread.
     int64_t opened_for
-    uint8_t[64] opening
+    uint8_t[64 + OVERRUN] opening
     int opening_size
     # Formatting a double is slow, and most repeat the one before.
     double last_double
@@ -56,15 +57,15 @@ cdef struct Output:
 
 
 cdef inline int reserve(Output* out, Py_ssize_t size) except -1 nogil:
+    return resize(out, size + SLACK + BLOCK + BLOCK // 4) if out.end - out.at < size + SLACK else 0
+
+
+cdef int resize(Output* out, Py_ssize_t room) except -1 with gil:
     cdef Py_ssize_t used = out.at - out.start
-    cdef uint8_t* grown
-    if out.end - out.at < size + SLACK:
-        size += used + SLACK + BLOCK + BLOCK // 4
-        grown = <uint8_t*>realloc(out.start, size)
-        if grown == NULL:
-            with gil:
-                raise MemoryError
-        out.start, out.at, out.end = grown, grown + used, grown + size
+    if PyByteArray_Resize(<bytearray>out.buffer, used + room):
+        raise MemoryError
+    out.start = <uint8_t*>PyByteArray_AS_STRING(<bytearray>out.buffer)
+    out.at, out.end = out.start + used, out.start + used + room
     return 0
 
 
@@ -110,24 +111,23 @@ cdef class Renderer:
         cdef Output out
         cdef Py_ssize_t done = 0
         cdef uint32_t row
+        buffer = bytearray()
         out.start = out.at = out.end = NULL
-        out.last_size, out.opened_for = 0, -1
-        try:
-            with nogil:
-                reserve(&out, 0)
-                while done < rows.shape[0] and out.at - out.start < BLOCK:
-                    row = rows[done]
-                    if row >= self.kind.shape[0]:
-                        with gil:
-                            raise IndexError(row)
-                    if self.syntax == PROTO:
-                        self.proto_event(&out, row, process, threads[done], shift)
-                    else:
-                        self.json_event(&out, row, process, threads[done], shift)
-                    done += 1
-            return out.start[: out.at - out.start], done
-        finally:
-            free(out.start)
+        out.buffer, out.last_size, out.opened_for = <void*>buffer, 0, -1
+        reserve(&out, 0)
+        with nogil:
+            while done < rows.shape[0] and out.at - out.start < BLOCK:
+                row = rows[done]
+                if row >= self.kind.shape[0]:
+                    with gil:
+                        raise IndexError(row)
+                if self.syntax == PROTO:
+                    self.proto_event(&out, row, process, threads[done], shift)
+                else:
+                    self.json_event(&out, row, process, threads[done], shift)
+                done += 1
+        resize(&out, 0)
+        return buffer, done
 
     cdef inline int json_event(self, Output* out, uint32_t row, uint32_t process,
                                uint32_t thread, int64_t shift) except -1 nogil:
@@ -139,11 +139,11 @@ cdef class Renderer:
                 at = put_unsigned(put(out.opening, ',\n{"ph":"X","pid":', 18), process)
                 at = put(put_unsigned(put(at, ',"tid":', 7), thread), ',"ts":', 6)
                 out.opened_for, out.opening_size = thread, at - out.opening
-            memcpy(out.at, out.opening, 64)  # A fixed size is quicker.
-            at = put_microseconds(out.at + out.opening_size, <uint64_t>self.start[row] + shift)
+            at = put_padded(out.at, out.opening, out.opening_size)
+            at = put_microseconds(at, <uint64_t>self.start[row] + shift)
             # Viewers do not draw an event of no duration.
             at = put_microseconds(put(at, ',"dur":', 7), max(self.duration[row], 1))
-        out.at = put(at, head.at, head.end - head.at)
+        out.at = put_padded(at, head.at, head.end - head.at)
         self.args(out, row)
         if out.at > out.start and out.at[-1] == b",":  # Every arg ends in one.
             out.at[-1] = b"}"
@@ -191,14 +191,14 @@ cdef class Renderer:
                 value = open_field(put(entry, key.at, key.end - key.at), 2)
                 out.at = close_field(entry, close_field(value, self.value(out, value, &stat, ref)))
             else:
-                value = put(out.at, key.at, key.end - key.at)
+                value = put_padded(out.at, key.at, key.end - key.at)
                 out.at = put(self.value(out, value, &stat, ref), '",', 2)
         return 0
 
     cdef inline uint8_t* value(self, Output* out, uint8_t* at, Stat* stat,
                                Cursor ref) noexcept nogil:
         if stat.field.tag == STAT_REF:
-            return put(at, ref.at, ref.end - ref.at)
+            return put_padded(at, ref.at, ref.end - ref.at)
         if stat.field.tag == STAT_INT:
             return put_signed(at, stat.field.value)
         if stat.field.tag == STAT_UINT:

@@ -25,7 +25,7 @@ def event_rows(profile: Profile) -> Iterator[Columns]:
         thread_ids = np.array([line.id for line in plane.lines], np.int64)
         pending = rows_of(visible(plane))
         while len(pending):
-            texts: list[bytes] = []
+            texts: list[bytearray] = []
             count = 0
             while count < len(pending) and len(texts) < _BLOCKS_A_BATCH:
                 text, done = renderer.block(pending[count:], pending[count:], 0, 0)

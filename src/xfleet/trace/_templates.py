@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from json.encoder import encode_basestring
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,22 +32,36 @@ def title(kind: Kind) -> str:
     return (kind.display_name or kind.name) if step_name is None else _as_text(step_name)
 
 
+class _Form(NamedTuple):
+    """What the kinds with one signature have in common."""
+
+    first_key: int  # -1 if no stat is rendered for each event.
+    labels: Mapping[str, str]
+    own: frozenset[str]  # The stats on the event, which override those on its metadata.
+
+
 def compile_renderer(plane: Plane, syntax: Syntax) -> Renderer:
     keys: list[bytes] = []
-    first_key: dict[int, int] = {}
-    for signature in (kind.signature for kind in plane.kinds):
-        if signature.key not in first_key:
+    forms: dict[int, _Form] = {}
+    heads, first_keys = [], []
+    head = _proto_head if syntax == Syntax.PROTO else _json_head
+    is_whole_event = syntax != Syntax.ARGS
+    for kind in plane.kinds:
+        signature = kind.signature
+        if (form := forms.get(signature.key)) is None:
             shown = [_key(name, syntax) for name in _shown_stats(signature)]
-            first_key[signature.key] = len(keys) if any(shown) else -1
+            first_key = len(keys) if any(shown) else -1
+            own = frozenset(name for name in signature.stats if name is not None)
+            form = _Form(first_key, _shown(signature.labels), own)
+            forms[signature.key] = form
             keys += shown
+        name = title(kind) if is_whole_event else None
+        heads.append(head(name, _shared_args(kind, form), form.first_key >= 0))
+        first_keys.append(form.first_key)
 
-    first_keys = [first_key[kind.signature.key] for kind in plane.kinds]
-    heads = [
-        _head(title(kind), _shared_args(kind), first >= 0, syntax)
-        for kind, first in zip(plane.kinds, first_keys, strict=True)
-    ]
+    is_proto = syntax == Syntax.PROTO
     refs = {
-        key: (name if syntax == Syntax.PROTO else encode_basestring(name)[1:-1]).encode()
+        key: (name if is_proto else encode_basestring(name)[1:-1]).encode()
         for key, name in plane.stat_names.items()
     }
     return Renderer(syntax, plane, heads, first_keys, keys, refs)
@@ -54,7 +69,7 @@ def compile_renderer(plane: Plane, syntax: Syntax) -> Renderer:
 
 def blocks(
     renderer: Renderer, rows: Rows, threads: Rows, process: int = 0, shift_ps: int = 0
-) -> Iterator[bytes]:
+) -> Iterator[bytearray]:
     while len(rows):
         block, done = renderer.block(rows, threads, process, shift_ps)
         yield block
@@ -76,18 +91,19 @@ def _shown_stats(signature: Signature) -> list[str | None]:
     ]
 
 
-def _shared_args(kind: Kind) -> dict[str, str]:
+def _shown(stats: Mapping[str, Value]) -> dict[str, str]:
+    return {name: _as_text(value) for name, value in stats.items() if name not in _HIDDEN_STATS}
+
+
+def _shared_args(kind: Kind, form: _Form) -> dict[str, str]:
     args = {"long_name": kind.name} if kind.display_name else {}
     if kind.signature.occurrences is not None:
         args["num_occurrences"] = str(kind.signature.occurrences)
-    for name, value in kind.constants.items():
-        if name not in _HIDDEN_STATS:
-            args[name] = _as_text(value)
-    for overridden in args.keys() & kind.signature.stats:
+    if kind.constants:
+        args |= _shown(kind.constants)
+    for overridden in form.own.intersection(args):
         del args[overridden]
-    for name, value in kind.signature.labels.items():
-        if name not in _HIDDEN_STATS:
-            args[name] = _as_text(value)
+    args |= form.labels
     return args
 
 
@@ -100,11 +116,16 @@ def _key(name: str | None, syntax: Syntax) -> bytes:
     return f'{encode_basestring(name)}:"'.encode()
 
 
-def _head(name: str, args: Mapping[str, str], more_args: bool, syntax: Syntax) -> bytes:
-    if syntax == Syntax.PROTO:
-        return TraceEvent(name=name, args=args).SerializeToString(deterministic=True)
-    shared = "".join([f"{encode_basestring(k)}:{encode_basestring(v)}," for k, v in args.items()])
-    if syntax == Syntax.ARGS:
+def _proto_head(name: str | None, args: Mapping[str, str], more_args: bool) -> bytes:
+    return TraceEvent(name=name, args=args).SerializeToString(deterministic=True)
+
+
+def _json_head(name: str | None, args: Mapping[str, str], more_args: bool) -> bytes:
+    """With no name, the start of the args alone."""
+    shared = ""
+    for key, value in args.items():
+        shared += f"{encode_basestring(key)}:{encode_basestring(value)},"
+    if name is None:
         return ("{" + shared if shared or more_args else "{}").encode()
     opening = ',"args":{' if shared or more_args else ""
     return f',"name":{encode_basestring(name)}{opening}{shared}'.encode()

@@ -1,11 +1,16 @@
 # Numbers, text and protobuf framing. Each function writes at `at`, where the caller has
-# reserved room, and returns the new end.
+# reserved room, and returns the new end. Some scribble up to OVERRUN bytes past that end, since
+# whole words are quicker than exact lengths.
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memmove
 
+cdef extern from * nogil:
+    int trailing_zeros "__builtin_ctzll"(uint64_t)
+
 cdef enum:
     WORST_ESCAPE = 6  # The most bytes that put_text writes for one: \u001f.
+    OVERRUN = 32
 
 
 cdef inline uint8_t* put(uint8_t* at, const void* source, size_t size) noexcept nogil:
@@ -13,28 +18,41 @@ cdef inline uint8_t* put(uint8_t* at, const void* source, size_t size) noexcept 
     return at + size
 
 
-cdef inline uint8_t* put_digits(uint8_t* at, uint64_t value, int count) noexcept nogil:
-    """Exactly `count` digits, found two at a time."""
-    cdef uint8_t* cursor = at + count
-    cdef uint32_t pair
-    while cursor - at >= 2:
-        pair = value % 100
-        value //= 100
-        cursor -= 2
-        cursor[0] = 48 + pair // 10
-        cursor[1] = 48 + pair % 10
-    if cursor > at:
-        at[0] = 48 + value
+cdef inline uint8_t* put_padded(uint8_t* at, const uint8_t* source, size_t size) noexcept nogil:
+    """For a source that is followed by OVERRUN bytes to spare."""
+    cdef size_t done = OVERRUN
+    memcpy(at, source, OVERRUN)
+    while done < size:
+        memcpy(at + done, source + done, OVERRUN)
+        done += OVERRUN
+    return at + size
+
+
+cdef inline uint64_t in_each_byte(uint8_t value) noexcept nogil:
+    return value * 0x0101010101010101ULL
+
+
+cdef inline uint64_t eight_digits(uint64_t value) noexcept nogil:
+    """A digit in each byte. The word is split in two, four and eight, all parts at once."""
+    cdef uint64_t parts = value // 10000 | (value % 10000) << 32
+    cdef uint64_t high = (parts * 10486 >> 20) & 0x0000007F0000007FULL  # Over 100.
+    parts = high | (parts - 100 * high) << 16
+    high = (parts * 103 >> 10) & 0x000F000F000F000FULL  # Over 10.
+    return high | (parts - 10 * high) << 8
+
+
+cdef inline uint8_t* put_digits(uint8_t* at, uint64_t digits, int count) noexcept nogil:
+    """The last `count` of eight."""
+    digits = (digits | in_each_byte(b"0")) >> 8 * (8 - count)
+    memcpy(at, &digits, 8)
     return at + count
 
 
 cdef inline uint8_t* put_unsigned(uint8_t* at, uint64_t value) noexcept nogil:
-    cdef int count = 1
-    cdef uint64_t power = 10
-    while count < 20 and value >= power:
-        count += 1
-        power *= 10
-    return put_digits(at, value, count)
+    cdef uint64_t digits = eight_digits(value % 100000000U)
+    if value >= 100000000U:
+        return put_digits(put_unsigned(at, value // 100000000U), digits, 8)
+    return put_digits(at, digits, 8 - trailing_zeros(digits | 1ULL << 56) // 8)
 
 
 cdef inline uint8_t* put_signed(uint8_t* at, uint64_t bits) noexcept nogil:
@@ -46,9 +64,16 @@ cdef inline uint8_t* put_signed(uint8_t* at, uint64_t bits) noexcept nogil:
 cdef inline uint8_t* put_microseconds(uint8_t* at, uint64_t picoseconds) noexcept nogil:
     cdef uint32_t fraction = picoseconds % 1000000
     at = put(put_unsigned(at, picoseconds // 1000000), ".", 1)
-    if fraction % 1000 == 0:  # Host clocks count nanoseconds.
-        return put_digits(at, fraction // 1000, 3)
-    return put_digits(at, fraction, 6)
+    at = put_digits(at, eight_digits(fraction), 6)
+    return at if fraction % 1000 else at - 3  # Host clocks count nanoseconds.
+
+
+cdef inline bint is_plain(uint64_t word) noexcept nogil:
+    """Whether no byte is a control, a quote, a backslash or beyond ASCII."""
+    cdef uint64_t controls = word - in_each_byte(0x20)
+    cdef uint64_t quotes = (word ^ in_each_byte(b'"')) - in_each_byte(1)
+    cdef uint64_t backslashes = (word ^ in_each_byte(b"\\")) - in_each_byte(1)
+    return (word | controls | quotes | backslashes) & in_each_byte(0x80) == 0
 
 
 cdef inline int utf8_sequence(const uint8_t* text, const uint8_t* end) noexcept nogil:
@@ -73,7 +98,14 @@ cdef inline uint8_t* put_text(
     """Valid UTF-8, with U+FFFD wherever Python's decoder would put one."""
     cdef const char* hex_digits = "0123456789abcdef"
     cdef uint8_t byte
+    cdef uint64_t word
     cdef int size
+    while end - text >= 8:
+        memcpy(&word, text, 8)
+        if not is_plain(word):
+            break
+        at = put(at, &word, 8)
+        text += 8
     while text < end:
         byte = text[0]
         if byte >= 0x80:

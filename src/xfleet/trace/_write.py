@@ -1,10 +1,11 @@
 """Writes processes as Chrome JSON or as a Trace proto, a block at a time."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO
 
 from xfleet.protos import trace_pb2
+from xfleet.trace._gzip import Piece
 from xfleet.trace._processes import Process
 from xfleet.trace._render import Renderer, Syntax
 from xfleet.trace._templates import blocks, compile_renderer
@@ -14,7 +15,7 @@ Metadata = Mapping[str, int | str]
 _PIECE_EVENTS = 1 << 14
 
 
-def json_pieces(processes: Sequence[Process], metadata: Metadata) -> Iterator[Iterable[bytes]]:
+def json_pieces(processes: Sequence[Process], metadata: Metadata) -> Iterator[Piece]:
     """Chrome JSON, in pieces that are rendered as they are iterated, by any thread."""
     document = {
         "displayTimeUnit": "ns",
@@ -43,7 +44,7 @@ def write_proto(file: IO[bytes], processes: Sequence[Process], metadata: Metadat
             file.write(block)
 
 
-def _event_pieces(processes: Sequence[Process], syntax: Syntax) -> Iterator[Iterator[bytes]]:
+def _event_pieces(processes: Sequence[Process], syntax: Syntax) -> Iterator[Piece]:
     for process in processes:
         if len(process.rows):
             renderer = compile_renderer(process.plane, syntax)
@@ -51,7 +52,7 @@ def _event_pieces(processes: Sequence[Process], syntax: Syntax) -> Iterator[Iter
                 yield _piece(renderer, process, slice(at, at + _PIECE_EVENTS))
 
 
-def _piece(renderer: Renderer, process: Process, part: slice) -> Iterator[bytes]:
+def _piece(renderer: Renderer, process: Process, part: slice) -> Piece:
     rows, threads = process.rows[part], process.thread_ids(part)
     yield from blocks(renderer, rows, threads, process.id, process.shift_ps)
 

@@ -1,6 +1,8 @@
 """Bytes to a Profile. The kernel takes the events out, and protobuf parses what is left."""
 
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -16,6 +18,8 @@ from xfleet.xspace._dictionary import Dictionary, text
 from xfleet.xspace._model import Kind, Line, Plane, Profile, Signature, Times
 
 M = TypeVar("M", bound=Message)
+T = TypeVar("T")
+R = TypeVar("R")
 
 _SMALLEST_SHARE = 1 << 15  # Of a plane's events, to be worth a thread.
 
@@ -37,11 +41,18 @@ def decode_profile(data: bytes | memoryview, *, threads: int = 1) -> Profile:
     planes, damage = [], []
     warnings = [f"profiler error: {text(error)}" for error in header.errors]
     warnings += [f"profiler warning: {text(warning)}" for warning in header.warnings]
-    for position in positions.tolist():
-        try:
-            planes.append(_decode_plane(space[_scan.body(space, position)], warnings, threads))
-        except (_scan.MalformedError, DecodeError):
+    # Side by side, so that Python names the events of one while the kernel scans another.
+    decode = partial(_decode_if_whole, space, threads)
+    for position, plane in zip(positions, _map(decode, positions.tolist(), threads), strict=True):
+        if plane is None:
             damage.append(f"the plane at byte offset {position} is corrupt")
+            continue
+        planes.append(plane)
+        if plane.missing_ids:
+            warnings.append(
+                f"{plane.name}: {plane.missing_ids} ids are missing from its dictionaries "
+                "and were given placeholder names"
+            )
     if sound < len(space):
         damage.append(f"it is cut short or corrupt from byte offset {sound} of {len(space)}")
     if damage and not planes:
@@ -49,6 +60,13 @@ def decode_profile(data: bytes | memoryview, *, threads: int = 1) -> Profile:
 
     time_base_ns, wall_clock_ns = rebase(planes, warnings)
     return Profile(planes, warnings, "; ".join(damage[:3]) or None, time_base_ns, wall_clock_ns)
+
+
+def _map(function: Callable[[T], R], items: Sequence[T], threads: int) -> Iterable[R]:
+    if min(threads, len(items)) <= 1:
+        return map(function, items)
+    with ThreadPoolExecutor(threads) as pool:
+        return pool.map(function, items)
 
 
 def _split(message: memoryview, schema: type[M], number: int) -> tuple[M, NDArray[np.int64]]:
@@ -59,7 +77,14 @@ def _split(message: memoryview, schema: type[M], number: int) -> tuple[M, NDArra
     return schema.FromString(rest), positions
 
 
-def _decode_plane(data: memoryview, warnings: list[str], threads: int) -> Plane:
+def _decode_if_whole(space: memoryview, threads: int, position: int) -> Plane | None:
+    try:
+        return _decode_plane(space[_scan.body(space, position)], threads)
+    except (_scan.MalformedError, DecodeError):
+        return None
+
+
+def _decode_plane(data: memoryview, threads: int) -> Plane:
     if len(data) > _limits.PLANE_BYTES:
         raise BadInputError("one of its planes is over 4 GiB, which is the limit")
     header, line_positions = _split(data, XPlane, XPlane.LINES_FIELD_NUMBER)
@@ -69,20 +94,14 @@ def _decode_plane(data: memoryview, warnings: list[str], threads: int) -> Plane:
 
     dictionary = Dictionary(header)
     offset, duration, kind, kinds = _decode_events(data, positions, dictionary, threads)
-
-    name = text(header.name)
-    if dictionary.missing:
-        warnings.append(
-            f"{name}: {dictionary.missing} ids are missing from its dictionaries "
-            "and were given placeholder names"
-        )
     return Plane(
         id=header.id,
-        name=name,
+        name=text(header.name),
         stats=dictionary.stats(header.stats),
         lines=lines,
         kinds=kinds,
         stat_names=dictionary.stat_names,
+        missing_ids=dictionary.missing,
         header=header,
         data=data,
         position=positions,
@@ -113,18 +132,15 @@ def _decode_events(
     parts = [slice(at, at + share) for at in range(0, size, share)]
     kinds: dict[tuple[int, int], int] = {}
     signatures: dict[int, Signature] = {}
-    with ThreadPoolExecutor(threads) as pool:
-        for part, found in zip(
-            parts, (pool.map if len(parts) > 1 else map)(scan, parts), strict=True
-        ):
-            numbers = []
-            for metadata_id, key, position in found.tolist():
-                if key not in signatures:
-                    example = XEvent.FromString(bytes(plane[_scan.body(plane, position)]))
-                    signatures[key] = dictionary.signature(key, example)
-                numbers.append(kinds.setdefault((metadata_id, key), len(kinds)))
-            if part.start:
-                kind[part] = np.array(numbers, np.int32)[kind[part]]
+    for part, found in zip(parts, _map(scan, parts, threads), strict=True):
+        numbers = []
+        for metadata_id, key, position in zip(*found.T.tolist(), strict=True):
+            if key not in signatures:
+                example = XEvent.FromString(bytes(plane[_scan.body(plane, position)]))
+                signatures[key] = dictionary.signature(key, example)
+            numbers.append(kinds.setdefault((metadata_id, key), len(kinds)))
+        if part.start:
+            kind[part] = np.array(numbers, np.int32)[kind[part]]
     return offset, duration, kind, [dictionary.kind(id, signatures[key]) for id, key in kinds]
 
 

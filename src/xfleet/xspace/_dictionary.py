@@ -7,7 +7,7 @@ from xfleet.xspace._model import DEVICE_LABELS, LABELS, Kind, Signature, Value
 
 
 def text(raw: bytes) -> str:
-    return raw.decode(errors="replace")
+    return raw.decode("utf-8", "replace")
 
 
 class Dictionary:

@@ -60,6 +60,7 @@ class Plane:
     lines: list[Line]
     kinds: list[Kind]
     stat_names: Mapping[int, str]
+    missing_ids: int  # Of those that it uses, and its dictionaries lack.
     header: xplane_pb2.XPlane = field(repr=False)  # All but the lines.
     data: memoryview = field(repr=False)
     # One entry an event, in wire order.

@@ -140,6 +140,10 @@ cdef inline bint read_event(Cursor body, StatDictionary* known, Event* event) no
     return status == END
 
 
+cdef enum:
+    SLOTS_A_ROW = 8  # Sparse, since each collision is a branch that the processor guesses wrong.
+
+
 cdef class Kinds:
     """Numbers each distinct pair of metadata id and signature, by open addressing."""
 
@@ -149,7 +153,7 @@ cdef class Kinds:
 
     def __cinit__(self):
         self.rows = np.empty((256, 3), np.int64)
-        self.slots = np.full(512, -1, np.int32)
+        self.slots = np.full(SLOTS_A_ROW * 256, -1, np.int32)
 
     cdef inline int32_t* slot(self, int64_t metadata_id, int64_t signature) noexcept nogil:
         cdef uint64_t mask = self.slots.shape[0] - 1, at = mix(signature, metadata_id) & mask
@@ -176,7 +180,7 @@ cdef class Kinds:
     cdef int grow(self) except -1 with gil:
         cdef int32_t row
         self.rows = np.concatenate([self.rows, self.rows])
-        self.slots = np.full(4 * self.count, -1, np.int32)
+        self.slots = np.full(SLOTS_A_ROW * len(self.rows), -1, np.int32)
         for row in range(self.count):
             self.slot(self.rows[row, 0], self.rows[row, 1])[0] = row
         return 0
