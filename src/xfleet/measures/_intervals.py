@@ -54,12 +54,12 @@ class Cover(NamedTuple):
 
 def nesting_order(start: Times, duration: Times) -> NDArray[np.intp] | None:
     """By start, and the longer of two that start together first. None if they are so already."""
-    tied = np.flatnonzero(start[1:] <= start[:-1])
-    if ((start[tied] == start[tied + 1]) & (duration[tied] >= duration[tied + 1])).all():
+    is_inside = (start[1:] == start[:-1]) & (duration[1:] <= duration[:-1])
+    if ((start[1:] > start[:-1]) | is_inside).all():
         return None
     order = np.argsort(start, kind="stable")
-    in_order = start[order]
-    with_next = np.append(in_order[1:] == in_order[:-1], False)
-    tied = np.flatnonzero(with_next | np.roll(with_next, 1))
-    order[tied] = order[tied][np.lexsort((-duration[order[tied]], in_order[tied]))]
+    with_next = np.append(np.diff(start[order]) == 0, False)
+    is_tied = with_next | np.roll(with_next, 1)
+    tied = order[is_tied]
+    order[is_tied] = tied[np.lexsort((-duration[tied], start[tied]))]
     return order

@@ -17,6 +17,7 @@ from xfleet.xspace._model import Plane, Profile
 
 OTHER_OPS = Op(None, "(other ops)", "other", Role.COMPUTE)
 _CELLS_AT_A_TIME = 1 << 17
+_LARGE_PLANE_EVENTS = 750_000
 
 
 def measure_profile(profile: Profile) -> Mapping[str, pa.Table]:
@@ -38,13 +39,20 @@ def steps_of(profile: Profile) -> list[Steps]:
 def measure(profile: Profile, modules: HloProtoMap) -> Iterator[tuple[str, Columns]]:
     """Works everything out at once, but lays the rows out only as they are asked for."""
     activities = [Activity(plane, modules) for plane in profile.planes if len(plane)]
-    accounts = [Account(*pair) for pair in zip(activities, find_steps(activities), strict=True)]
+    accounts = list(map(_account, activities, find_steps(activities)))
     devices = [a for a in accounts if a.activity.is_device and len(a.steps.number)]
     workers = devices or accounts  # With no accelerator, the host runs the ops.
     busy = Cover.union(account.busy for account in workers)
     for account in accounts:
         account.hide_behind(busy)
     return _tables(accounts, workers)
+
+
+def _account(activity: Activity, steps: Steps) -> Account:
+    account = Account(activity, steps)
+    if len(activity.plane) > _LARGE_PLANE_EVENTS:
+        pa.system_memory_pool().release_unused()  # malloc keeps the gaps that NumPy left.
+    return account
 
 
 def _tables(
