@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
+from typing import TypeVar
 
 import apache_beam as beam
 import grpc._server
@@ -22,6 +23,8 @@ from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
 from xfleet._errors import XfleetError
 
+Options = TypeVar("Options", bound=PipelineOptions)
+
 # Processes take seconds to start. With less work than this under the GIL, threads finish first.
 _PROCESSES_PAY_FROM_SECONDS = 8
 _WORKER = os.path.join(os.path.dirname(__file__), "_worker.py")
@@ -31,13 +34,24 @@ _WORKER_DIED = (
 )
 
 
+class _KeptViews(PipelineOptions):
+    """Beam builds a parser for each view of its options, and asks for one at each type check."""
+
+    def view_as(self, cls: type[Options]) -> Options:
+        views: dict[type, Options] = self.__dict__.setdefault("_views", {})
+        if cls not in views:
+            views[cls] = super().view_as(cls)
+        return views[cls]
+
+
 @contextmanager
 def running_locally(options: PipelineOptions, python_seconds: float) -> Iterator[beam.Pipeline]:
     # Worker processes exit when the other end of this pipe closes, however that comes about.
     with tempfile.TemporaryDirectory(prefix="xfleet-") as scratch:
         os.mkfifo(lifeline := f"{scratch}/lifeline")
         with open(lifeline, "r+b", buffering=0):
-            pipeline = beam.Pipeline(_runner(options, python_seconds, lifeline), options)
+            runner = _runner(options, python_seconds, lifeline)
+            pipeline = beam.Pipeline(runner, _KeptViews(options._flags, **options._all_options))
             yield pipeline
             _supervise(pipeline)
 

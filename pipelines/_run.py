@@ -70,4 +70,6 @@ def run(
             build(pipeline, job, plan)
         if _dataflow.is_rehearsal(options):
             return None
-        return summarize(plan, catalog, write_report(Fleet._of(folder)) if report else None)
+        catalog.refresh()
+        findings = write_report(Fleet._of(folder, catalog)) if report else None
+        return summarize(plan, catalog, findings)

@@ -1,5 +1,7 @@
 """The source of the batch job."""
 
+import pickle
+import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -46,8 +48,22 @@ class Spread(beam.PTransform):
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         pipeline = begin.pipeline
-        if not self._inputs or not isinstance(pipeline.runner, FnApiRunner):
-            return begin | beam.Create(self._inputs).with_output_types(Any)
+        is_local = isinstance(pipeline.runner, FnApiRunner)
         workers = pipeline.options.view_as(DirectOptions).direct_num_workers or 1
-        shares = beam.Create(balance(self._inputs, workers)).with_output_types(Any)
-        return begin | shares | beam.FlatMap(iter).with_output_types(Any)
+        shares = balance(self._inputs, workers) if is_local else [self._inputs]
+        inputs = (
+            begin
+            | beam.Create(map(_pack, shares)).with_output_types(bytes)
+            | beam.FlatMap(_unpack).with_output_types(Any)
+        )
+        return inputs if is_local else inputs | beam.Reshuffle()
+
+
+def _pack(inputs: Sequence[Input]) -> bytes:
+    """Beam copies what is in the job graph many times, through bzip2. Dataflow limits its size."""
+    return zlib.compress(pickle.dumps(inputs))
+
+
+def _unpack(packed: bytes) -> Sequence[Input]:
+    inputs: Sequence[Input] = pickle.loads(zlib.decompress(packed))
+    return inputs

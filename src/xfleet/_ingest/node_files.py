@@ -7,18 +7,17 @@ from xfleet._ingest.job import Input, Job
 from xfleet._ingest.results import Result, outcome, wait_if_arriving
 from xfleet._store.folder import Folder
 from xfleet._store.tables import printable
-from xfleet.nodes import Node, read_node_file
+from xfleet.nodes._distinct import node_columns
 
 
 def ingest_node_file(work: Input, job: Job, folder: Folder) -> Result:
     path = work.entry.path
     data, cut_short = read_contents(folder.storage, path, work.size)
-    nodes, damage = read_node_file(data, printable(posixpath.basename(path)))
+    columns, damage = node_columns(data, printable(posixpath.basename(path)))
     if cut_short or damage:
         wait_if_arriving(work, folder.storage)
-    if not nodes:  # TensorFlow leaves such a file for a device that ran nothing worth a record.
+    if not data:  # TensorFlow leaves such a file for a device that ran nothing worth a record.
         return Result(outcome(work.entry, None, ["the file has no records"]), {"records": 0})
-    columns = dict(zip(Node._fields, zip(*nodes, strict=True), strict=True))
     return Result(
         outcome(work.entry, cut_short or damage, []),
         {"records": sum(columns["occurrences"])},

@@ -1,14 +1,13 @@
 """Decides which inputs a job has to read, and how to share them between workers."""
 
 import heapq
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from xfleet._ingest.discovery import NO_SUCH_INPUT, Discovery, Found
 from xfleet._ingest.job import NODES, Input, Job, settings_of
 from xfleet._ingest.naming import Names
-from xfleet._store.catalog import Catalog, Entry
+from xfleet._store.catalog import Catalog, Entry, next_sequence
 from xfleet._store.folder import module_name
 from xfleet._store.shards import read_table
 from xfleet._store.tidy import forget
@@ -92,7 +91,7 @@ def as_input(job: Job, found: Found, names: Names, previous: Entry | None) -> In
         host=host,
         fingerprint=found.file.fingerprint,
         settings=settings_of(job, found.kind),
-        sequence=max(time.time_ns(), previous.sequence + 1 if previous else 0),
+        sequence=next_sequence(previous),
         status="rejected" if found.problem else "ok",
         reason=found.problem,
     )

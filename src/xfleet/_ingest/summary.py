@@ -24,10 +24,10 @@ class Summary:
     """The slow hosts and regressions that the report names. None if there is no report."""
     _entries: Sequence[Entry] = field(repr=False)
     _fruitless: Sequence[str] = field(repr=False)
+    _catalog: Catalog = field(repr=False, compare=False)
 
 
 def summarize(plan: Plan, catalog: Catalog, findings: Sequence[str] | None) -> Summary:
-    catalog.refresh()
     paths = sorted([*plan.done, *(work.entry.path for work in plan.todo)])
     entries = [catalog.current[path] for path in paths if path in catalog.current]
     return Summary(
@@ -41,4 +41,5 @@ def summarize(plan: Plan, catalog: Catalog, findings: Sequence[str] | None) -> S
         findings=findings,
         _entries=entries,
         _fruitless=plan.fruitless,
+        _catalog=catalog,
     )

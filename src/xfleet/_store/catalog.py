@@ -2,10 +2,12 @@
 
 import json
 import re
+import sys
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
 
 from xfleet._errors import XfleetError
 from xfleet._store.folder import Folder, shard_name
@@ -36,6 +38,9 @@ class Entry(NamedTuple):
     traces: Mapping[str, int] = {}  # Name to size.
 
 
+_FIELDS_OF_AN_ENTRY = itemgetter(*Entry._fields)
+
+
 class Commit(NamedTuple):
     id: str
     shards: Mapping[str, int]  # Table to size.
@@ -62,6 +67,16 @@ class Shard(NamedTuple):
 
 def new_commit_id() -> str:
     return f"{time.time_ns():020}-{uuid.uuid4().hex[:12]}"
+
+
+def next_sequence(previous: Entry | None) -> int:
+    return max(time.time_ns(), previous.sequence + 1 if previous else 0)
+
+
+def _entry(stored: dict[str, Any]) -> Entry:
+    for repeating in ("kind", "run", "settings", "status"):
+        stored[repeating] = sys.intern(stored[repeating])
+    return Entry._make(_FIELDS_OF_AN_ENTRY(stored))
 
 
 class Catalog:
@@ -107,11 +122,7 @@ class Catalog:
         name = Commit(commit_id, {}, ()).name
         try:
             document = json.loads(self.folder.read(name))
-            entries = [
-                Entry(**{key: value for key, value in entry.items() if key in Entry._fields})
-                for entry in document["inputs"]
-            ]
-            return Commit(commit_id, document["shards"], entries)
+            return Commit(commit_id, document["shards"], [*map(_entry, document["inputs"])])
         except (ValueError, KeyError, TypeError):
             raise XfleetError(
                 f"{self.folder.path(name)} is damaged: delete it and run the job again"

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import fastavro
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+import pyarrow.compute as pc
 
 from xfleet._store.catalog import Catalog, Shard
 from xfleet._store.folder import NODES_FILE, Folder, index_name
 from xfleet._store.shards import read_shard, read_table
 from xfleet._store.tables import SCHEMAS
 from xfleet.nodes import Node, frame_record
+from xfleet.nodes._distinct import node_of
 
 _FIELDS = {
     "files": [name for name in SCHEMAS["files"].names if name != "commit_id"],
@@ -45,26 +45,15 @@ def _write_index(catalog: Catalog, table: str) -> None:
 
 def read_nodes(folder: Folder, shard: Shard) -> Iterator[Node]:
     """The nodes of a shard. Arrow adds up the repeats, so that few become Python objects."""
-    for rows in filter(len, read_shard(folder, shard, Node._fields)):
-        rows = rows.combine_chunks()
-        group = rows["record"].chunk(0).dictionary_encode().indices.to_numpy()
-        _, first = np.unique(group, return_index=True)
-        totals = np.bincount(group, rows["occurrences"].to_numpy()).astype(np.int64)
-        devices = _distinct_by_group(rows["devices"].chunk(0), group)
-        examples = rows.take(first).to_pylist()
-        for example, total, seen_on in zip(examples, totals.tolist(), devices, strict=True):
-            fields = (tuple(v) if isinstance(v, list) else v for v in example.values())
-            yield Node._make(fields)._replace(occurrences=total, devices=seen_on)
-
-
-def _distinct_by_group(lists: pa.ListArray, group: NDArray[np.int32]) -> Iterator[tuple[str, ...]]:
-    values = lists.flatten().dictionary_encode()
-    names = np.array(values.dictionary.to_pylist(), object)
-    owner = np.repeat(group.astype(np.int64), lists.value_lengths().to_numpy())
-    pairs = np.sort(owner << 32 | values.indices.to_numpy())
-    pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-    bounds = np.searchsorted(pairs >> 32, np.arange(1, group.max() + 1))
-    return (tuple(sorted(some)) for some in np.split(names[pairs & 0xFFFF_FFFF], bounds))
+    for rows in read_shard(folder, shard, ["record", "occurrences", "devices"]):
+        # A row comes from one file, so it has one device or none.
+        rows = rows.append_column("device", pc.binary_join(rows["devices"], ""))
+        totals = rows.group_by("record", use_threads=False).aggregate(
+            [("device", "distinct"), ("occurrences", "sum")]
+        )
+        for row in totals.to_pylist():
+            devices = tuple(sorted(filter(None, row["device_distinct"])))
+            yield node_of(row["record"], devices, row["occurrences_sum"])
 
 
 def write_nodes(folder: Folder, distinct: Iterable[Node]) -> None:
@@ -73,9 +62,12 @@ def write_nodes(folder: Folder, distinct: Iterable[Node]) -> None:
         folder.write(NODES_FILE, lambda f: f.writelines(frame_record(n.record) for n in nodes))
     else:
         folder.delete([NODES_FILE])
-    folder.write(
-        index_name("nodes"), lambda file: _write_avro(file, "nodes", map(Node._asdict, nodes))
-    )
+    # To fastavro, a tuple names a branch of a union.
+    rows = [
+        {name: list(v) if isinstance(v, tuple) else v for name, v in node._asdict().items()}
+        for node in nodes
+    ]
+    folder.write(index_name("nodes"), lambda file: _write_avro(file, "nodes", rows))
 
 
 def _write_avro(file: IO[bytes], table: str, rows: Iterable[Mapping[str, Any]]) -> None:
@@ -84,8 +76,7 @@ def _write_avro(file: IO[bytes], table: str, rows: Iterable[Mapping[str, Any]]) 
         for name in _FIELDS[table]
     ]
     schema = {"type": "record", "namespace": "xfleet", "name": table, "fields": fields}
-    records = ({k: list(v) if isinstance(v, tuple) else v for k, v in r.items()} for r in rows)
-    fastavro.writer(file, schema, records, codec="deflate", sync_marker=_SYNC_MARKER)
+    fastavro.writer(file, schema, rows, codec="deflate", sync_marker=_SYNC_MARKER)
 
 
 def _avro_type(arrow_type: pa.DataType) -> object:

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterable
 
 _OPTIONAL_TO_BEAM = [
+    "apache_beam.io.gcp.bigquery",
     "apitools",
     "boto3",
     "bson",

@@ -9,7 +9,6 @@ from xfleet._ingest.summary import Summary
 from xfleet._store.catalog import Catalog, Entry
 from xfleet._store.shards import read_table
 from xfleet.cli._console import counted, say
-from xfleet.transforms._buckets import open_folder
 
 _LISTED = 10
 
@@ -44,7 +43,7 @@ def _written(summary: Summary, job: Job) -> Iterator[str]:
     )
     yield f"Read {profiles} with {counted(summary.events, 'event')}, and {node_files}{unchanged}."
 
-    catalog = Catalog(open_folder(job.output))
+    catalog = summary._catalog
     yield f"In {job.output}:"
     for place, number, noun in [
         ("traces/", sum(len(entry.traces) for entry in catalog.current.values()), "trace"),

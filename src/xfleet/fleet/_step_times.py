@@ -4,6 +4,7 @@ import difflib
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from xfleet._errors import XfleetError
 from xfleet.fleet._statistics import Floats, lower_median
@@ -57,21 +58,23 @@ def load_step_times(fleet: Fleet, run: str) -> StepTimes:
         SELECT host, step, max(duration_ps) AS duration, max(duration_ps + gap_ps) AS period,
                min(collective_ps) AS wait, max(duration_ps - collective_ps) AS work,
                bool_or(source = $executions) AS is_execution
-        FROM (
-            FROM steps WHERE run = $run
-            -- A host whose devices recorded nothing would seem never to wait.
-            QUALIFY (device ^@ '/device:') = bool_or(device ^@ '/device:') OVER ()
-        ) GROUP BY host, step ORDER BY host
+        FROM steps
+        -- A host whose devices recorded nothing would seem never to wait.
+        WHERE run = $run AND (device ^@ '/device:') = (
+            SELECT bool_or(device ^@ '/device:') FROM steps WHERE run = $run
+        )
+        GROUP BY host, step
         """,
         {"run": run, "executions": EXECUTIONS},
     )
-    hosts = rows["host"].combine_chunks().dictionary_encode()
+    hosts = rows["host"].unique().sort()
+    host = pc.index_in(rows["host"], hosts).to_numpy()
     steps, column = np.unique(rows["step"].to_numpy(), return_inverse=True)
     # Hosts start and stop recording at different steps. Keep those that they can be compared on.
     seen = np.bincount(column)
-    shared = seen >= min(max(len(hosts.dictionary) // 4, 3), seen.max(initial=0))
+    shared = seen >= min(max(len(hosts) // 4, 3), seen.max(initial=0))
     kept = shared[column]
-    present, row = np.unique(hosts.indices.to_numpy()[kept], return_inverse=True)
+    present, row = np.unique(host[kept], return_inverse=True)
 
     def matrix(name: str) -> Floats:
         values = np.full((len(present), shared.sum()), np.nan)
@@ -80,7 +83,7 @@ def load_step_times(fleet: Fleet, run: str) -> StepTimes:
 
     return StepTimes(
         run,
-        hosts.dictionary.take(present).to_pylist(),
+        hosts.take(present).to_pylist(),
         steps[shared],
         matrix("duration"),
         matrix("period"),

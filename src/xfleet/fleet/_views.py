@@ -49,14 +49,14 @@ class Fleet:
         self._open(Folder.at(Storage(), os.fspath(output)))
 
     @classmethod
-    def _of(cls, folder: Folder) -> "Fleet":
+    def _of(cls, folder: Folder, catalog: Catalog | None = None) -> "Fleet":
         fleet = cls.__new__(cls)
-        fleet._open(folder)
+        fleet._open(folder, catalog)
         return fleet
 
-    def _open(self, folder: Folder) -> None:
+    def _open(self, folder: Folder, catalog: Catalog | None = None) -> None:
         folder.check_format()
-        self._catalog = Catalog(folder)
+        self._catalog = catalog or Catalog(folder)
         self._connection = _connect(self._catalog)
 
     def sql(self, query: str, parameters: Mapping[str, Any] | None = None) -> pa.Table:

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
@@ -17,6 +18,8 @@ from xfleet.protos.node_pb2 import NodeDef
 
 _DEVICE = re.compile(r"_job_(.+)_replica_(\d+)_task_(\d+)_device_([A-Za-z_]+)_(\d+)_\d+")
 _LARGEST_CACHED = 2048
+
+_Description = tuple[str, str, tuple[str, ...], tuple[str, ...], bytes]  # The start of a Node.
 
 
 class Node(NamedTuple):
@@ -43,26 +46,37 @@ def read_node_file(data: bytes, name: str = "") -> NodeFile:
 
     Raises BadInputError if the file is damaged and no record is whole.
     """
+    columns, damage = node_columns(data, name)
+    nodes: dict[str, Node] = {}
+    for node in map(Node, *columns.values()):
+        nodes[node.hash] = merge_nodes([nodes[node.hash], node]) if node.hash in nodes else node
+    return NodeFile(list(nodes.values()), damage)
+
+
+def node_columns(data: bytes, name: str) -> tuple[dict[str, Sequence[Any]], str | None]:
+    """The same by field, which is quicker. A node that is written in two ways has two rows."""
     records, torn = split_records(data)
     # Every process writes the attrs in another order.
     counts = Counter(map(with_attrs_sorted, records))
-    damage = [torn] if torn else []
-    unparsable = 0
-    devices = _devices(name)
-    nodes: dict[str, Node] = {}
-    for record, count in counts.items():
-        known = _describe_cached(record) if len(record) <= _LARGEST_CACHED else _describe(record)
-        if known is None:
-            unparsable += count
-            continue
-        node = tuple.__new__(Node, (*known, devices, count))  # Twice as fast as Node(...).
-        nodes[node.hash] = merge_nodes([nodes[node.hash], node]) if node.hash in nodes else node
+    found = list(map(_description, counts))
+    occurrences = list(compress(counts.values(), found))
 
-    if unparsable:
+    damage = [torn] if torn else []
+    if unparsable := len(records) - sum(occurrences):
         damage.append(f"records that are not NodeDefs: {unparsable:,}")
-    if damage and not nodes:
+    if damage and not occurrences:
         raise BadInputError(f"no record is whole: {'; '.join(damage)}")
-    return NodeFile(list(nodes.values()), "; ".join(damage) or None)
+    columns: dict[str, Sequence[Any]] = dict.fromkeys(Node._fields, ())
+    columns.update(zip(Node._fields, zip(*filter(None, found), strict=True), strict=False))
+    columns.update(devices=[_devices(name)] * len(occurrences), occurrences=occurrences)
+    return columns, "; ".join(damage) or None
+
+
+def node_of(record: bytes, devices: tuple[str, ...], occurrences: int) -> Node:
+    description = _description(record)
+    if description is None:
+        raise BadInputError("a stored node is damaged")
+    return Node(*description, devices, occurrences)
 
 
 def merge_nodes(sightings: Iterable[Node]) -> Node:
@@ -80,7 +94,11 @@ def _devices(file_name: str) -> tuple[str, ...]:
     return ()
 
 
-def _describe(record: bytes) -> tuple[str, str, tuple[str, ...], tuple[str, ...], bytes] | None:
+def _description(record: bytes) -> _Description | None:
+    return _describe_cached(record) if len(record) <= _LARGEST_CACHED else _describe(record)
+
+
+def _describe(record: bytes) -> _Description | None:
     try:
         node = NodeDef.FromString(record)
     except DecodeError:
