@@ -119,6 +119,12 @@ def test_annotations_keep_the_time_of_the_runtime_and_python_inside_them():
     ]
 
 
+def test_a_lower_case_name_with_colons_is_the_users():
+    names = ["data::load", "tpu::System::Execute", "Buffer::await", "tsl::Run"]
+    main = host(step(0, 0, 100), *(event(name, 10 * at, 5) for at, name in enumerate(names)))
+    assert rows("ops", "name category", main) == [("data::load", "annotation")]
+
+
 def test_host_work_is_exposed_only_while_no_op_runs():
     main = line(step(0, 0, 50), event("save", 50, 10), step(1, 60, 40), event("forward", 60, 40))
     source = plane("/host:CPU", main, line(xla("dot", 65, 30), id=2))

@@ -88,7 +88,8 @@ def test_trimming_keeps_the_earliest_events_with_ties_in_order(format, limit, ke
 
 
 def test_the_bytes_do_not_depend_on_the_number_of_threads(format):
-    data = space(host(*(event(f"e{i // 9000 % 3}{i % 7}", i, n=i) for i in range(70_000))))
+    large = host(*(event(f"e{i // 9000 % 3}{i % 7}", i, n=i) for i in range(70_000)))
+    data = space(large, *(one_event(f"/device:GPU:{n}", n) for n in range(4)))
     one, three = (
         written(
             convert_profile(decode_profile(data, threads=n), TraceOptions(format=format)), threads=n

@@ -43,7 +43,8 @@ _COMPILING = re.compile(
     r"backend_compile\w*|lower_sharding_computation|trace_to_jaxpr\w*|XlaCompiler::Compile\w*"
 )
 _RUNTIME_NAME = re.compile(
-    r"\w::[\w~]|^end: |^(Pjit|Pmap|Jax)\w*Function|^PJRT_|^(Batched)?DevicePut|^Eager[A-Z]|^TFE?_"
+    r"\w::[A-Z~]|\b[A-Z]\w*::\w"  # A C++ method, unlike a user's `data::load`.
+    r"|^end: |^(Pjit|Pmap|Jax)\w*Function|^PJRT_|^(Batched)?DevicePut|^Eager[A-Z]|^TFE?_"
     r"|^(Function|Session)Run|^Executor[A-Z]|^Memory(Dea|A)llocation$|^MemCpy|(Produce|Consume)$"
     r"|^Wait for \w+ holds$|^np\.asarray\(|^shard_args$|^ParseArguments$|XLA GPU module$"
     r"|^(RecordUsage|ThenExecuteCallback|ValidateInputTypeAndPlacement|TraceContext)$"
