@@ -72,7 +72,8 @@ class LocalWatch:
         began = time.monotonic()
         rebuild_snapshots(self._catalog, alone=True)
         if self._watching.report:
-            self._findings, told = write_report(Fleet._of(self._catalog.folder)), self._findings
+            fleet = Fleet._of(self._catalog.folder, self._catalog)
+            self._findings, told = write_report(fleet), self._findings
             for finding in self._findings:
                 if finding not in told:
                     self._tell(finding)

@@ -1,9 +1,8 @@
 """Stores the verdicts of a replay, in place of those of the one before."""
 
-import time
 from collections.abc import Iterable
 
-from xfleet._store.catalog import Catalog, Entry
+from xfleet._store.catalog import Catalog, Entry, next_sequence
 from xfleet._store.folder import Folder
 from xfleet._store.shards import PendingCommit
 from xfleet._store.tables import COLUMNS
@@ -15,8 +14,7 @@ _PATH = "#replay"
 
 
 def store_verdicts(folder: Folder, replayed: Iterable[tuple[Node, Verdict]]) -> None:
-    previous = (catalog := Catalog(folder)).current.get(_PATH)
-    sequence = max(time.time_ns(), previous.sequence + 1 if previous else 0)
+    sequence = next_sequence((catalog := Catalog(folder)).current.get(_PATH))
     rows = [node._asdict() | verdict._asdict() for node, verdict in sorted(replayed)]
     commit = PendingCommit(folder)
     commit.entries.append(entry := Entry(_PATH, "replay", "", None, "", "", sequence))

@@ -13,7 +13,7 @@ from xfleet._errors import BadInputError
 from xfleet.nodes._identity import hash_node
 from xfleet.nodes._records import split_records
 from xfleet.nodes._sort import with_attrs_sorted
-from xfleet.nodes._tensors import dtype_name, shape_text
+from xfleet.nodes._tensors import dtype_name, recorded_inputs, shape_text
 from xfleet.protos.node_pb2 import NodeDef
 
 _DEVICE = re.compile(r"_job_(.+)_replica_(\d+)_task_(\d+)_device_([A-Za-z_]+)_(\d+)_\d+")
@@ -105,10 +105,9 @@ def _describe(record: bytes) -> _Description | None:
         return None
     if not node.op:
         return None
-    node_hash, record = hash_node(node), node.SerializeToString(deterministic=True)
-    shapes = tuple(map(shape_text, node.attr["_input_shapes"].list.shape))
-    dtypes = tuple(map(dtype_name, node.attr["_input_dtypes"].list.type))
-    return node_hash, node.op, shapes, dtypes, record
+    dtypes, shapes = recorded_inputs(node)
+    inputs = tuple(map(shape_text, shapes)), tuple(map(dtype_name, dtypes))
+    return hash_node(node), node.op, *inputs, node.SerializeToString(deterministic=True)
 
 
 _describe_cached = lru_cache(maxsize=1 << 15)(_describe)
