@@ -19,6 +19,7 @@ from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.portability.api import beam_provision_api_pb2
 from apache_beam.runners.portability.fn_api_runner import fn_runner
 from apache_beam.runners.portability.portable_runner import JobServiceHandle
+from apache_beam.runners.worker.statesampler import StateSampler
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
 from xfleet._errors import XfleetError
@@ -26,7 +27,8 @@ from xfleet._errors import XfleetError
 Options = TypeVar("Options", bound=PipelineOptions)
 
 # Processes take seconds to start. With less work than this under the GIL, threads finish first.
-_PROCESSES_PAY_FROM_SECONDS = 8
+_PROCESSES_PAY_FROM_SECONDS = 6
+_SAMPLING_MS = 10
 _WORKER = os.path.join(os.path.dirname(__file__), "_worker.py")
 _WORKER_DIED = (
     "a worker died, perhaps for lack of memory ({}). "
@@ -53,7 +55,18 @@ def running_locally(options: PipelineOptions, python_seconds: float) -> Iterator
             runner = _runner(options, python_seconds, lifeline)
             pipeline = beam.Pipeline(runner, _KeptViews(options._flags, **options._all_options))
             yield pipeline
-            _supervise(pipeline)
+            with _sampling_often():
+                _supervise(pipeline)
+
+
+@contextmanager
+def _sampling_often() -> Iterator[None]:
+    """Each stage ends by waiting for Beam's sampling thread to wake, for up to 200 ms."""
+    usual, StateSampler.__init__.__defaults__ = StateSampler.__init__.__defaults__, (_SAMPLING_MS,)
+    try:
+        yield
+    finally:
+        StateSampler.__init__.__defaults__ = usual
 
 
 def _supervise(pipeline: beam.Pipeline) -> None:

@@ -29,7 +29,7 @@ class Plan(NamedTuple):
 def python_seconds(inputs: Sequence[Input]) -> float:
     """Roughly how long reading them holds the GIL."""
     return sum(
-        0.0003 + work.size / 40e6 if work.entry.kind == NODES else 0.004 + work.size / 500e6
+        0.0003 + work.size / 40e6 if work.entry.kind == NODES else 0.008 + work.size / 500e6
         for work in inputs
     )
 

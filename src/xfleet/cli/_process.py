@@ -13,8 +13,9 @@ from xfleet.cli import _beam, _main
 def main() -> NoReturn:
     _beam.owns_the_process = True
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # As from a service manager.
-    # Importing Beam makes a million objects, none of them garbage.
-    gc.set_threshold(100_000)
+    # Importing Beam makes 200,000 objects, none of them garbage.
+    gc.set_threshold(300_000)
+    sys.setswitchinterval(0.0005)  # A worker back from the kernel soon has the GIL again.
     # NumPy's idle BLAS threads spin, and Arrow's own allocator holds on to what it frees.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
