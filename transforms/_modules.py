@@ -26,10 +26,9 @@ class DeduplicateModules(beam.PTransform):
 
 
 def _read(path: str) -> Iterator[Module]:
-    storage, modules = AnyStorage(), HloProtoMap()
-    file = storage.stat(path)
+    modules = HloProtoMap()
     try:
-        modules.add_profile(read_profile(storage, path, file.size if file else 0))
+        modules.add_profile(read_profile(AnyStorage(), path))
     except BadInputError:
         count(files_rejected=1)
     yield from modules

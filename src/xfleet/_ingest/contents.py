@@ -36,7 +36,9 @@ def read_contents(storage: Storage, path: str, size: int) -> Contents:
     return _decompress(data) if data.startswith(_GZIP) else Contents(data, None)
 
 
-def read_profile(storage: Storage, path: str, size: int, threads: int = 1) -> Profile:
+def read_profile(storage: Storage, path: str, size: int | None = None, threads: int = 1) -> Profile:
+    if size is None:
+        size = file.size if (file := storage.stat(path)) else 0
     if _PEEK_FIRST_ABOVE < size <= _limits.FILE_BYTES:
         _refuse_other_formats(path, _read(storage, path, _PEEK))
     data, damage = read_contents(storage, path, size)

@@ -62,9 +62,8 @@ class EstimateStep:
     def _compare(self, estimate: Estimate, storage: Storage) -> Comparison | None:
         if self.profile is None:
             return None
-        file = storage.stat(self.profile)
         try:
-            profile = read_profile(storage, self.profile, file.size if file else 0)
+            profile = read_profile(storage, self.profile)
         except BadInputError as error:
             raise BadInputError(f"the profile {self.profile}: {error}") from None
         return compare_with_profile(estimate, profile)

@@ -2,7 +2,6 @@
 
 import glob
 import posixpath
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple, Protocol
@@ -14,7 +13,7 @@ from xfleet._ingest.job import Input, absolute
 from xfleet._ingest.naming import safe_name
 from xfleet._ingest.results import Result, outcome, rejection
 from xfleet._limits import MODEL_BYTES
-from xfleet._store.catalog import Catalog, Entry
+from xfleet._store.catalog import Catalog, Entry, next_sequence
 from xfleet._store.folder import Folder
 from xfleet._store.storage import FileInfo, Storage
 from xfleet.graph import Model, read_model
@@ -58,8 +57,7 @@ def plan_models(paths: Sequence[str], kind: str, catalog: Catalog) -> list[Input
         if path not in names:
             names[path] = next(name for name in _names(path) if name not in taken)
             taken.add(names[path])
-        previous = catalog.current.get(key := f"{path}#{kind}")
-        sequence = max(time.time_ns(), previous.sequence + 1 if previous else 0)
+        sequence = next_sequence(catalog.current.get(key := f"{path}#{kind}"))
         entry = Entry(key, kind, names[path], None, file.fingerprint if file else "", "", sequence)
         inputs.append(Input(entry, file.size if file else 0))
     return inputs

@@ -3,7 +3,7 @@
 import gzip
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
 
 from xfleet._errors import BadInputError
@@ -36,24 +36,37 @@ def builtin_kernels() -> Mapping[str, Sequence[KernelDef]]:
 
 def kernel_for(node: Node, device_type: str) -> KernelDef | None:
     """One for that type of device, else one for any."""
+    if node.op not in builtin_kernels():
+        return None
+    label = node.attr("_kernel").s.decode(errors="replace")
+    values = tuple((name, _values(node.attr(name))) for name in _constrained_attrs(node.op))
+    return _kernel_for(node.op, device_type, label, values)
 
+
+@cache
+def _constrained_attrs(op: str) -> list[str]:
+    return sorted({each.name for kernel in builtin_kernels()[op] for each in kernel.constraint})
+
+
+@lru_cache(maxsize=1 << 12)
+def _kernel_for(
+    op: str, device_type: str, label: str, values: tuple[tuple[str, frozenset[object]], ...]
+) -> KernelDef | None:
     def accepts(kernel: KernelDef) -> bool:
-        return kernel.label == node.attr("_kernel").s.decode(errors="replace") and all(
-            _values(node.attr(each.name)) <= _values(each.allowed_values)
-            for each in kernel.constraint
+        return kernel.label == label and all(
+            dict(values)[each.name] <= _values(each.allowed_values) for each in kernel.constraint
         )
 
-    kernels = builtin_kernels().get(node.op, ())
     for wanted in (device_type, "DEFAULT"):
-        if fitting := [k for k in kernels if k.device_type == wanted and accepts(k)]:
+        if fitting := [k for k in builtin_kernels()[op] if k.device_type == wanted and accepts(k)]:
             return max(fitting, key=lambda kernel: kernel.priority)
     return None
 
 
-def _values(value: AttrValue) -> set[object]:
+def _values(value: AttrValue) -> frozenset[object]:
     if (kind := value.WhichOneof("value")) in ("type", "s", "i", "b"):
-        return {getattr(value, kind)}
-    return {*value.list.type, *value.list.s, *value.list.i, *value.list.b}
+        return frozenset([getattr(value, kind)])
+    return frozenset([*value.list.type, *value.list.s, *value.list.i, *value.list.b])
 
 
 def default_attrs(signature: OpDef) -> dict[str, AttrValue]:
