@@ -177,3 +177,25 @@ def test_cover(spans, windows):
     covered = {t for s, d in spans for t in range(s, s + d)}
     expected = [len(covered & set(range(s, s + d))) for s, d in windows]
     assert Cover.of(*ends(spans)).within(*ends(windows)).tolist() == expected
+
+
+def test_a_python_builtin_counts_with_its_caller():
+    main = host(
+        step(0, 0, 100),
+        event("$data.py:7 tokenize", 0, 60),
+        event("$builtins sum", 0, 20),
+        event("$time perf_counter", 20, 10),
+        event("$builtins next", 30, 20),
+        event("read", 35, 10),
+        event("$time sleep", 60, 30),
+    )
+    assert rows("ops", "name self_ps", main) == [
+        ("data.py:7 tokenize", 50),
+        ("read", 10),
+        ("time sleep", 30),
+    ]
+
+
+def test_a_tensorflow_op_keeps_the_time_that_it_shares_out():
+    main = host(step(0, 0, 100), event("grad:LRNGrad", 0, 50), event("ParallelFor", 1, 48))
+    assert rows("ops", "name self_ps", main) == [("grad", 50)]

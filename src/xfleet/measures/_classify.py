@@ -49,8 +49,9 @@ _RUNTIME_NAME = re.compile(
     r"|^Wait for \w+ holds$|^np\.asarray\(|^shard_args$|^ParseArguments$|XLA GPU module$"
     r"|^(RecordUsage|ThenExecuteCallback|ValidateInputTypeAndPlacement|TraceContext)$"
     r"|-(graph_building|(not)?traced)$|^(tf\.constant|convert_to_tensor)$|^(cu|hip)[A-Z]"
-    r"|^RemoteCall|^ArrayImpl\."
+    r"|^RemoteCall|^ArrayImpl\.|^ParallelFor$"
 )
+_PYTHON_BUILTIN = re.compile(r"\$(builtins|<unknown>|time) (?!sleep$)")
 _RUNTIME_THREAD = re.compile(
     r"tf_|pjrt|tfrt|py_xla|xla|llvm|Host Threads|EventFD|switchto|collective_ops|Threadpool",
     re.IGNORECASE,
@@ -125,6 +126,8 @@ def host_op(kind: Kind, modules: HloProtoMap) -> tuple[Op | None, Nature]:
     if _COMPILING.fullmatch(name):
         return Op(None, name, "compile", Role.HOST), Nature.RUNTIME
     role = Role.WAIT if _WAITING_NAME.search(name) else Role.HOST
+    if role == Role.HOST and _PYTHON_BUILTIN.match(name):  # Its caller says more than `sum` does.
+        return None, Nature.PYTHON
     if name.startswith("$"):
         return Op(None, name[1:], "python", role), Nature.PYTHON
     if _RUNTIME_NAME.search(name) or "tf_function_call" in kind.signature.stats:
