@@ -101,3 +101,33 @@ def test_real_regressions(faults, shared_output):
     assert changes(faults, "healthy", "between")[0][:2] == ("write_metrics", "new")
     assert xfleet("diff", faults, "healthy", "between", "--fail_over=20").status == 4
     assert changes(shared_output, "healthy", "slow-input")[0][:3] == ("load_batch", "slower", 59)
+
+
+def test_a_small_op_that_shrank_does_not_pass_for_renumbering(tmp_path):
+    write_run(tmp_path / "a", {"fusion.1": 1, "fusion.2": 2})
+    write_run(tmp_path / "b", {"fusion.1": 41, "fusion.2": 1}, noise=0.001)
+    assert changes(ingest(tmp_path), "a", "b") == [
+        ("fusion.1", "slower", 40, None),
+        ("fusion.2", "faster", -1, None),
+    ]
+
+
+def test_a_python_function_that_moved_in_its_file_is_the_same(tmp_path):
+    for run, name, ms in [("a", "$data.py:7 load", 50), ("b", "$data.py:12 load", 60)]:
+        markers = [event("train", ms * n * MS, ms * MS, step_num=n) for n in range(6)]
+        calls = [event(name, ms * n * MS, ms * MS) for n in range(6)]
+        put(tmp_path / run / "h.xplane.pb", space(host(*markers, *calls)))
+    assert changes(ingest(tmp_path), "a", "b") == [
+        ("data.py:12 load", "slower", 10, "data.py:7 load")
+    ]
+
+
+def test_it_says_when_steps_run_ahead_of_their_ops(tmp_path):
+    for run, ms in [("blocking", 50), ("ahead", 10)]:
+        markers = [event("train", ms * n * MS, ms * MS, step_num=n) for n in range(6)]
+        ops = [event("dot", 50 * n * MS, 50 * MS, hlo_op="dot") for n in range(6)]
+        threads = line(*markers), line(*ops, id=2, name="tf_XLA")
+        put(tmp_path / run / "h.xplane.pb", space(plane("/host:CPU", *threads)))
+    said = xfleet("diff", ingest(tmp_path), "blocking", "ahead").err
+    assert "The steps of ahead hold only 20% of its op time" in said
+    assert "The steps of blocking" not in said

@@ -5,7 +5,8 @@ from benchmarks.fleets import work_times
 from benchmarks.fleets import write_run as write_devices
 from tests.support.commands import put, xfleet
 from tests.support.jobs import ingest, write_run
-from tests.support.spaces import MS, event, host, space
+from tests.support.spaces import MS, event, host, line, plane, space
+from xfleet.fleet._causes import UNEXPLAINED
 from xfleet.fleet._step_times import StepTimes
 from xfleet.fleet._stragglers import find_late
 
@@ -83,3 +84,46 @@ def test_several_slow_hosts_and_missing_steps():
     assert late_in(work) == [1, 3]
     work[0, :4] = work[2, -3:] = np.nan
     assert late_in(work, synchronous=False) == [1, 3]
+
+
+def test_a_host_is_not_late_by_less_than_its_peers_differ():
+    work = work_times(0, 4, 30, host_spread=0)
+    assert late_in(work + np.array([[0], [-20], [12], [2]])) == []
+    assert late_in(work + np.array([[0], [-20], [40], [2]])) == [2]
+
+
+def write_stalls(folder, stall_ms, compute_ms, *, around_step=False):
+    """Each host stalls in the annotation `refill`, computes, and waits for the others."""
+    arrivals = ((stall_ms + compute_ms) * MS).astype(int)
+    ends = np.cumsum(arrivals.max(axis=0) + MS).tolist()
+    for index, stalls in enumerate((stall_ms * MS).astype(int).tolist()):
+        main, ops = [], []
+        for number, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
+            ready, done = start + stalls[number], start + int(arrivals[index, number])
+            main += [
+                event("train", start, end - start, step_num=number),
+                event("refill", start, (end if around_step else ready) - start),
+            ]
+            ops += [
+                event("dot", ready, done - ready, hlo_op="dot"),
+                event("all-reduce", done, end - done, hlo_op="all-reduce"),
+            ]
+        threads = line(*main), line(*ops, id=2, name="tf_XLA")
+        put(folder / f"host-{index}.xplane.pb", space(plane("/host:CPU", *threads)))
+
+
+def test_stalls_are_found_under_noisy_ops_but_only_if_the_others_wait(tmp_path):
+    compute = np.random.default_rng(0).uniform(60, 120, (4, 30))
+    stalls = np.ones((4, 30))
+    stalls[2, ::5] += 50
+    write_stalls(tmp_path / "late", stalls, compute)
+    write_stalls(tmp_path / "on-time", stalls, compute - stalls)
+    ((key, row),) = blamed(ingest(tmp_path)).items()
+    assert (key, row["share_of_steps"]) == (("late", "host-2", "refill"), 0.2)
+
+
+def test_an_annotation_around_the_whole_step_is_not_the_cause(tmp_path):
+    stalls = np.ones((4, 30))
+    stalls[2] += 30
+    write_stalls(tmp_path / "run", stalls, work_times(0, 4, 30), around_step=True)
+    assert list(blamed(ingest(tmp_path))) == [("run", "host-2", UNEXPLAINED)]

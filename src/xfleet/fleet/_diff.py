@@ -10,7 +10,7 @@ from xfleet._errors import XfleetError
 from xfleet.fleet._matching import match_ops
 from xfleet.fleet._op_times import OpTime, load_op_times
 from xfleet.fleet._statistics import Estimate, Floats, noise_between, robust_mean
-from xfleet.fleet._step_times import StepTimes, check_run, load_step_times
+from xfleet.fleet._step_times import StepTimes, caveats, check_run, load_step_times
 from xfleet.fleet._stragglers import find_late
 from xfleet.fleet._views import Fleet
 
@@ -87,7 +87,7 @@ def compare(fleet: Fleet, before: StepTimes, after: StepTimes) -> Diff:
             diff.findings.append(
                 f"The op times of {times.run} are those of {pace}, for which the others wait."
             )
-        diff.findings.extend(times.caveats)
+        diff.findings.extend(caveats(fleet, times))
     return diff
 
 

@@ -75,5 +75,7 @@ def _steady_threshold(usual: Floats, noise: float, counts: Times, step_ms: float
     if hosts >= _HOSTS_TO_KNOW_THEIR_SPREAD:
         freedom = max(hosts / 3, 12)  # A median deviation is worth a third as many samples.
         threshold = np.maximum(threshold, critical_value(chance, freedom) * spread(usual, 0.5))
+    else:  # If one host is that far ahead of the median, another may well be that far behind.
+        threshold = np.maximum(threshold, -usual.min())
     # A few hosts cannot show how much healthy ones differ, so it takes more to stand out.
     return np.maximum(threshold, (0.03 + 0.05 / hosts) * step_ms)

@@ -21,10 +21,15 @@ def match_ops(before: Sequence[OpTime], after: Sequence[OpTime]) -> Iterator[Pai
     for side, ops in enumerate([before, after]):
         for op in sorted(ops, key=_number):
             # TensorFlow numbers its modules too.
-            name = family(op.name) if op.module or op.category == "kernel" else op.name
-            families[re.sub(r"\d+", "", op.module), name][side].append(op)
+            families[re.sub(r"\d+", "", op.module), _lasting_name(op)][side].append(op)
     for old, new in families.values():
         yield from _match_family(old, new)
+
+
+def _lasting_name(op: OpTime) -> str:
+    if op.category == "python":  # An edit moves a function to another line.
+        return re.sub(r":\d+ ", " ", op.name)
+    return family(op.name) if op.module or op.category == "kernel" else op.name
 
 
 def _match_family(old: list[OpTime], new: list[OpTime]) -> Iterator[Pair]:
@@ -41,7 +46,7 @@ def _match_family(old: list[OpTime], new: list[OpTime]) -> Iterator[Pair]:
 def _is_shuffled(old: Sequence[OpTime], new: Sequence[OpTime]) -> bool:
     """Whether some op has shrunk to make room for one that has grown."""
     changes = [b.time.mean - a.time.mean for a, b in zip(old, new, strict=True) if not _alike(a, b)]
-    return min(changes, default=0) < 0 < max(changes, default=0)
+    return -min(changes, default=0) > _ALIKE * max(changes, default=0) > 0
 
 
 def _take_named(

@@ -1,6 +1,7 @@
 """The steps of one run, as host-by-step matrices."""
 
 import difflib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -26,15 +27,28 @@ class StepTimes(NamedTuple):
     wait: Floats  # In exposed collectives.
     work: Floats  # The duration less the wait.
     has_markers: bool
+    idle: Floats | None = None  # With no op running, in the step or in the gap before it.
 
-    @property
-    def caveats(self) -> list[str]:
-        if self.has_markers:
-            return []
-        return [
-            f"{self.run} has no step markers: executions of its main module stand in for steps, "
+
+def caveats(fleet: Fleet, times: StepTimes) -> Iterator[str]:
+    """Reasons to doubt that these are the job's real steps."""
+    if not times.has_markers:
+        yield (
+            f"{times.run} has no step markers: executions of its main module stand in for steps, "
             "which is right only if all hosts began to record at the same one."
-        ]
+        )
+    elif (share := _share_of_ops_in_steps(fleet, times)) < 0.5:
+        yield (
+            f"The steps of {times.run} hold only {share:.0%} of its op time, so their times may "
+            "mislead. If the host runs ahead, end each step with block_until_ready."
+        )
+
+
+def _share_of_ops_in_steps(fleet: Fleet, times: StepTimes) -> float:
+    ops = "WHERE run = $run AND host = $host AND role IN ('compute', 'collective')"
+    query = f"SELECT (SELECT sum(self_ps) FROM step_ops {ops}) AS inside, sum(self_ps) AS total"
+    (row,) = fleet._rows(f"{query} FROM ops {ops}", run=times.run, host=times.hosts[0])
+    return float((row["inside"] or 0) / row["total"]) if row["total"] else 1.0
 
 
 def runs_of(fleet: Fleet) -> list[str]:
@@ -57,7 +71,7 @@ def load_step_times(fleet: Fleet, run: str) -> StepTimes:
         """
         SELECT host, step, max(duration_ps) AS duration, max(duration_ps + gap_ps) AS period,
                min(collective_ps) AS wait, max(duration_ps - collective_ps) AS work,
-               bool_or(source = $executions) AS is_execution
+               max(idle_ps + gap_ps) AS idle, bool_or(source = $executions) AS is_execution
         FROM steps
         -- A host whose devices recorded nothing would seem never to wait.
         WHERE run = $run AND (device ^@ '/device:') = (
@@ -90,6 +104,7 @@ def load_step_times(fleet: Fleet, run: str) -> StepTimes:
         matrix("wait"),
         matrix("work"),
         has_markers=not rows["is_execution"].to_numpy().any(),
+        idle=matrix("idle"),
     )
 
 

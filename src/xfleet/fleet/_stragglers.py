@@ -7,7 +7,15 @@ import numpy as np
 
 from xfleet.fleet._causes import UNEXPLAINED, find_causes
 from xfleet.fleet._lateness import FEWEST_HOSTS, FEWEST_STEPS, Late, late_hosts
-from xfleet.fleet._step_times import StepTimes, check_run, lateness, load_step_times, runs_of
+from xfleet.fleet._statistics import lower_median
+from xfleet.fleet._step_times import (
+    StepTimes,
+    caveats,
+    check_run,
+    lateness,
+    load_step_times,
+    runs_of,
+)
 from xfleet.fleet._views import Fleet
 
 
@@ -49,10 +57,10 @@ def find_stragglers(fleet: Fleet, run: str | None = None) -> Stragglers:
 def examine(fleet: Fleet, times: StepTimes) -> Stragglers:
     if obstacle := _obstacle(times):
         return Stragglers([], [f"Cannot tell which host is slow in {times.run}: {obstacle}."])
-    late, caveats = find_late(times), [*times.caveats, *_unjudged(fleet, times)]
+    late, doubts = find_late(times), [*caveats(fleet, times), *_unjudged(fleet, times)]
     if not late:
         size = f"{len(times.hosts):,} hosts, {len(times.steps):,} steps"
-        return Stragglers([], [f"No host holds up {times.run} ({size}).", *caveats])
+        return Stragglers([], [f"No host holds up {times.run} ({size}).", *doubts])
 
     causes = find_causes(fleet, times, late)
     step_ms = round(float(np.nanmedian(times.period)), 3)
@@ -65,7 +73,7 @@ def examine(fleet: Fleet, times: StepTimes) -> Stragglers:
     findings = [*map(_sentence, rows[:5])]
     if len(rows) > 5:
         findings.append(f"{len(rows) - 5:,} more hosts hold up {times.run}.")
-    return Stragglers(rows, findings + caveats)
+    return Stragglers(rows, findings + doubts)
 
 
 def find_late(times: StepTimes) -> dict[str, Late]:
@@ -73,9 +81,16 @@ def find_late(times: StepTimes) -> dict[str, Late]:
         return {}
     step_ms = float(np.nanmedian(times.period))
     found: dict[str, Late] = {}
-    for lag in lateness(times):
+    lags = lateness(times)
+    for lag in lags:
         for index, late in late_hosts(lag, step_ms).items():
             found.setdefault(times.hosts[index], late)
+    if times.idle is not None:
+        # Noisy ops can drown a stall that is plain in the idle time. It counts if the others wait.
+        for index, late in late_hosts(times.idle - lower_median(times.idle), step_ms).items():
+            cost_ms = float(lags[0][index, late.steps].mean()) * late.share
+            if late.share < 0.5 and cost_ms > late.cost_ms / 2:
+                found.setdefault(times.hosts[index], late._replace(cost_ms=cost_ms))
     return found
 
 
