@@ -11,7 +11,7 @@ from xfleet.cli._beam import hide_cloud_clients, quiet_beam
 from xfleet.cli._config import as_boolean, read_config
 
 _DESCRIPTION = "Traces, tables and answers from a fleet's TensorFlow and JAX profiles."
-_EPILOG = "Other options go to Beam, such as --runner or --direct_num_workers."
+_EPILOG = "Other options go to Beam: a job's --runner, say, or a bucket's --s3_endpoint_url."
 
 
 class Command(Protocol):

@@ -9,8 +9,10 @@ from xfleet.cli._rows import add_format_argument, print_records
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
-    parser.add_argument("baseline", metavar="BASELINE_RUN")
-    parser.add_argument("run", metavar="RUN")
+    parser.add_argument(
+        "baseline", metavar="BASELINE_RUN", help="a folder of node records, or a model"
+    )
+    parser.add_argument("run", metavar="RUN", help="another, whose new nodes are listed")
     add_format_argument(parser)
 
 

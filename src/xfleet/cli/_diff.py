@@ -12,8 +12,8 @@ from xfleet.cli._rows import add_format_argument, print_records
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
-    parser.add_argument("baseline", metavar="BASELINE_RUN")
-    parser.add_argument("run", metavar="RUN")
+    parser.add_argument("baseline", metavar="BASELINE_RUN", help="the run before the change")
+    parser.add_argument("run", metavar="RUN", help="the run after it")
     parser.add_argument(
         "--fail_over",
         metavar="PERCENT",

@@ -13,9 +13,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _models.add_model_arguments(parser)
     add_shape_arguments(parser)
     add = parser.add_argument
-    add("--cost_model", choices=["full", "tensorflow"], default="full")
-    add("--manager", choices=["first_ready", "fifo", "lifo"], default="first_ready")
-    add("--trip_count", metavar="N", type=_values.count, default=1, help="where it is not known")
+    add(
+        "--cost_model",
+        choices=["full", "tensorflow"],
+        default="full",
+        help="full (default) also enters calls and loops, and counts more ops",
+    )
+    add(
+        "--manager",
+        choices=["first_ready", "fifo", "lifo"],
+        default="first_ready",
+        help="which ready node a device runs next (default: first_ready)",
+    )
+    add("--trip_count", metavar="N", type=_values.count, default=1, help="of a loop, if not known")
     add("--profile", metavar="FILE", help="an *.xplane.pb of the same graph, to compare with")
     add("--fit", action="store_true", help="write the device rates that explain the profile")
     add_format_argument(parser)
@@ -23,15 +33,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_shape_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--function", metavar="NAME", help="or a signature")
+    add("--function", metavar="NAME", help="the function or signature to run")
     add(
         "--fetch",
         metavar="NODE",
         action="append",
         default=[],
-        help="default: train_op, else the signature",
+        help="a node to compute (default: train_op, else the signature)",
     )
-    add("--input_shape", metavar="NAME=DIMS", action="append", default=[], type=_values.named_shape)
+    add(
+        "--input_shape",
+        metavar="NAME=DIMS",
+        action="append",
+        default=[],
+        type=_values.named_shape,
+        help="as in images=8,224,224,3",
+    )
     add("--batch_size", metavar="N", type=_values.count, help="for an unknown first dimension")
 
 

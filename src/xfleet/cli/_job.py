@@ -25,7 +25,13 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("traces").add_argument
-    add("--trace_format", type=str.lower, choices=["json", "proto", "none"], default="json")
+    add(
+        "--trace_format",
+        type=str.lower,
+        choices=["json", "proto", "none"],
+        default="json",
+        help="json opens in Perfetto (default); proto is TensorFlow's Trace message",
+    )
     add(
         "--max_events",
         metavar="N",
@@ -38,7 +44,7 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         type=str.lower,
         choices=["earliest", "longest", "split"],
         default="earliest",
-        help="past N, keep the earliest or the longest events, or write several parts",
+        help="past N, keep the earliest (default) or the longest events, or write several parts",
     )
     add(
         "--planes",

@@ -11,11 +11,12 @@ from xfleet.cli._folder import add_folder_argument, open_fleet, storage_for
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
     add = parser.add_argument
-    add("--run", required=True)
+    add("--run", required=True, help="the run that the hosts are in")
     add("--to", metavar="FILE", required=True, help="*.json.gz, *.json or *.pb")
-    add("--hosts", nargs="+", action="extend", help="default: the slowest and a median one")
-    add("--steps", nargs="+", action="extend", type=_values.step_ranges, help="as in 105:110")
     add("--max_events", metavar="N", type=_values.count, default=1_000_000, help="for each host")
+    add = partial(add, nargs="+", action="extend")
+    add("--hosts", metavar="HOST", help="default: the slowest and a median one")
+    add("--steps", metavar="FIRST:LAST", type=_values.step_ranges, help="as in 105:110")
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -14,11 +14,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
     add = parser.add_argument
     add("--device", default="CPU:0", help="where the kernels run (default: CPU:0)")
-    add("--repeats", metavar="N", type=_values.count, default=10, help="(default: 10)")
-    add("--op_determinism", action="store_true", help="turn TensorFlow's switch on")
-    add("--seed", metavar="N", type=_values.count, default=0, help="of the inputs")
+    add("--repeats", metavar="N", type=_values.count, default=10, help="runs a node (default: 10)")
+    add("--op_determinism", action="store_true", help="ask for deterministic kernels")
+    add("--seed", metavar="N", type=_values.count, default=0, help="for the random inputs")
     add("--timeout_seconds", metavar="N", type=_values.number, default=30, help="for one node")
-    add("--max_elements", metavar="N", type=_values.count, default=1 << 25, help="in or out")
+    add(
+        "--max_elements",
+        metavar="N",
+        type=_values.count,
+        default=1 << 25,
+        help="skip a node with larger inputs or outputs",
+    )
     add_format_argument(parser)
 
 
