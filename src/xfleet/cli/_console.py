@@ -1,7 +1,10 @@
 """Exit statuses, and text for people."""
 
+import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import IO
 
@@ -22,9 +25,21 @@ def harmless(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+@contextmanager
+def while_read(stream: IO[str]) -> Iterator[None]:
+    """A reader that leaves, as `| head` does, ends the writing but not the command's verdict."""
+    try:
+        yield
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def say(text: str, file: IO[str] | None = None) -> None:
     """To standard error by default, since standard output is for rows."""
-    print(harmless(text), file=file or sys.stderr, flush=True)
+    stream = file or sys.stderr
+    with while_read(stream):
+        print(harmless(text), file=stream)
 
 
 def counted(number: int, noun: str) -> str:

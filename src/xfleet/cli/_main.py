@@ -1,6 +1,5 @@
 """Picks the command, and turns whatever happens into a message and an exit status."""
 
-import os
 import sys
 from collections.abc import Sequence
 
@@ -44,15 +43,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
     try:
         command, arguments = parse(COMMANDS, sys.argv[1:] if argv is None else argv)
-        status = command.execute(arguments)
-        sys.stdout.flush()
-        return status
+        return command.execute(arguments)
     except UsageError as error:
         say(f"xfleet: {error}")
         return Exit.USAGE
-    except BrokenPipeError:  # As from `| head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return Exit.DONE
     except (XfleetError, OSError) as error:
         say(f"xfleet: {error}")
         return Exit.FAILED

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from xfleet.cli._console import harmless
+from xfleet.cli._console import harmless, while_read
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -25,17 +25,22 @@ def add_format_argument(parser: argparse.ArgumentParser) -> None:
 def print_rows(table: "pa.Table", format: str) -> None:
     names = table.column_names
     distinct = [f"{name}:{i}" if name in names[:i] else name for i, name in enumerate(names)]
-    _PRINTERS[format](distinct, _rows(table))
+    _print(format, distinct, _rows(table))
 
 
 def print_records(kind: type, records: Iterable[Any], format: str) -> None:
     """Instances of a dataclass."""
     names = [field.name for field in dataclasses.fields(kind)]
-    _PRINTERS[format](names, ([_plain(getattr(r, name)) for name in names] for r in records))
+    _print(format, names, ([_plain(getattr(r, name)) for name in names] for r in records))
 
 
 def print_dicts(rows: Sequence[Mapping[str, Any]], format: str) -> None:
-    _PRINTERS[format](list(rows[0]) if rows else [], (list(row.values()) for row in rows))
+    _print(format, list(rows[0]) if rows else [], (list(row.values()) for row in rows))
+
+
+def _print(format: str, names: list[str], rows: Iterator[list[Any]]) -> None:
+    with while_read(sys.stdout):
+        _PRINTERS[format](names, rows)
 
 
 def _rows(table: "pa.Table") -> Iterator[list[Any]]:
