@@ -1,7 +1,10 @@
+import os
+import subprocess
+
 import pytest
 
 from benchmarks import fleets
-from tests.support.commands import put, xfleet
+from tests.support.commands import COMMAND, put, xfleet
 from tests.support.jobs import ingest, write_run
 from tests.support.spaces import MS, event, host, line, plane, space
 
@@ -58,6 +61,15 @@ def test_the_gate(output):
     assert status("base", "grown", "--fail_over=30") == 0
     assert status("grown", "base", "--fail_over=0") == 0
     assert status("base", "missing") == 1
+
+
+@pytest.mark.parametrize("closed", ["stdout", "stderr"])
+def test_the_gate_holds_when_the_reader_has_left(output, closed):
+    read, write = os.pipe()
+    os.close(read)  # As `| head` does.
+    with open(write, "wb") as pipe:
+        command = [*COMMAND, "diff", output, "base", "grown", "--fail_over=5"]
+        assert subprocess.run(command, timeout=300, **{closed: pipe}).returncode == 4
 
 
 def test_a_difference_within_the_noise_passes_the_gate(output):
@@ -131,3 +143,24 @@ def test_it_says_when_steps_run_ahead_of_their_ops(tmp_path):
     said = xfleet("diff", ingest(tmp_path), "blocking", "ahead").err
     assert "The steps of ahead hold only 20% of its op time" in said
     assert "The steps of blocking" not in said
+
+
+def test_a_span_that_grew_with_the_ops_inside_it_is_not_the_cause(tmp_path):
+    def write(run, overhead, each):
+        period = (overhead + 5 * each) * MS
+        main, ops = [], []
+        for n in range(6):
+            at = n * period
+            main += [event("train", at, period, step_num=n), event("apply", at, period)]
+            ops += [
+                event(o, at + i * each * MS, each * MS, hlo_op=o) for i, o in enumerate("abcde")
+            ]
+        threads = line(*main), line(*ops, id=2, name="tf_XLA")
+        put(tmp_path / run / "h.xplane.pb", space(plane("/host:CPU", *threads)))
+
+    write("base", overhead=2, each=10)
+    write("ops", overhead=17, each=20)
+    write("host", overhead=17, each=10)
+    output = ingest(tmp_path)
+    assert [row[0] for row in changes(output, "base", "ops")] == [*"abcde"]
+    assert changes(output, "base", "host") == [("apply", "slower", 15, None)]

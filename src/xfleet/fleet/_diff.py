@@ -76,7 +76,9 @@ def compare(fleet: Fleet, before: StepTimes, after: StepTimes) -> Diff:
         for times, hosts in zip((before, after), late, strict=True)
     )
     smallest = _SMALLEST_CHANGE * old
-    rows = [_op_change(*pair, smallest) for pair in match_ops(old_ops, new_ops)]
+    ops_growth = _compute_ms(new_ops) - _compute_ms(old_ops)
+    pairs = [p for p in match_ops(old_ops, new_ops) if not _grew_with_the_ops(*p, ops_growth)]
+    rows = [_op_change(*pair, smallest) for pair in pairs]
     rows.sort(key=lambda row: (-row.growth_ms, row.name, row.module or ""))
 
     diff = Diff(old, new, noise, rows, [])
@@ -115,6 +117,17 @@ def _step_time(values: Floats, same_hosts: bool) -> Estimate:
     hosts = np.nanmedian(values, axis=1)
     between_hosts = hosts.std(ddof=1) / math.sqrt(len(hosts)) if len(hosts) > 1 else 0
     return time._replace(error=math.hypot(time.error, between_hosts))
+
+
+def _compute_ms(ops: list[OpTime]) -> float:
+    return sum(op.time.mean for op in ops if op.role == "compute")
+
+
+def _grew_with_the_ops(old: OpTime | None, new: OpTime | None, ops_growth: float) -> bool:
+    """A span around ops gains the gaps between them as they grow, but is not the reason."""
+    if not (old and new):
+        return False
+    return 0 < new.time.mean - old.time.mean < min(new.hidden_ms - old.hidden_ms, ops_growth)
 
 
 def _op_change(old: OpTime | None, new: OpTime | None, smallest: float) -> OpChange:

@@ -14,7 +14,7 @@ from xfleet.fleet._views import Fleet
 # that waits least; the rest is waiting.
 _PER_STEP = r"""
     WITH chosen AS (
-        SELECT host, device, step, name, category, role, exposed_ps,
+        SELECT host, device, step, name, category, role, exposed_ps, self_ps,
                regexp_replace(coalesce(module, ''), '\(\d+\)$', '') AS module
         FROM step_ops
         WHERE run = $run AND role <> 'wait' AND step IN (SELECT unnest($steps))
@@ -36,10 +36,14 @@ _PER_STEP = r"""
         FROM (SELECT module, name, median(time) * count(*) / len($steps) AS time
               FROM per_host WHERE role <> 'collective' GROUP BY module, name, host)
         GROUP BY ALL
+    ), overlap AS (
+        SELECT module, name, sum(self_ps - exposed_ps)::DOUBLE AS hidden FROM chosen GROUP BY ALL
     )
     SELECT module, name, min(category) AS category, min(role) AS role,
-           list(step) AS steps, list(time) AS times, coalesce(max(host_error), 0) AS host_error
-    FROM by_step LEFT JOIN by_host USING (module, name) GROUP BY module, name
+           list(step) AS steps, list(time) AS times, coalesce(max(host_error), 0) AS host_error,
+           max(hidden) AS hidden
+    FROM by_step JOIN overlap USING (module, name) LEFT JOIN by_host USING (module, name)
+    GROUP BY module, name
 """
 
 
@@ -47,7 +51,9 @@ class OpTime(NamedTuple):
     module: str
     name: str
     category: str
+    role: str
     time: Estimate  # Milliseconds a step.
+    hidden_ms: float  # Its time besides, while ops were running.
 
 
 def load_op_times(
@@ -63,7 +69,7 @@ def load_op_times(
         series[np.searchsorted(steps, row["steps"])] = row["times"]
         time = robust_mean(series / PS_PER_MS / (1 if row["role"] == "collective" else present))
         error = math.hypot(time.error, 0 if same_hosts else row["host_error"] / PS_PER_MS)
-        found.append(
-            OpTime(row["module"], row["name"], row["category"], time._replace(error=error))
-        )
+        identity = row["module"], row["name"], row["category"], row["role"]
+        hidden_ms = row["hidden"] / PS_PER_MS / present.sum()
+        found.append(OpTime(*identity, time._replace(error=error), hidden_ms))
     return found
