@@ -18,8 +18,8 @@ from tests.support.traces import read_json, read_proto, written
 from xfleet import BadInputError
 from xfleet.measures import measure_profile
 from xfleet.nodes import node_hash
-from xfleet.nodes._records import split_records
-from xfleet.nodes._sort import with_attrs_sorted
+from xfleet.nodes._records import frame_record, split_records
+from xfleet.nodes._scan import with_attrs_sorted
 from xfleet.protos.node_pb2 import NodeDef
 from xfleet.protos.xplane_pb2 import XSpace
 from xfleet.trace import TraceOptions, convert_profile
@@ -135,19 +135,27 @@ def check_node(record):
     assert (parsed(record) and node_hash(record)) == (parsed(in_order) and node_hash(in_order))
 
 
+def check_record_file(data):
+    records, damage = split_records(data)
+    whole = b"".join(map(frame_record, records))
+    assert data.startswith(whole) and (damage is None) == (whole == data)
+
+
 def fuzz(seed, keep_going):
     chance, corpus = random.Random(seed), seeds()
     records, _ = split_records(min((SAMPLES / "nodes").iterdir()).read_bytes())
     tried = accepted = 0
     while keep_going(tried):
         data, record = chance.choice(corpus), chance.choice(records)
+        file = b"".join(map(frame_record, chance.sample(records, 2)))
         for _ in range(chance.randrange(1, 6)):
-            data, record = mutate(data, chance), mutate(record, chance)
+            data, record, file = (mutate(each, chance) for each in (data, record, file))
         try:
             accepted += check(data, chance)
             check_node(record)
+            check_record_file(file)
         except Exception as error:
-            error.add_note(f"the inputs were {data.hex()} and {record.hex()}")
+            error.add_note(f"the inputs were {data.hex()}, {record.hex()} and {file.hex()}")
             raise
         tried += 1
     return tried, accepted

@@ -110,11 +110,11 @@ def test_the_counters(tmp_path, monkeypatch):
     let_pass(stream, 200, 200, 200)
     counted = Counter()
 
-    def counter(namespace, name):
+    def counter(name):
         return SimpleNamespace(inc=lambda amount: counted.update({name: amount}))
 
     # This runner reports no counters from a pipeline with timers, so listen where they go in.
-    monkeypatch.setattr("xfleet.transforms._metrics.Metrics", SimpleNamespace(counter=counter))
+    monkeypatch.setattr("xfleet.transforms._metrics._counter", counter)
 
     run(job, stream)
 

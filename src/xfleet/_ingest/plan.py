@@ -115,6 +115,6 @@ def balance(inputs: Sequence[Input], workers: int) -> list[list[Input]]:
     for work in sorted(inputs, key=lambda work: -work.size):
         load, index, contents = bins[0]
         threads = min(workers, int(work.size / fair_share + 0.9))
-        contents.append(work._replace(threads=max(threads, 1)))
+        contents.append(work._replace(threads=threads) if threads > 1 else work)
         heapq.heapreplace(bins, (load + work.size + _FILE_OVERHEAD_BYTES, index, contents))
     return [contents for _, _, contents in bins if contents]

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from xfleet._errors import BadInputError
 from xfleet.nodes._identity import hash_node
 from xfleet.nodes._records import split_records
-from xfleet.nodes._sort import with_attrs_sorted
+from xfleet.nodes._scan import with_attrs_sorted
 from xfleet.nodes._tensors import dtype_name, recorded_inputs, shape_text
 from xfleet.protos.node_pb2 import NodeDef
 
@@ -58,7 +58,8 @@ def node_columns(data: bytes, name: str) -> tuple[dict[str, Sequence[Any]], str 
     records, torn = split_records(data)
     # Every process writes the attrs in another order.
     counts = Counter(map(with_attrs_sorted, records))
-    found = list(map(_description, counts))
+    are_small = max(map(len, counts), default=0) <= _LARGEST_CACHED
+    found = list(map(_describe_cached if are_small else _description, counts))
     occurrences = list(compress(counts.values(), found))
 
     damage = [torn] if torn else []

@@ -3,6 +3,7 @@
 import struct
 
 from xfleet import _limits
+from xfleet.nodes._scan import whole_records
 
 _LENGTH = struct.Struct("<Q")
 _FIRST_TAGS = (b"\x0a", b"\x12")  # A NodeDef starts with its name, or else its op.
@@ -15,20 +16,17 @@ def frame_record(record: bytes) -> bytes:
 
 def split_records(data: bytes) -> tuple[list[bytes], str | None]:
     """The whole records, and what is wrong with the rest if anything is left."""
-    records: list[bytes] = []
-    at, size, unpack = 0, len(data), _LENGTH.unpack_from
-    while (body := at + 8) <= size:
-        (length,) = unpack(data, at)
+    records, at = whole_records(data, _limits.RECORD_BYTES)
+    if at == len(data):
+        return records, None
+    if at + _LENGTH.size <= len(data):
+        (length,) = _LENGTH.unpack_from(data, at)
         if not 0 < length <= _limits.RECORD_BYTES:
             return records, (
                 f"the record at byte offset {at} claims a length of {length:,} bytes "
                 f"(the limit is {_limits.RECORD_BYTES // _limits.MIB} MiB)"
             )
-        if body + length > size:
-            break
-        at = body + length
-        records.append(data[body:at])
-    return records, f"the last record, at byte offset {at}, is cut short" if at < size else None
+    return records, f"the last record, at byte offset {at}, is cut short"
 
 
 def looks_like_records(start: bytes) -> bool:

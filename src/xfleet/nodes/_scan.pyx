@@ -1,8 +1,8 @@
 # cython: language_level=3
-"""Sorts the attrs of a NodeDef without parsing it, which makes its repeats equal bytes."""
+"""What is done to every record of a file, before its repeats are told from the rest."""
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
 from xfleet.xspace._wire cimport *
@@ -15,6 +15,20 @@ cdef enum:
 cdef struct Attr:
     Cursor key
     Cursor whole
+
+
+def whole_records(bytes data not None, uint64_t largest):
+    """The records before the first that is cut short, empty or too large, and where that is."""
+    cdef const uint8_t* start = data
+    cdef uint64_t at = 0, size = len(data), length
+    records = []
+    while size - at >= 8:
+        memcpy(&length, start + at, 8)
+        if not 0 < length <= min(largest, size - at - 8):
+            break
+        records.append(start[at + 8 : at + 8 + length])
+        at += 8 + length
+    return records, at
 
 
 cdef inline Cursor key_of(Cursor entry) noexcept nogil:
@@ -33,7 +47,7 @@ cdef inline bint comes_before(Cursor one, Cursor other) noexcept nogil:
 
 
 def with_attrs_sorted(bytes record not None):
-    """A record that parses to the same node. One that is odd comes back as it is."""
+    """The same node, in bytes that its repeats share. An odd record comes back as it is."""
     cdef const uint8_t* mark = record
     cdef Cursor cursor = Cursor(mark, mark + len(record))
     cdef bytes result = PyBytes_FromStringAndSize(NULL, len(record))
