@@ -122,6 +122,8 @@ def test_no_room_to_write(tmp_path, earlier, clean, largest_file):
         "--output",
         output,
         *FLAGS,
+        # The limit would cut Python's cached bytecode short too, and break every later import.
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file)),
     )
     assert (ran.status, ran.err.count("\n")) == (1, 1)
