@@ -67,6 +67,26 @@ def test_a_gpu_step_lasts_until_its_kernels_end():
     ]
 
 
+@pytest.mark.parametrize(
+    ("starts", "expected"),
+    [
+        pytest.param([5, 35], [(0, 35), (35, 30)], id="one execution a step"),
+        pytest.param([5, 35, 65, 95], [(0, 65), (65, 60)], id="two a step"),
+        pytest.param([5, 35, 65], [(0, 10), (10, 10)], id="one of no step"),
+    ],
+)
+def test_a_cpu_step_lasts_until_the_executions_that_it_dispatched_end(starts, expected):
+    ops = line(*(xla("dot", start, 30, run_id=start) for start in starts), id=2)
+    source = plane("/host:CPU", line(step(1, 0, 10), step(2, 10, 10)), ops)
+    assert rows("steps", "start_ps duration_ps", source) == expected
+
+
+def test_an_execution_is_not_given_to_a_step_that_began_after_it():
+    ops = line(xla("dot", 0, 30, run_id=1), xla("dot", 30, 30, run_id=2), id=2)
+    source = plane("/host:CPU", line(step(1, 5, 10), step(2, 15, 10)), ops)
+    assert rows("steps", "start_ps duration_ps", source) == [(5, 10), (15, 10)]
+
+
 def test_kernels_go_by_hlo_op_then_tf_op_then_their_own_name():
     device = gpu(
         event("a", 0, 1, hlo_op="fusion.1", hlo_module="m", program_id=2),

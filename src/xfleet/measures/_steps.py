@@ -39,6 +39,11 @@ class Steps(NamedTuple):
             return cls(np.arange(len(order)), start, end, source)
         return cls(number[order], start, end, source)
 
+    def lasting_until(self, end: Times) -> "Steps":
+        """No step ends earlier than it did. One that ends later puts off the start of the next."""
+        end = np.maximum.accumulate(np.maximum(self.end, end))
+        return self._replace(start=np.maximum(self.start, np.append(0, end[:-1])), end=end)
+
     @property
     def edges(self) -> Times:
         """What happens between two steps prepares for the second, and is counted with it."""
@@ -66,7 +71,7 @@ def find_steps(activities: Sequence[Activity]) -> list[Steps]:
             return _executions(activity)
         if activity.has_kernels and launches:
             return _as_executed(markers.steps, launches, activity)
-        return markers.steps
+        return markers.steps if activity.is_device else _as_dispatched(markers.steps, activity)
 
     found = [of_plane(activity) for activity in activities]
     if markers is None:  # The host's work is then told apart by the steps of its devices.
@@ -151,8 +156,19 @@ def _as_executed(steps: Steps, launches: _Launches, gpu: Activity) -> Steps:
     known = (launches.correlation_id[launch] == ids) & (ids >= 0)
     end = steps.end.copy()
     np.maximum.at(end, launches.step[launch[known]], _spans(gpu.plane, rows[known])[1])
-    end = np.maximum.accumulate(end)
-    return steps._replace(start=np.maximum(steps.start, np.append(0, end[:-1])), end=end)
+    return steps.lasting_until(end)
+
+
+def _as_dispatched(steps: Steps, cpu: Activity) -> Steps:
+    """JAX runs ahead of a CPU's ops too. Only their order tells which step dispatched them."""
+    afterwards = cpu.op_of_kind[cpu.plane.kind[cpu.plane.start_ps > steps.end[-1]]]
+    if not any(cpu.ops[op].module for op in set(afterwards.tolist()) - {-1}):
+        return steps
+    executions = _executions(cpu)
+    each, left_over = divmod(len(executions.number), len(steps.number))
+    if not each or left_over or (executions.start[::each] < steps.start).any():
+        return steps
+    return steps.lasting_until(executions.end[each - 1 :: each])
 
 
 def _executions(activity: Activity) -> Steps:
