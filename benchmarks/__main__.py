@@ -2,11 +2,12 @@
 
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 from benchmarks import fleets, graphs, inputs, peers, watching
 from benchmarks.inputs import CACHE, MB
-from benchmarks.measuring import OUTPUT, best, in_process, job, python, report
+from benchmarks.measuring import OUTPUT, best, best_in_turn, in_process, job, python, report
 from xfleet.fleet import Fleet
 
 ONE_WORKER = "--direct_num_workers=1"
@@ -50,8 +51,9 @@ def _one_profile(shape: str) -> None:
 def whole_job() -> None:
     """The default job on eight profiles, against xprof-rs serving their traces."""
     logdir = inputs.folder("eight", [inputs.profile("jax")] * 8)
-    ours = best(lambda: job(logdir))
-    peer = best(lambda: peers.xprof_rs(logdir, CACHE / "rust.json.gz"), 2)
+    ours, peer = best_in_turn(
+        lambda: job(logdir), lambda: peers.xprof_rs(logdir, CACHE / "rust.json.gz"), tries=4
+    )
     what = f"xfleet {ours.seconds:.2f} s, xprof-rs {peer.seconds:.2f} s"
     report(what, peer.seconds / ours.seconds, "times", "3")
     report("of which starting up", best(lambda: job(inputs.small_profile())).seconds, "s")
@@ -61,10 +63,8 @@ def two_workers() -> None:
     """Two workers against one, on files of uneven size."""
     sizes = [420, 170, 170, 170, 85, 85, 85, 85] + [None] * 24
     logdir = inputs.folder("uneven", [inputs.profile("jax", size) for size in sizes])
-    one, two = (
-        best(lambda n=n: job(logdir, f"--direct_num_workers={n}", "--max_events=0"), 2)
-        for n in (1, 2)
-    )
+    sides = (partial(job, logdir, f"--direct_num_workers={n}", "--max_events=0") for n in (1, 2))
+    one, two = best_in_turn(*sides, tries=3)
     what = f"one {one.seconds:.1f} s, two {two.seconds:.1f} s"
     report(what, one.seconds / two.seconds, "times", "1.7")
     terabytes = sum(path.stat().st_size for path in logdir.rglob("*.xplane.pb")) / 1e12

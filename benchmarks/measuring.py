@@ -58,5 +58,11 @@ def best(measure: Callable[[], Measured], tries: int = 3) -> Measured:
     return min(measure() for _ in range(tries))
 
 
+def best_in_turn(*sides: Callable[[], Measured], tries: int) -> list[Measured]:
+    """The sides of a ratio take turns, so that a slow minute of the machine falls on both."""
+    rounds = [[measure() for measure in sides] for _ in range(tries)]
+    return [min(side) for side in zip(*rounds, strict=True)]
+
+
 def report(what: str, value: float, unit: str, target: str = "") -> None:
     print(f"  {what:<62}{value:>12,.2f} {unit:<12}{target and 'target ' + target}", flush=True)
