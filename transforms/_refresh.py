@@ -48,10 +48,11 @@ class RefreshIndexes(beam.PTransform):
 
 def refresh(output: str, report: bool) -> None:
     """Safe while workers commit."""
-    folder = open_folder(output)
-    rebuild_snapshots(Catalog(folder), alone=False)
+    catalog = Catalog(open_folder(output))
+    rebuild_snapshots(catalog, alone=False)
     if report:
-        write_report(Fleet._of(folder))
+        catalog.refresh()
+        write_report(Fleet._of(catalog.folder, catalog))
 
 
 def _by_hash(commit: Committed) -> Iterator[tuple[str, str]]:

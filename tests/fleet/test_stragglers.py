@@ -62,9 +62,8 @@ def test_a_few_long_stalls():
 def late_in(work, synchronous=True):
     duration = np.broadcast_to(work.max(axis=0) + 5, work.shape) if synchronous else work
     hosts, steps = work.shape
-    times = StepTimes(
-        "", [*range(hosts)], np.arange(steps), duration, duration, duration - work, work, True
-    )
+    matrices = duration, duration, duration - work, work
+    times = StepTimes("", [*range(hosts)], np.arange(steps), *matrices, True, np.zeros(work.shape))
     return list(find_late(times))
 
 

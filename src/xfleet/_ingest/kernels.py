@@ -6,7 +6,7 @@ from xfleet._ingest.models import Made
 from xfleet._store.storage import Storage
 from xfleet.cost import EstimateOptions, record_kernels
 from xfleet.graph import Model
-from xfleet.nodes import Node, read_node_file
+from xfleet.nodes._distinct import node_columns
 from xfleet.nodes._writer import file_name
 
 
@@ -21,9 +21,8 @@ class KernelsStep:
     def __call__(self, model: Model, storage: Storage) -> Made:
         records, unknown = record_kernels(model, self.options)
         files = {file_name(device, 0): data for device, data in records.items()}
-        nodes = [node for name, data in files.items() for node in read_node_file(data, name).nodes]
-        columns = {name: [getattr(node, name) for node in nodes] for name in Node._fields}
+        rows = [("nodes", node_columns(data, name)[0]) for name, data in files.items()]
         warning = (
             f"{unknown:,} nodes are left out for unknown shapes: try --batch_size or --input_shape"
         )
-        return Made(files, [warning] if unknown else [], [("nodes", columns)])
+        return Made(files, [warning] if unknown else [], rows)

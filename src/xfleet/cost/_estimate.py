@@ -95,20 +95,17 @@ def estimate_model(model: Model, options: EstimateOptions | None = None) -> Esti
     tasks = add_transfers(tasks_of(model, options))
     counts = {task: count(task, options.cost_model) for task in tasks}
     each_ns = _times(tasks, counts, options)
-
-    def time_ns(task: Task) -> int:
-        return math.ceil(each_ns[task] * task.executions * task.chance)
-
+    time_ns = {task: math.ceil(each_ns[task] * task.executions * task.chance) for task in tasks}
     played = schedule(tasks, time_ns, options.manager)
     nodes = [
         NodeCost(
-            task.name, task.op, task.device, task.description, start_ns, time_ns(task),
+            task.name, task.op, task.device, task.description, start_ns, time_ns[task],
             task.executions, each_ns[task], counts[task].operations, counts[task].bytes,
             _doubt(task, counts[task]), tuple(edge.node for edge in task.sources),
         )
         for task, start_ns in played.start_ns.items()
     ]  # fmt: skip
-    chain, chain_ns = _longest_chain({task: time_ns(task) for task in played.start_ns})
+    chain, chain_ns = _longest_chain({task: time_ns[task] for task in played.start_ns})
     peaks = {device.name: played.peak_bytes[device.name] for device in options.devices}
     return Estimate(nodes, max(played.clocks.values(), default=0), chain, chain_ns, peaks, options)
 

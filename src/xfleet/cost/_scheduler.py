@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Protocol
@@ -110,7 +110,7 @@ def _transfer(source: Task, edge: Edge, target: str) -> tuple[Task, Task]:
     return send, task(f"Recv_{what}_on_{goal}", "_Recv", target, Edge(send.name))
 
 
-def schedule(tasks: Sequence[Task], time_ns: Callable[[Task], int], manager: str) -> Schedule:
+def schedule(tasks: Sequence[Task], time_ns: Mapping[Task, int], manager: str) -> Schedule:
     by_name = {task.name: task for task in tasks}
     consumers: dict[str, list[tuple[int, Task]]] = defaultdict(list)
     readers: Counter[Edge] = Counter()
@@ -129,7 +129,7 @@ def schedule(tasks: Sequence[Task], time_ns: Callable[[Task], int], manager: str
     while ready:
         task = ready.take()
         start = max(result.clocks[task.device], ready_ns[task])
-        result.clocks[task.device] = end = start + time_ns(task)
+        result.clocks[task.device] = end = start + time_ns[task]
         is_repeat = task in result.start_ns
         result.start_ns.setdefault(task, start)
 

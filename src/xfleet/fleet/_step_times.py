@@ -27,7 +27,7 @@ class StepTimes(NamedTuple):
     wait: Floats  # In exposed collectives.
     work: Floats  # The duration less the wait.
     has_markers: bool
-    idle: Floats | None = None  # With no op running, in the step or in the gap before it.
+    idle: Floats  # With no op running, in the step or in the gap before it.
 
 
 def caveats(fleet: Fleet, times: StepTimes) -> Iterator[str]:

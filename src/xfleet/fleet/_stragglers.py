@@ -85,12 +85,11 @@ def find_late(times: StepTimes) -> dict[str, Late]:
     for lag in lags:
         for index, late in late_hosts(lag, step_ms).items():
             found.setdefault(times.hosts[index], late)
-    if times.idle is not None:
-        # Noisy ops can drown a stall that is plain in the idle time. It counts if the others wait.
-        for index, late in late_hosts(times.idle - lower_median(times.idle), step_ms).items():
-            cost_ms = float(lags[0][index, late.steps].mean()) * late.share
-            if late.share < 0.5 and cost_ms > late.cost_ms / 2:
-                found.setdefault(times.hosts[index], late._replace(cost_ms=cost_ms))
+    # Noisy ops can drown a stall that is plain in the idle time. It counts if the others wait.
+    for index, late in late_hosts(times.idle - lower_median(times.idle), step_ms).items():
+        cost_ms = float(lags[0][index, late.steps].mean()) * late.share
+        if late.share < 0.5 and cost_ms > late.cost_ms / 2:
+            found.setdefault(times.hosts[index], late._replace(cost_ms=cost_ms))
     return found
 
 
