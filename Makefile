@@ -9,14 +9,26 @@ PROTOS := $(wildcard src/xfleet/protos/*.proto)
 # No cloud library may go looking for credentials.
 export NO_GCE_CHECK := true
 export AWS_EC2_METADATA_DISABLED := true
+# NumPy's idle threads would spin on the core that the other half of the tests needs.
+export OPENBLAS_NUM_THREADS := 1
 
-.PHONY: demo test test-engines lint protos benchmark fuzz clean
+.PHONY: demo test test-slow test-engines test-oldest-beam lint docs protos benchmark fuzz clean
 
 demo: $(VENV)/.product
 	$(BIN)/xfleet run --config configs/demo.yaml
 
 test: $(VENV)/.tools
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
+
+test-slow: $(VENV)/.tools
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+# The oldest Beam that pyproject.toml allows, in front of the newest, which is in the environment.
+OLDEST_BEAM := $(VENV)/oldest-beam
+test-oldest-beam: $(VENV)/.tools
+	$(INSTALL) --target $(OLDEST_BEAM) --no-deps apache-beam==2.74.0
+	PYTHONPATH=$(abspath $(OLDEST_BEAM)) $(BIN)/pytest -n 2 --dist worksteal -m 'not slow' \
+	  tests/pipelines tests/transforms tests/cloud/test_dataflow.py
 
 # Prism and Flink listen on every interface, so they get a network namespace of their own.
 test-engines: $(VENV)/.tools .engines/prism .engines/flink
@@ -39,6 +51,9 @@ lint: $(VENV)/.tools
 	rm -rf build/protos && mkdir -p build/protos
 	$(BIN)/protoc -Isrc --python_out=build/protos --pyi_out=build/protos $(PROTOS)
 	diff -r -x '*.proto' -x '__*' protos build/protos/xfleet/protos
+
+docs: $(VENV)/.product
+	$(BIN)/python scripts/document_views.py
 
 protos: $(VENV)/.tools
 	$(BIN)/protoc -Isrc --python_out=src --pyi_out=src $(PROTOS)

@@ -21,8 +21,9 @@ setup(
     packages=sorted({*find_packages("src"), *(f"xfleet.{name}" for name in MAPPED)}),
     package_dir={"": "src", **{f"xfleet.{name}": name for name in MAPPED}},
     package_data={
-        "": ["py.typed", "*.pyi", "*.pyx", "*.pxd", "*.proto", "*.yaml", "*.jinja", "*.gz"]
+        "": ["py.typed", "*.pyi", "*.pyx", "*.pxd", "*.proto", "*.yaml", "assets/*", "*.gz"]
     },
     include_package_data=False,
     ext_modules=cythonize(KERNELS, build_dir="build/cython", include_path=["src"]),
+    options={"build_ext": {"parallel": True}},
 )

@@ -3,11 +3,10 @@
 import os
 import sys
 from functools import partial
-from pathlib import Path
 
-from benchmarks import fleets, graphs, inputs, peers, watching
+from benchmarks import clicks, graphs, inputs, peers, profiling, scale, watching
 from benchmarks.inputs import CACHE, MB
-from benchmarks.measuring import OUTPUT, best, best_in_turn, in_process, job, python, report
+from benchmarks.measuring import OUTPUT, best, best_in_turn, in_process, job, report
 from xfleet.fleet import Fleet
 
 ONE_WORKER = "--direct_num_workers=1"
@@ -33,7 +32,7 @@ def _one_profile(shape: str) -> None:
 
     can_read = peers.xprof_rs(logdir, rust) is not None
     for name, peer, trace, target in [
-        ("xprof-rs", can_read and best(lambda: peers.xprof_rs(logdir, rust)), rust, "4"),
+        ("xprof-rs", can_read and best(lambda: peers.xprof_rs(logdir, rust)), rust, "5"),
         ("XProf", in_process("-m", "benchmarks.convert", "xprof", profile, xprof), xprof, "30"),
     ]:
         if not peer:
@@ -49,13 +48,13 @@ def _one_profile(shape: str) -> None:
 
 
 def whole_job() -> None:
-    """The default job on eight profiles, against xprof-rs serving their traces."""
-    logdir = inputs.folder("eight", [inputs.profile("jax")] * 8)
-    ours, peer = best_in_turn(
-        lambda: job(logdir), lambda: peers.xprof_rs(logdir, CACHE / "rust.json.gz"), tries=4
-    )
-    what = f"xfleet {ours.seconds:.2f} s, xprof-rs {peer.seconds:.2f} s"
-    report(what, peer.seconds / ours.seconds, "times", "3")
+    """The default job on 8 and on 32 profiles, against xprof-rs serving their traces."""
+    for hosts, target in [(8, "3"), (32, "6")]:
+        logdir = inputs.folder(f"jax-{hosts}", [inputs.profile("jax")] * hosts)
+        serving = partial(peers.xprof_rs, logdir, CACHE / "rust.json.gz")
+        ours, peer = best_in_turn(partial(job, logdir), serving, tries=32 // hosts)
+        what = f"{hosts}: xfleet {ours.seconds:.2f} s, xprof-rs {peer.seconds:.2f} s"
+        report(what, peer.seconds / ours.seconds, "times", target)
     report("of which starting up", best(lambda: job(inputs.small_profile())).seconds, "s")
 
 
@@ -66,7 +65,10 @@ def two_workers() -> None:
     sides = (partial(job, logdir, f"--direct_num_workers={n}", "--max_events=0") for n in (1, 2))
     one, two = best_in_turn(*sides, tries=3)
     what = f"one {one.seconds:.1f} s, two {two.seconds:.1f} s"
-    report(what, one.seconds / two.seconds, "times", "1.7")
+    report(what, one.seconds / two.seconds, "times", "1.8")
+    report("one worker keeps busy", one.cpu_seconds / one.seconds, "cores")
+    report("two keep busy", two.cpu_seconds / two.seconds, "cores")
+    report("core-seconds of two, against one", two.cpu_seconds / one.cpu_seconds, "times")
     terabytes = sum(path.stat().st_size for path in logdir.rglob("*.xplane.pb")) / 1e12
     report("a terabyte, with no trimming", one.cpu_seconds / 3600 / terabytes, "core-hours")
 
@@ -104,15 +106,6 @@ def many_files() -> None:
     report("most files in a table", shards, "")
 
 
-def node_records() -> None:
-    """1,000,000 records, mostly repeats, in one worker, with start-up."""
-    for files, records in [(2000, 500), (20_000, 50)]:
-        run = job(inputs.node_files(files, records), ONE_WORKER)
-        report(
-            f"{files:,} files of {records}", files * records / run.seconds, "records/s", "100,000"
-        )
-
-
 def shared_modules() -> None:
     """1,000 hosts with one large module, against 1,000 without."""
     profile = inputs.large_module_profile()
@@ -135,23 +128,14 @@ def shared_modules() -> None:
     report("what it adds to peak memory", heavy.megabytes - plain.megabytes, "MB")
 
 
-def answers() -> None:
-    """Each command on two runs of 1,000 hosts, 50 steps and 20 ops."""
-
-    def build(target: Path) -> None:
-        fleets.write_run(target / "before", fleets.work_times(0, 1000, 50))
-        fleets.write_run(target / "after", fleets.work_times(1, 1000, 50, slow=777))
-
-    job(inputs.cached("fleet", build))
-    for command, *rest in [
-        ["sql", "SELECT host, quantile_cont(duration_ps, 0.99) FROM steps GROUP BY host"],
-        ["stragglers"],
-        ["diff", "before", "after"],
-        ["merge", "--run=after", "--to", CACHE / "merged.json.gz"],
-        ["report"],
-    ]:
-        report(command, python("-m", "xfleet", command, OUTPUT, *rest).seconds, "s", "5")
-    report("report.html", (OUTPUT / "report.html").stat().st_size / MB, "MB", "5")
+def pytorch_trace() -> None:
+    """The whole job on a 200 MB Kineto trace, against HTA's load and breakdown."""
+    trace = inputs.kineto_trace(200)
+    ours, theirs = best_in_turn(lambda: job(trace), lambda: peers.hta(trace), tries=2)
+    what = f"xfleet {ours.seconds:.1f} s, HTA {theirs.seconds:.1f} s"
+    report(what, theirs.seconds / ours.seconds, "times", "5")
+    what = f"xfleet {ours.megabytes:.0f} MB, HTA {theirs.megabytes:.0f} MB"
+    report(what, theirs.megabytes / ours.megabytes, "times", "3")
 
 
 CASES = [
@@ -160,10 +144,18 @@ CASES = [
     two_workers,
     large_files,
     many_files,
-    node_records,
+    scale.small_jobs,
+    scale.node_records,
     shared_modules,
-    answers,
+    pytorch_trace,
+    scale.reading_a_host,
+    scale.large_fleet,
+    scale.one_more_file,
+    scale.odd_profiles,
+    profiling.where_time_goes,
+    clicks.clicks,
     watching.watch,
+    watching.watch_among_other_files,
     graphs.large_graphs,
     graphs.predictions,
 ]

@@ -1,7 +1,9 @@
 """The benchmarks' inputs. Each is built once and kept under build/benchmarks."""
 
+import gzip
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -50,6 +52,31 @@ def profile(shape: str, megabytes: int | None = None) -> Path:
         source = _REAL[shape]
     size = megabytes or 42
     return cached(f"{shape}-{size}.xplane.pb", lambda to: _repeat(source, to, size * MB))
+
+
+def kineto_trace(megabytes: int) -> Path:
+    """A folder with a real trace of PyTorch's, whose events are repeated in time."""
+
+    def build(target: Path) -> None:
+        text = gzip.decompress(
+            next((SHARED.parent / "kineto/nanoseconds").iterdir()).read_bytes()
+        ).decode()
+        begin = text.index("[", text.index('"traceEvents"')) + 1
+        end = text.rindex("}", 0, text.rindex("{", 0, text.index('"ph": "M"'))) + 1
+        copies = range(round(megabytes * MB / (end - begin)))
+        body = ",".join(_later(text[begin:end], copy) for copy in copies)
+        target.mkdir()
+        (target / "rank-0.pt.trace.json").write_text(text[:begin] + body + text[end:])
+
+    return cached(f"kineto-{megabytes}", build)
+
+
+def _later(events: str, copy: int) -> str:
+    ids = ('"correlation": ', '"External id": ', '"id": ')
+    steps = {'"ts": ': 600_000, "ProfilerStep#": 5} | dict.fromkeys(ids, 1_000_000)
+    return re.sub(
+        rf"({'|'.join(steps)})(\d+)", lambda m: f"{m[1]}{int(m[2]) + copy * steps[m[1]]}", events
+    )
 
 
 def folder(name: str, files: Iterable[Path]) -> Path:
@@ -122,13 +149,11 @@ def _repeat(source: Path, target: Path, size: int) -> None:
                 template = templates[id(line)]
                 del line.events[:]
                 header = line.SerializeToString()
-                parts.append(
-                    (_field(3, len(header) + copies * len(template[0])) + header, template)
-                )
+                parts.append((field(3, len(header) + copies * len(template[0])) + header, template))
             del plane.lines[:]
             rest = plane.SerializeToString()
             total = sum(len(header) + copies * len(template[0]) for header, template in parts)
-            file.write(_field(1, total + len(rest)))
+            file.write(field(1, total + len(rest)))
             for header, template in parts:
                 file.write(header)
                 file.writelines(_shifted(*template, copies, period))
@@ -142,7 +167,7 @@ def _template(line: XLine) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         offsets.append(event.offset_ps)
         event.ClearField("offset_ps")
         body = event.SerializeToString() + b"\x10" + bytes(_OFFSET_BYTES)
-        encoded.append(_field(4, len(body)) + body)
+        encoded.append(field(4, len(body)) + body)
     room = np.cumsum([len(event) for event in encoded], dtype=np.int64) - _OFFSET_BYTES
     return np.frombuffer(b"".join(encoded), np.uint8).copy(), room, np.array(offsets, np.int64)
 
@@ -157,7 +182,8 @@ def _shifted(
         yield data.tobytes()
 
 
-def _field(number: int, length: int) -> bytes:
+def field(number: int, length: int) -> bytes:
+    """What comes before the body of a field on the wire."""
     encoded = [number << 3 | 2]
     while length >= 0x80:
         encoded.append(length & 0x7F | 0x80)

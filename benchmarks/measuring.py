@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +16,10 @@ OUTPUT = CACHE / "output"
 # A child's ru_maxrss starts at its parent's, so the parent has to be small.
 _LAUNCHER = """if True:
     import resource, subprocess, sys
-    subprocess.run(sys.argv[2:], check=True)
+    status = subprocess.run(sys.argv[2:]).returncode
     peak = resource.getrusage(resource.RUSAGE_CHILDREN)
     open(sys.argv[1], "w").write(f"{peak.ru_maxrss} {peak.ru_utime + peak.ru_stime}")
+    sys.exit(status)
 """
 
 
@@ -29,15 +30,17 @@ class Measured(NamedTuple):
     printed: str = ""
 
 
-def python(*arguments: object) -> Measured:
+def python(
+    *arguments: object, executable: str | Path = sys.executable, statuses: Collection[int] = (0,)
+) -> Measured:
     with tempfile.NamedTemporaryFile("r") as usage:
         launcher = [sys.executable, "-S", "-c", _LAUNCHER, usage.name]
         began = time.perf_counter()
         done = subprocess.run(
-            [*launcher, sys.executable, *map(str, arguments)], capture_output=True, text=True
+            [*launcher, executable, *map(str, arguments)], capture_output=True, text=True
         )
         seconds = time.perf_counter() - began
-        if done.returncode:
+        if done.returncode not in statuses:
             sys.exit(done.stderr)
         kilobytes, cpu_seconds = map(float, usage.read().split())
     return Measured(seconds, kilobytes * 1024 / 1e6, cpu_seconds, done.stdout)
@@ -49,9 +52,9 @@ def in_process(*arguments: object) -> Measured:
     return measured._replace(seconds=float(measured.printed.split()[-1]))
 
 
-def job(inputs: Path, *flags: str) -> Measured:
+def job(inputs: Path, *flags: str, statuses: Collection[int] = (0,)) -> Measured:
     shutil.rmtree(OUTPUT, ignore_errors=True)
-    return python("-m", "xfleet", "run", inputs, "--output", OUTPUT, *flags)
+    return python("-m", "xfleet", "run", inputs, "--output", OUTPUT, *flags, statuses=statuses)
 
 
 def best(measure: Callable[[], Measured], tries: int = 3) -> Measured:

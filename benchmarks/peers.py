@@ -1,4 +1,4 @@
-"""xprof-rs, and the check that two traces hold the same events."""
+"""xprof-rs, HTA, and the check that two traces hold the same events."""
 
 import gzip
 import http.client
@@ -13,8 +13,8 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.inputs import CACHE
-from benchmarks.measuring import Measured
+from benchmarks.inputs import CACHE, cached
+from benchmarks.measuring import Measured, python
 
 
 def xprof_rs(logdir: Path, trace: Path) -> Measured | None:
@@ -60,3 +60,28 @@ def events_of(trace: Path) -> Counter[tuple[str, int, int]]:
         for row in rows
         if row.get("ph") == "X"
     )
+
+
+_HTA = """if True:
+    import sys
+    from hta.trace_analysis import TraceAnalysis
+    analysis = TraceAnalysis(trace_dir=sys.argv[1])
+    analysis.get_temporal_breakdown(visualize=False)
+    analysis.get_gpu_kernel_breakdown(visualize=False)
+"""
+
+
+def hta(folder: Path) -> Measured:
+    """HolisticTraceAnalysis, in an environment of its own."""
+
+    def install(target: Path) -> None:
+        uv = Path(sys.executable).with_name("uv")
+        subprocess.check_call(
+            [uv, "venv", "--quiet", "--relocatable", "--python", sys.executable, target]
+        )
+        packages = ["HolisticTraceAnalysis==0.5.0", "pandas==2.3.3"]
+        subprocess.check_call(
+            [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", target, *packages]
+        )
+
+    return python("-c", _HTA, folder, executable=cached("hta", install) / "bin/python")

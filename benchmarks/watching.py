@@ -1,4 +1,4 @@
-"""The case about `xfleet watch`."""
+"""The cases about `xfleet watch`."""
 
 import re
 import shutil
@@ -6,8 +6,8 @@ import subprocess
 import time
 from pathlib import Path
 
-from benchmarks.inputs import CACHE, SMALL_PROFILE
-from benchmarks.measuring import report
+from benchmarks.inputs import CACHE, SMALL_PROFILE, cached
+from benchmarks.measuring import OUTPUT, report
 from tests.support.waiting import watching
 
 
@@ -35,6 +35,29 @@ def watch() -> None:
         report(
             f"memory: {halves[0]:.0f} MB, then {halves[1]:.0f} MB", halves[1] / halves[0], "times"
         )
+
+
+def watch_among_other_files() -> None:
+    """How soon a profile is read, with 100,000 unrelated files under the input."""
+
+    def build(target: Path) -> None:
+        for index in range(100_000):
+            (folder := target / f"checkpoints/{index // 100}").mkdir(parents=True, exist_ok=True)
+            (folder / f"shard-{index}").touch()
+
+    logs, latencies = cached("cluttered", build), []
+    for folder in (OUTPUT, logs / "run"):
+        shutil.rmtree(folder, ignore_errors=True)
+    (logs / "run").mkdir()
+    with watching(logs, "--output", OUTPUT, "--no_report", stdout=subprocess.PIPE) as job:
+        job.stdout.readline()
+        for index in range(5):
+            time.sleep(3)
+            shutil.copy(SMALL_PROFILE, logs / f"run/host-{index}.xplane.pb")
+            began = time.perf_counter()
+            job.stdout.readline()
+            latencies.append(time.perf_counter() - began)
+    report("slowest result", max(latencies), "s", "5")
 
 
 def _cpu_seconds(pid: int) -> float:

@@ -4,20 +4,28 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from xfleet._ingest.arrivals import InFlight, admit, is_committed, listing, settled
-from xfleet._ingest.discovery import Found
-from xfleet._ingest.job import Input, Job, Watching
-from xfleet._ingest.plan import python_seconds
-from xfleet._ingest.snapshots import rebuild_snapshots
-from xfleet._store.catalog import Catalog, Entry
-from xfleet._store.storage import is_url
-from xfleet.fleet import Fleet, write_report
-from xfleet.pipelines._runners import parse_options, running
-from xfleet.transforms._ingest import IngestInputs
-from xfleet.transforms._match import Spread
+from xfleet.fleet import changed_runs, store_runs
+from xfleet.inputs import (
+    Hints,
+    InFlight,
+    Input,
+    Job,
+    Listings,
+    Watching,
+    admit,
+    python_seconds,
+    settled,
+)
+from xfleet.pipelines._runners import Runner
+from xfleet.report import refresh_snapshots
+from xfleet.storage import is_url
+from xfleet.store import Catalog, InputEntry
+from xfleet.transforms import ConvertProfiles, PlannedInputs
 
 # How many times longer than a chore takes we wait before doing it again.
 _REST = 20
+_LEAST_WAIT_FOR_HINTS_SECONDS = 0.5
+_LOOK_AT_THE_FOLDER_SECONDS = 5  # For what `xfleet forget` has done meanwhile.
 
 
 class LocalWatch:
@@ -26,17 +34,19 @@ class LocalWatch:
     def __init__(
         self,
         job: Job,
-        beam_args: Sequence[str],
+        runner: Runner,
         watching: Watching,
         catalog: Catalog,
         tell: Callable[[str], None],
     ) -> None:
-        self._job, self._beam_args, self._watching = job, beam_args, watching
+        self._job, self._runner, self._watching = job, runner, watching
         self._catalog, self._tell = catalog, tell
+        self._listings = Listings(catalog.folder.storage, job)
+        self._hints = Hints(catalog.folder.storage, job)
         self._in_flight: dict[str, InFlight] = {}
-        self._listed: list[Found] = []
         self._findings: list[str] = []
-        self._is_stale, self._next_refresh = True, 0.0
+        self._refreshed_for: object = None  # The entries that the snapshots were made from.
+        self._next_refresh = self._next_look = 0.0
 
     def forever(self) -> NoReturn:
         self._tell(f"Watching {', '.join(self._job.inputs)}. Ctrl-C ends it.")
@@ -47,42 +57,55 @@ class LocalWatch:
             if inputs := self._arrivals():
                 self._read(inputs)
             else:
-                time.sleep(max(pause, _REST * (time.process_time() - began)))
-            if self._is_stale and time.monotonic() > self._next_refresh:
+                self._rest(pause, time.process_time() - began)
+            is_stale = self._refreshed_for is not self._catalog.latest
+            if is_stale and time.monotonic() > self._next_refresh:
                 self._refresh()
 
+    def _rest(self, pause: float, listing_seconds: float) -> None:
+        """A large tree is seldom listed, unless the disk says that it has a new input."""
+        time.sleep(least := max(pause, listing_seconds))
+        if (more := _REST * listing_seconds - least) > _LEAST_WAIT_FOR_HINTS_SECONDS:
+            self._hints.wait(more)
+
     def _arrivals(self) -> list[Input]:
-        inputs = settled(self._in_flight, self._catalog, time.time())
-        found = listing(self._catalog.folder.storage, self._job)
-        if found != self._listed:
-            self._listed, patience = found, self._watching.settle_seconds
-            inputs += admit(found, self._in_flight, self._job, self._catalog, patience)
-        return list({work.entry.path: work for work in inputs}.values())
+        news = self._listings.news()
+        if news or time.monotonic() > self._next_look:
+            self._catalog.refresh()
+            self._next_look = time.monotonic() + _LOOK_AT_THE_FOLDER_SECONDS
+        inputs: list[Input] = []
+        if news:
+            patience = self._watching.settle_seconds
+            inputs, moved = admit(news, self._in_flight, self._job, self._catalog, patience)
+            for old, entry in moved.items():
+                self._tell(f"Moved: {old} is now {entry.key}")
+        inputs += settled(self._in_flight, self._catalog, time.time())
+        return list({work.entry.key: work for work in inputs}.values())
 
     def _read(self, inputs: Sequence[Input]) -> None:
-        with running(parse_options(self._beam_args), python_seconds(inputs)) as pipeline:
-            pipeline | Spread(inputs) | IngestInputs(self._job)
+        with self._runner.running(python_seconds(inputs)) as pipeline:
+            pipeline | PlannedInputs(inputs) | ConvertProfiles(self._job)
         self._catalog.refresh()
         for work in inputs:
-            if is_committed(work, self._catalog):
-                self._is_stale = True
-                self._tell(_news(self._catalog.current[work.entry.path]))
+            entry = self._catalog.latest.get(work.entry.key)
+            if isinstance(entry, InputEntry) and entry.sequence == work.entry.sequence:
+                self._tell(_news(entry))
 
     def _refresh(self) -> None:
-        began = time.monotonic()
-        rebuild_snapshots(self._catalog, alone=True)
-        if self._watching.report:
-            fleet = Fleet._of(self._catalog.folder, self._catalog)
-            self._findings, told = write_report(fleet), self._findings
-            for finding in self._findings:
-                if finding not in told:
-                    self._tell(finding)
-        self._is_stale = False
+        began, told = time.monotonic(), self._findings
+        store_runs(self._catalog, changed_runs(self._catalog))
+        self._findings = refresh_snapshots(
+            self._catalog, report=self._watching.report, is_reading_over=True, tell=self._tell
+        )
+        for finding in self._findings:
+            if finding not in told:
+                self._tell(finding)
+        self._refreshed_for = self._catalog.latest
         self._next_refresh = time.monotonic() + _REST / 4 * (time.monotonic() - began)
 
 
-def _news(entry: Entry) -> str:
+def _news(entry: InputEntry) -> str:
     if entry.reason:
-        return f"{entry.status.capitalize()}: {entry.path}: {entry.reason}"
+        return f"{entry.status.capitalize()}: {entry.key}: {entry.reason}"
     dropped = f" ({entry.events_dropped:,} events trimmed)" if entry.events_dropped else ""
-    return f"Read {entry.path}{dropped}"
+    return f"Read {entry.key}{dropped}"

@@ -5,30 +5,33 @@ match models -> transform, estimate or list the kernels of each -> commits -> in
 
 from collections.abc import Sequence
 
-from xfleet._ingest.job import Job
-from xfleet._ingest.models import Step, plan_models
-from xfleet._store.catalog import Catalog, Entry
-from xfleet._store.lock import exclusive
-from xfleet.pipelines import _dataflow
-from xfleet.pipelines._runners import parse_options, running
-from xfleet.transforms._buckets import open_folder
-from xfleet.transforms._indexes import WriteIndexes
-from xfleet.transforms._match import Spread
-from xfleet.transforms._models import ProcessModels
+from xfleet.graph import require_tensorflow
+from xfleet.inputs import Job
+from xfleet.models import ModelCommand, starting_on_models
+from xfleet.pipelines._leasing import workers_holding
+from xfleet.pipelines._runners import Runner
+from xfleet.store import Folder, ModelEntry
+from xfleet.transforms import CreateShares, ProcessModels, WriteIndexes
 
 _BYTES_A_SECOND = 500_000  # Roughly. All of this work holds the GIL.
 
 
-def run_on_models(job: Job, step: Step, beam_args: Sequence[str]) -> list[Entry]:
-    options = parse_options(beam_args)
-    _dataflow.check_paths(options, job)
-    folder = open_folder(job.output)
-    folder.prepare()
-    with exclusive(folder):
-        catalog = Catalog(folder)
-        models = plan_models(job.inputs, step.kind, catalog)
-        seconds = sum(work.size for work in models) / _BYTES_A_SECOND if models[1:] else 0
-        with running(options, seconds) as pipeline:
-            pipeline | Spread(models) | ProcessModels(step, job.output) | WriteIndexes(job)
+def run_on_models(
+    job: Job, command: ModelCommand, beam_args: Sequence[str], *, needs_tensorflow: bool = False
+) -> list[ModelEntry]:
+    """Returns what became of each model of the job's `inputs`."""
+    runner = Runner(beam_args)
+    runner.require(*job.inputs, job.output, extras=["replay"] if needs_tensorflow else [])
+    if needs_tensorflow and runner.is_local:
+        require_tensorflow("verifying")
+    folder = Folder.at(runner.storage, job.output)
+    with starting_on_models(job.inputs, command, folder) as (catalog, models):
+        seconds = sum(model.size for model in models) / _BYTES_A_SECOND if models[1:] else 0
+        # The local runner deals them out in turn, so the large ones go to different workers.
+        shares = [[model] for model in sorted(models, key=lambda model: -model.size)]
+        with workers_holding(runner, folder) as holding, runner.running(seconds) as pipeline:
+            steps = ProcessModels(command, folder) | WriteIndexes(job)
+            pipeline | CreateShares(shares) | holding(steps)
         catalog.refresh()
-    return [entry for work in models if (entry := catalog.current.get(work.entry.path))]
+    done = catalog.current(ModelEntry)
+    return [done[model.key] for model in models if model.key in done]

@@ -1,43 +1,48 @@
 """The replay job.
 
-the folder's nodes -> deduplicate -> replay each -> the view `replays`
+the folder's nodes -> deduplicate -> gather by kernel -> replay each -> the view `replays`
 """
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import apache_beam as beam
 
-from xfleet._errors import XfleetError
-from xfleet._ingest.verdicts import store_verdicts
-from xfleet._store.catalog import Catalog
-from xfleet._store.lock import exclusive
-from xfleet.pipelines._runners import is_local, parse_options, running
+from xfleet import XfleetError
+from xfleet.graph import kernel_key, require_tensorflow
+from xfleet.models import store_verdicts
+from xfleet.nodes import NODES
+from xfleet.pipelines._leasing import workers_holding
+from xfleet.pipelines._runners import Runner
 from xfleet.replay import ReplayOptions
-from xfleet.replay._sandbox import require_tensorflow
-from xfleet.transforms import ReplayNodes
-from xfleet.transforms._buckets import open_folder
-from xfleet.transforms._indexes import DistinctNodes
+from xfleet.store import Catalog, Folder, exclusive, prepare
+from xfleet.transforms import DistinctNodes, ReplayNodes
 
 
 def replay_folder(output: str, replaying: ReplayOptions, beam_args: Sequence[str]) -> None:
-    options = parse_options(beam_args)
-    if is_local(options):
-        require_tensorflow()
+    runner = Runner(beam_args)
+    runner.require(output, extras=["replay"])
+    if runner.is_local:
+        require_tensorflow("replaying")
         # Kernels differ when their threads race, and for that each needs the cores to itself.
-        options = parse_options(["--direct_num_workers=1", *beam_args])
-    (folder := open_folder(output)).check_format()
+        runner = runner.with_flags("--direct_num_workers=1", by_default=True)
+    catalog = Catalog.of_output(folder := Folder.at(runner.storage, output), to_mend=True)
     with exclusive(folder):
-        if not (shards := list(Catalog(folder).shards("nodes"))):
+        prepare(catalog)
+        if not (shards := list(catalog.shards(NODES.name))):
             raise XfleetError(
                 f"there are no nodes in {output}: give `xfleet run` some node_defs files"
             )
-        with running(options) as pipeline:
-            nodes = (
-                pipeline | beam.Create(shards).with_output_types(Any) | DistinctNodes(folder.root)
-            )
-            nodes | ReplayNodes(replaying) | beam.combiners.ToList() | beam.Map(_store, folder.root)
+        with workers_holding(runner, folder) as holding, runner.running() as pipeline:
+            nodes = pipeline | beam.Create(shards).with_output_types(Any) | DistinctNodes(folder)
+            steps = ReplayNodes(replaying) | beam.combiners.ToList() | beam.Map(_store, folder)
+            nodes | beam.GroupBy(_kernel_of) | beam.FlatMap(itemgetter(1)) | holding(steps)
 
 
-def _store(replayed: Any, output: str) -> None:
-    store_verdicts(open_folder(output), replayed)
+def _kernel_of(node: Any) -> str:
+    return kernel_key(node.record)
+
+
+def _store(replayed: Any, folder: Folder) -> None:
+    store_verdicts(Catalog(folder), replayed)

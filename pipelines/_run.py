@@ -1,37 +1,53 @@
 """The batch job.
 
-match files -+- profiles ---> traces, modules, tables -+-> commits -> indexes, distinct nodes
-             +- node files -> nodes of each file ------+
+reconcile -> read -> measure -> convert -> commit -> summarise by run -> tidy, index -> report
 """
 
 from collections.abc import Callable, Sequence
 
 import apache_beam as beam
 
-from xfleet._errors import XfleetError
-from xfleet._ingest.discovery import discover
-from xfleet._ingest.job import NODES, PROFILE, Job
-from xfleet._ingest.plan import Plan, plan_job, python_seconds
-from xfleet._ingest.progress import reporting
-from xfleet._ingest.summary import Summary, summarize
-from xfleet._store.catalog import Catalog
-from xfleet._store.lock import exclusive
-from xfleet.fleet import Fleet, write_report
-from xfleet.pipelines import _dataflow
-from xfleet.pipelines._runners import parse_options, running
-from xfleet.transforms import CollectNodes, ConvertProfiles
-from xfleet.transforms._buckets import open_folder
-from xfleet.transforms._indexes import IndexFilesAndModules, IndexNodes
-from xfleet.transforms._match import Spread
+from xfleet import XfleetError
+from xfleet.fleet import fleet_of, write_report
+from xfleet.inputs import (
+    NO_SUCH_INPUT,
+    NODE_FILE,
+    FoundFile,
+    Job,
+    Start,
+    Summary,
+    discover,
+    python_seconds,
+    reporting,
+    starting,
+    summarize,
+)
+from xfleet.pipelines._leasing import Holding, workers_holding
+from xfleet.pipelines._runners import Runner
+from xfleet.store import Catalog, Folder, basis_of_new_node_index, is_damaged
+from xfleet.transforms import (
+    CommitResults,
+    ConvertToTraces,
+    MeasureProfiles,
+    MergeCommits,
+    PlannedInputs,
+    ReadInputs,
+    ReconcileInputs,
+    SummarizeRuns,
+    TidyAndIndex,
+    WriteIndexes,
+)
 
 
-def build(pipeline: beam.Pipeline, job: Job, plan: Plan) -> None:
-    profiles = pipeline | "Profiles" >> Spread(plan.of_kind(PROFILE)) | ConvertProfiles(job)
-    if not plan.has_nodes:  # Even an empty branch takes Beam a third of a second.
-        profiles | IndexFilesAndModules(job)
-        return
-    node_files = pipeline | "NodeFiles" >> Spread(plan.of_kind(NODES)) | CollectNodes(job)
-    (profiles, node_files) | beam.Flatten() | IndexFilesAndModules(job) | IndexNodes(job)
+def build(pipeline: beam.Pipeline, job: Job, start: Start | None, holding: Holding) -> None:
+    """With a `start`, the launcher's plan stands. Without, the workers make their own."""
+    inputs = pipeline | (PlannedInputs(start.plan.to_read) if start else ReconcileInputs(job))
+    steps = ReadInputs() | MeasureProfiles() | ConvertToTraces() | CommitResults(job)
+    if not start:  # A cluster makes thousands of commits.
+        steps |= MergeCommits(job)
+    steps |= SummarizeRuns(job)
+    steps |= TidyAndIndex(job) if start and _nodes_stand(start) else WriteIndexes(job)
+    inputs | "Job" >> holding(steps)
 
 
 def run(
@@ -45,31 +61,43 @@ def run(
 
     `progress` is called from another thread with the number of files done and to do.
     There is no summary if Dataflow is asked only for a dry run or a template.
+    Raises XfleetError, before it writes anything, if it would replace a file that is not its own.
     """
-    options = parse_options(beam_args)
-    _dataflow.check_paths(options, job)
-    if _dataflow.is_dry_run(options):  # Which touches no storage.
-        with running(options) as pipeline:
-            build(pipeline, job, Plan([], [], [], has_nodes=True))
+    runner = Runner(beam_args)
+    runner.require(*job.inputs, job.output)
+    folder = Folder.at(runner.storage, job.output)
+    if runner.is_rehearsal:
+        with workers_holding(runner, folder) as holding, runner.running() as pipeline:
+            build(pipeline, job, None, holding)
         return None
 
-    folder = open_folder(job.output)
-    discovery = discover(folder.storage, job.inputs, folder.root)
-    if not any(found.exists for found in discovery.found):
-        raise XfleetError(
-            f"nothing matched: no *.xplane.pb or node_defs* file at {', '.join(job.inputs)}"
-        )
-    folder.prepare()
-    with exclusive(folder):
-        catalog = Catalog(folder)
-        plan = plan_job(job, discovery, catalog)
+    found, fruitless = discover(folder.storage, job.inputs, folder.root)
+    if not any(each.exists for each in found) and not is_damaged(Catalog(folder, to_mend=True)):
+        raise _nothing_matched(job, found)
+    with starting(job, found, folder, report=report) as start:
+        seconds = python_seconds(start.plan.to_read)
         with (
-            reporting(plan, catalog, progress),
-            running(options, python_seconds(plan.todo)) as pipeline,
+            reporting(start, progress),
+            workers_holding(runner, folder) as holding,
+            runner.running(seconds) as pipeline,
         ):
-            build(pipeline, job, plan)
-        if _dataflow.is_rehearsal(options):
-            return None
-        catalog.refresh()
-        findings = write_report(Fleet._of(folder, catalog)) if report else None
-        return summarize(plan, catalog, findings)
+            # Elsewhere the plan would ride in the job graph, whose size is limited.
+            build(pipeline, job, start if runner.is_local else None, holding)
+        start.catalog.refresh()
+        findings = write_report(fleet_of(start.catalog)) if report else None
+        return summarize(start, fruitless, findings)
+
+
+def _nodes_stand(start: Start) -> bool:
+    """Even with nothing to do, the stages that index nodes take Beam a third of a second."""
+    reads_nodes = any(work.entry.kind == NODE_FILE for work in start.plan.to_read)
+    has_nodes = any(start.catalog.shards("nodes"))
+    return not (reads_nodes or (has_nodes and basis_of_new_node_index(start.catalog)))
+
+
+def _nothing_matched(job: Job, found: Sequence[FoundFile]) -> XfleetError:
+    causes = [f"; {f.key}: {f.problem}" for f in found if f.problem != NO_SUCH_INPUT]
+    return XfleetError(
+        f"nothing matched: no profile, trace or node_defs* file at {', '.join(job.inputs)}"
+        + "".join(causes[:3])
+    )

@@ -1,29 +1,32 @@
 """Beam's options, and the choice of runner."""
 
 import argparse
+import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 
 import apache_beam as beam
-from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import (
+    GoogleCloudOptions,
     PipelineOptions,
-    SetupOptions,
     StandardOptions,
+    TestOptions,
 )
 from apache_beam.runners import create_runner
-from apache_beam.runners.runner import PipelineResult
+from apache_beam.runners.runner import PipelineResult, PipelineState
 
-from xfleet import _errors
-from xfleet.pipelines._local import loopback_only, running_locally
+import xfleet
+from xfleet import UsageError, XfleetError
+from xfleet.pipelines._beam_internals import LOOPBACK_ONLY, NO_GOOGLE_CREDENTIALS, add_flags_of_beam
+from xfleet.pipelines._local import running_locally
 from xfleet.pipelines._staging import stage_xfleet
-from xfleet.transforms._clients import go_without_google_credentials
+from xfleet.storage import Storage, extra_for, is_url
 
 _LOCAL_RUNNERS = {"direct", "fnapi", "switchingdirect"}
-_OUR_ERROR = re.compile(r"xfleet\._errors\.(\w+): (.*)")
+_OUR_ERROR = re.compile(r"xfleet\.[\w.]+\.(\w+Error): (.*)")
 
 
 def beam_flags() -> dict[str, bool]:
@@ -36,94 +39,114 @@ def _beam_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         add_help=False, conflict_handler="resolve", allow_abbrev=False, exit_on_error=False
     )
-    for group in PipelineOptions.__subclasses__():
-        if group.__module__.startswith("apache_beam.") and "_add_argparse_args" in vars(group):
-            group._add_argparse_args(_Recorder(parser))
+    add_flags_of_beam(parser)
     return parser
 
 
-class _Recorder:
-    """Beam's option groups expect a parser with one more method than argparse has."""
+class Runner:
+    """Where a user's flags say that pipelines are to run. Wrong flags are a UsageError."""
 
-    def __init__(self, parser: argparse.ArgumentParser) -> None:
-        self.add_argument = self.add_value_provider_argument = parser.add_argument
-        self.add_mutually_exclusive_group = lambda: parser
-
-
-def parse_options(beam_args: Sequence[str]) -> PipelineOptions:
-    """Also hands the options to Beam's file systems, which need them before any pipeline runs."""
-    try:
-        _beam_parser().parse_known_args(beam_args)
-    except argparse.ArgumentError as error:
-        raise _errors.UsageError(str(error)) from None
-    options = PipelineOptions(list(beam_args))
-    options.view_as(SetupOptions).save_main_session = False  # Every DoFn is importable.
-    if not is_local(options):
+    def __init__(self, beam_args: Sequence[str]) -> None:
         try:
-            create_runner(options.view_as(StandardOptions).runner)
-        except (ValueError, ImportError) as error:
-            raise _errors.UsageError(f"cannot use that runner: {error}") from None
-    if "--no_auth" in beam_args:
-        go_without_google_credentials()
-    FileSystems.set_options(options)
-    return options
+            _beam_parser().parse_known_args(beam_args)
+        except argparse.ArgumentError as error:
+            raise UsageError(str(error)) from None
+        self._beam_args = list(beam_args)
+        self._extras: set[str] = set()
+        self.may_still_run = False
+        """Whether we have lost sight of a job that has not been seen to end."""
+        self.storage = Storage.from_flags(beam_args)
+        # Every DoFn is importable, so nothing of the main module is needed.
+        self._options = PipelineOptions(self._beam_args, save_main_session=False)
+        named: str = self._options.view_as(StandardOptions).runner or "direct"
+        self.name = named.rpartition(".")[2].lower().removesuffix("runner")
+        if not self.is_local:
+            try:
+                create_runner(named)
+            except (ValueError, ImportError) as error:
+                raise UsageError(f"cannot use that runner: {error}") from None
 
+    @property
+    def is_local(self) -> bool:
+        return self.name in _LOCAL_RUNNERS
 
-def runner_name(options: PipelineOptions) -> str:
-    """`direct`, `dataflow`, `flink`, and so on, however the user spelt it."""
-    name: str = options.view_as(StandardOptions).runner or "direct"
-    return name.rpartition(".")[2].lower().removesuffix("runner")
+    @property
+    def is_dataflow(self) -> bool:
+        return self.name == "dataflow"
 
+    @property
+    def is_rehearsal(self) -> bool:
+        """Whether Dataflow is asked only for a dry run or a template, so that no job starts."""
+        return self.is_dataflow and bool(
+            self._options.view_as(TestOptions).dry_run
+            or self._options.view_as(GoogleCloudOptions).template_location
+        )
 
-def is_local(options: PipelineOptions) -> bool:
-    return runner_name(options) in _LOCAL_RUNNERS
+    @property
+    def is_update(self) -> bool:
+        """Whether the job is to replace one that is running on Dataflow."""
+        return self.is_dataflow and bool(self._options.view_as(GoogleCloudOptions).update)
 
+    def with_flags(self, *flags: str, by_default: bool = False) -> "Runner":
+        """The flags win over the user's, unless they are only `by_default`."""
+        runner = Runner([*flags, *self._beam_args] if by_default else [*self._beam_args, *flags])
+        runner._extras = self._extras
+        return runner
 
-@contextmanager
-def running(
-    options: PipelineOptions, python_seconds: float = 0, *, wait: bool = True
-) -> Iterator[beam.Pipeline]:
-    """A pipeline to build, which runs to its end on leaving the block."""
-    with loopback_only(), _our_errors():
-        if is_local(options):
-            with running_locally(options, python_seconds) as pipeline:
-                yield pipeline
-        else:
-            with _running_elsewhere(options, wait) as pipeline:
-                yield pipeline
+    def require(self, *paths: str, extras: Iterable[str] = ()) -> None:
+        """Notes what the workers must reach and install. Raises UsageError if they cannot."""
+        self._extras |= {*extras, *filter(None, map(extra_for, paths))}
+        if self.is_dataflow and not self.is_rehearsal:  # Its workers have disks of their own.
+            for path in (path for path in paths if not is_url(path)):
+                raise UsageError(f"Dataflow's workers cannot reach {path}: use a gs:// URL")
 
+    @contextmanager
+    def running(self, python_seconds: float = 0, *, wait: bool = True) -> Iterator[beam.Pipeline]:
+        """A pipeline to build, which runs to its end on leaving the block."""
+        with ExitStack() as stack:
+            stack.enter_context(LOOPBACK_ONLY.applied())
+            stack.enter_context(_our_errors())
+            if self.storage.access.no_auth or os.environ.get("STORAGE_EMULATOR_HOST"):
+                stack.enter_context(NO_GOOGLE_CREDENTIALS.applied())
+            yield stack.enter_context(
+                running_locally(self._beam_args, python_seconds)
+                if self.is_local
+                else self._running_elsewhere(wait)
+            )
 
-@contextmanager
-def _running_elsewhere(options: PipelineOptions, wait: bool) -> Iterator[beam.Pipeline]:
-    with tempfile.TemporaryDirectory(prefix="xfleet-") as scratch:
-        stage_xfleet(options, scratch)
+    @contextmanager
+    def _running_elsewhere(self, wait: bool) -> Iterator[beam.Pipeline]:
+        with tempfile.TemporaryDirectory(prefix="xfleet-") as scratch:
+            stage_xfleet(self._options, scratch, self._extras)
+            try:
+                pipeline = beam.Pipeline(options=self._options)
+            except ValueError as error:
+                raise UsageError(" ".join(str(error).split())) from None
+            yield pipeline
+            try:
+                result = pipeline.run()
+                if wait:
+                    self._wait_for(result)
+            except Exception as error:
+                if isinstance(error, XfleetError) or _OUR_ERROR.search(str(error)):
+                    raise
+                last_line = str(error).strip().rpartition("\n")[2] or repr(error)
+                raise XfleetError(
+                    f"the job failed on {self.name}: {last_line} (XFLEET_DEBUG=1 shows more)"
+                ) from error
+
+    def _wait_for(self, result: PipelineResult) -> None:
         try:
-            pipeline = beam.Pipeline(options=options)
-        except ValueError as error:
-            raise _errors.UsageError(" ".join(str(error).split())) from None
-        yield pipeline
-        try:
-            result = pipeline.run()
-            if wait:
-                _wait_for(result)
-        except Exception as error:
-            if isinstance(error, _errors.XfleetError) or _OUR_ERROR.search(str(error)):
-                raise
-            last_line = str(error).strip().rpartition("\n")[2] or repr(error)
-            raise _errors.XfleetError(
-                f"the job failed on {runner_name(options)}: {last_line} (XFLEET_DEBUG=1 shows more)"
-            ) from error
-
-
-def _wait_for(result: PipelineResult) -> None:
-    try:
-        state = result.wait_until_finish()
-    except KeyboardInterrupt:
-        with suppress(Exception):  # Ctrl-C may have reached the runner first.
-            result.cancel()
-        raise
-    if state in ("CANCELLED", "FAILED"):
-        raise _errors.XfleetError(f"the job ended as {state}")
+            state = result.wait_until_finish()
+        except BaseException as error:
+            self.may_still_run = True
+            with suppress(Exception):  # Ctrl-C may have reached the runner first.
+                if isinstance(error, KeyboardInterrupt):
+                    result.cancel()
+                self.may_still_run = not PipelineState.is_terminal(result.state)
+            raise
+        if state in ("CANCELLED", "FAILED"):
+            raise XfleetError(f"the job ended as {state}")
 
 
 @contextmanager
@@ -132,10 +155,10 @@ def _our_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, _errors.XfleetError):
+        if isinstance(error, XfleetError):
             kind, message = type(error), str(error)
         elif found := _OUR_ERROR.findall(str(error)):
-            kind, message = getattr(_errors, found[-1][0]), found[-1][1]
+            kind, message = getattr(xfleet, found[-1][0], XfleetError), found[-1][1]
         else:
             raise
         raise kind(message.partition(" [while running")[0]) from error

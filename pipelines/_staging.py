@@ -1,30 +1,27 @@
 """Packs the installed xfleet for workers that do not have it, however it was installed here."""
 
-import base64
-import hashlib
-import io
 import os
 import platform
-import re
-import sys
+import shutil
 import sysconfig
-import tarfile
-import zipfile
+from collections.abc import Collection
 from importlib import metadata
 from pathlib import Path
 
+import build
 from apache_beam.options.pipeline_options import (
     PipelineOptions,
     PortableOptions,
     SetupOptions,
     WorkerOptions,
 )
+from packaging.requirements import Requirement
+from pyproject_hooks import quiet_subprocess_runner
 
 import xfleet
 
 _WORKERS_GLIBC = (2, 36)  # That of the Debian in Beam's containers.
 _ARM_MACHINES = ("t2a-", "c4a-", "n4a-")
-_SOURCES = (".py", ".pyi", ".pyx", ".pxd", ".proto", ".jinja", ".yaml", ".gz", ".typed")
 
 _PYPROJECT = """
 [build-system]
@@ -32,21 +29,28 @@ requires = ["setuptools>=77", "Cython>=3.1"]
 build-backend = "setuptools.build_meta"
 """
 _SETUP = """
-from Cython.Build import cythonize
-from setuptools import find_packages, setup
+from setuptools import Distribution, Extension, find_packages, setup
+
+class ForOnePlatform(Distribution):
+    def has_ext_modules(self):
+        return True
 
 setup(
     name="xfleet",
     version={version!r},
     install_requires={requirements!r},
     packages=find_packages(),
-    package_data={{"": ["*"]}},
-    ext_modules=cythonize("xfleet/*/*.pyx"),
+    package_data={{"": ["*", "assets/*"]}},
+    ext_modules=[
+        Extension(source[:-4].replace("/", "."), [source], extra_compile_args=["-O3"])
+        for source in {to_compile!r}
+    ],
+    distclass=ForOnePlatform,
 )
 """
 
 
-def stage_xfleet(options: PipelineOptions, scratch: str) -> None:
+def stage_xfleet(options: PipelineOptions, scratch: str, extras: Collection[str]) -> None:
     """Adds xfleet to the packages that Beam stages, unless the user has seen to it."""
     setup, workers = options.view_as(SetupOptions), options.view_as(WorkerOptions)
     packages = setup.extra_packages or []
@@ -56,8 +60,8 @@ def stage_xfleet(options: PipelineOptions, scratch: str) -> None:
         or any(os.path.basename(package).startswith("xfleet-") for package in packages)
     ):
         return
-    pack = pack_wheel if _kernel_runs_on(workers.machine_type or "") else pack_sdist
-    setup.extra_packages = [*packages, str(pack(Path(scratch)))]
+    is_compiled = _kernel_runs_on(workers.machine_type or "")
+    setup.extra_packages = [*packages, pack(Path(scratch), extras, is_compiled=is_compiled)]
 
 
 def _kernel_runs_on(machine_type: str) -> bool:
@@ -70,60 +74,30 @@ def _kernel_runs_on(machine_type: str) -> bool:
     )
 
 
-def pack_wheel(folder: Path) -> Path:
-    """With the kernel as it was compiled here."""
-    python = f"cp{sys.version_info.major}{sys.version_info.minor}"
-    tag = f"{python}-{python}-{re.sub('[-.]', '_', sysconfig.get_platform())}"
-    name = f"xfleet-{metadata.version('xfleet')}"
-    about = [
-        ("Metadata-Version", "2.1"),
-        ("Name", "xfleet"),
-        ("Version", metadata.version("xfleet")),
-    ]
-    about += [("Requires-Dist", requirement) for requirement in _requirements()]
+def pack(folder: Path, extras: Collection[str], *, is_compiled: bool) -> str:
+    """Returns the path of a wheel with this machine's kernel, or of source for workers to compile.
 
-    files = _files(*_SOURCES, sysconfig.get_config_var("EXT_SUFFIX"))
-    files[f"{name}.dist-info/METADATA"] = "".join(f"{k}: {v}\n" for k, v in about).encode()
-    files[f"{name}.dist-info/WHEEL"] = (
-        f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n".encode()
+    Workers install it by its path, which can name no extra. So it requires what the `extras` do.
+    """
+    project = folder / "project"
+    left_out = shutil.ignore_patterns("__pycache__", *([] if is_compiled else ["*.so"]))
+    shutil.copytree(Path(xfleet.__file__).parent, project / "xfleet", ignore=left_out)
+    sources = [path.relative_to(project).as_posix() for path in project.glob("xfleet/*/*.pyx")]
+    setup = _SETUP.format(
+        version=metadata.version("xfleet"),
+        requirements=_requirements(extras),
+        to_compile=[] if is_compiled else sorted(sources),
     )
-    record = [f"{path},sha256={_digest(data)},{len(data)}\n" for path, data in files.items()]
-    files[f"{name}.dist-info/RECORD"] = "".join([*record, f"{name}.dist-info/RECORD,,\n"]).encode()
-    with zipfile.ZipFile(
-        wheel := folder / f"{name}-{tag}.whl", "w", zipfile.ZIP_DEFLATED
-    ) as archive:
-        for path, data in files.items():
-            archive.writestr(path, data)
-    return wheel
+    (project / "setup.py").write_text(setup)
+    (project / "pyproject.toml").write_text(_PYPROJECT)
+    builder = build.ProjectBuilder(project, runner=quiet_subprocess_runner)
+    return builder.build("wheel" if is_compiled else "sdist", folder)
 
 
-def pack_sdist(folder: Path) -> Path:
-    """For each worker to compile, when it is another kind of machine than this one."""
-    version = metadata.version("xfleet")
-    setup = _SETUP.format(version=version, requirements=_requirements())
-    files = _files(*_SOURCES) | {"setup.py": setup.encode(), "pyproject.toml": _PYPROJECT.encode()}
-    with tarfile.open(sdist := folder / f"xfleet-{version}.tar.gz", "w:gz") as archive:
-        for path, data in files.items():
-            member = tarfile.TarInfo(f"xfleet-{version}/{path}")
-            member.size = len(data)
-            archive.addfile(member, io.BytesIO(data))
-    return sdist
-
-
-def _requirements() -> list[str]:
-    return [each for each in metadata.requires("xfleet") or [] if "extra ==" not in each]
-
-
-def _files(*suffixes: str) -> dict[str, bytes]:
-    package = Path(xfleet.__file__).parent
-    # In a checkout, some of the subpackages are links.
-    found = (Path(at, n) for at, _, names in os.walk(package, followlinks=True) for n in names)
-    return {
-        path.relative_to(package.parent).as_posix(): path.read_bytes()
-        for path in sorted(found)
-        if path.name.endswith(suffixes)
-    }
-
-
-def _digest(data: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+def _requirements(extras: Collection[str]) -> list[str]:
+    wanted = []
+    for each in map(Requirement, metadata.requires("xfleet") or []):
+        if not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in extras):
+            each.marker = None
+            wanted.append(str(each))
+    return wanted

@@ -1,6 +1,6 @@
 """The streaming job.
 
-new files -> admit, name -> read and commit, by window -> first sightings -> indexes, report
+new files -> reconcile -> read and commit, by window -> summarise by run -> tidy, index, report
 """
 
 import time
@@ -8,16 +8,16 @@ import time
 import apache_beam as beam
 from apache_beam.transforms.periodicsequence import PeriodicImpulse
 
-from xfleet._ingest.job import Job, Watching
-from xfleet._store.lock import DETACHED_RENEWAL_SECONDS, hold_for_detached_job
+from xfleet.inputs import Job, Watching
+from xfleet.store import DETACHED_RENEWAL_SECONDS, Folder, hold_for_detached_job
 from xfleet.transforms import (
     AdmitArrivals,
     CommitWindows,
     PollInputs,
     ReadNotifications,
     RefreshIndexes,
+    folder_of,
 )
-from xfleet.transforms._buckets import open_folder
 
 
 def build(pipeline: beam.Pipeline, job: Job, watching: Watching) -> None:
@@ -33,8 +33,8 @@ def build(pipeline: beam.Pipeline, job: Job, watching: Watching) -> None:
 def hold_the_folder(pipeline: beam.Pipeline, job: Job) -> None:
     """For a job that goes on after its launcher has left."""
     ticks = PeriodicImpulse(time.time(), fire_interval=DETACHED_RENEWAL_SECONDS)
-    pipeline | "Lease" >> ticks | beam.Map(_renew, job.output)
+    pipeline | "Lease" >> ticks | beam.Map(_renew, folder_of(pipeline, job.output))
 
 
-def _renew(_: object, output: str) -> None:
-    hold_for_detached_job(open_folder(output))
+def _renew(_: object, folder: Folder) -> None:
+    hold_for_detached_job(folder)

@@ -27,6 +27,8 @@ if __name__ == "__main__":
     threading.Thread(target=_exit_when_closed, args=[sys.argv[1]], daemon=True).start()
     sys.modules.update(dict.fromkeys(sys.argv[2:]))  # type: ignore[arg-type]
     logging.getLogger().addHandler(logging.NullHandler())  # Beam passes its log to the launcher.
+    if os.environ.get("XFLEET_DEBUG"):  # That way a traceback arrives as one escaped line.
+        logging.getLogger("xfleet").addHandler(logging.StreamHandler())
 
     from apache_beam.runners.worker import sdk_worker_main
 

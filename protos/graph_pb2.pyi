@@ -9,12 +9,21 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class GraphDef(_message.Message):
-    __slots__ = ("node", "library")
+    __slots__ = ("node", "library", "versions")
+    class VersionDef(_message.Message):
+        __slots__ = ("producer", "min_consumer")
+        PRODUCER_FIELD_NUMBER: _ClassVar[int]
+        MIN_CONSUMER_FIELD_NUMBER: _ClassVar[int]
+        producer: int
+        min_consumer: int
+        def __init__(self, producer: _Optional[int] = ..., min_consumer: _Optional[int] = ...) -> None: ...
     NODE_FIELD_NUMBER: _ClassVar[int]
     LIBRARY_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
     node: _containers.RepeatedCompositeFieldContainer[_node_pb2.NodeDef]
     library: FunctionDefLibrary
-    def __init__(self, node: _Optional[_Iterable[_Union[_node_pb2.NodeDef, _Mapping]]] = ..., library: _Optional[_Union[FunctionDefLibrary, _Mapping]] = ...) -> None: ...
+    versions: GraphDef.VersionDef
+    def __init__(self, node: _Optional[_Iterable[_Union[_node_pb2.NodeDef, _Mapping]]] = ..., library: _Optional[_Union[FunctionDefLibrary, _Mapping]] = ..., versions: _Optional[_Union[GraphDef.VersionDef, _Mapping]] = ...) -> None: ...
 
 class FunctionDefLibrary(_message.Message):
     __slots__ = ("function",)
@@ -174,7 +183,7 @@ class KernelList(_message.Message):
     def __init__(self, kernel: _Optional[_Iterable[_Union[KernelDef, _Mapping]]] = ...) -> None: ...
 
 class MetaGraphDef(_message.Message):
-    __slots__ = ("meta_info_def", "graph_def", "collection_def", "signature_def")
+    __slots__ = ("meta_info_def", "graph_def", "saver_def", "collection_def", "signature_def", "asset_file_def")
     class MetaInfoDef(_message.Message):
         __slots__ = ("stripped_op_list", "tags")
         STRIPPED_OP_LIST_FIELD_NUMBER: _ClassVar[int]
@@ -183,22 +192,51 @@ class MetaGraphDef(_message.Message):
         tags: _containers.RepeatedScalarFieldContainer[str]
         def __init__(self, stripped_op_list: _Optional[_Union[OpList, _Mapping]] = ..., tags: _Optional[_Iterable[str]] = ...) -> None: ...
     class CollectionDef(_message.Message):
-        __slots__ = ("node_list",)
+        __slots__ = ("node_list", "bytes_list")
         class NodeList(_message.Message):
             __slots__ = ("value",)
             VALUE_FIELD_NUMBER: _ClassVar[int]
             value: _containers.RepeatedScalarFieldContainer[str]
             def __init__(self, value: _Optional[_Iterable[str]] = ...) -> None: ...
+        class BytesList(_message.Message):
+            __slots__ = ("value",)
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            value: _containers.RepeatedScalarFieldContainer[bytes]
+            def __init__(self, value: _Optional[_Iterable[bytes]] = ...) -> None: ...
         NODE_LIST_FIELD_NUMBER: _ClassVar[int]
+        BYTES_LIST_FIELD_NUMBER: _ClassVar[int]
         node_list: MetaGraphDef.CollectionDef.NodeList
-        def __init__(self, node_list: _Optional[_Union[MetaGraphDef.CollectionDef.NodeList, _Mapping]] = ...) -> None: ...
+        bytes_list: MetaGraphDef.CollectionDef.BytesList
+        def __init__(self, node_list: _Optional[_Union[MetaGraphDef.CollectionDef.NodeList, _Mapping]] = ..., bytes_list: _Optional[_Union[MetaGraphDef.CollectionDef.BytesList, _Mapping]] = ...) -> None: ...
     class TensorInfo(_message.Message):
-        __slots__ = ("name",)
+        __slots__ = ("name", "dtype", "tensor_shape", "coo_sparse", "composite_tensor")
+        class CooSparse(_message.Message):
+            __slots__ = ("values_tensor_name", "indices_tensor_name", "dense_shape_tensor_name")
+            VALUES_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+            INDICES_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+            DENSE_SHAPE_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+            values_tensor_name: str
+            indices_tensor_name: str
+            dense_shape_tensor_name: str
+            def __init__(self, values_tensor_name: _Optional[str] = ..., indices_tensor_name: _Optional[str] = ..., dense_shape_tensor_name: _Optional[str] = ...) -> None: ...
+        class CompositeTensor(_message.Message):
+            __slots__ = ("components",)
+            COMPONENTS_FIELD_NUMBER: _ClassVar[int]
+            components: _containers.RepeatedCompositeFieldContainer[MetaGraphDef.TensorInfo]
+            def __init__(self, components: _Optional[_Iterable[_Union[MetaGraphDef.TensorInfo, _Mapping]]] = ...) -> None: ...
         NAME_FIELD_NUMBER: _ClassVar[int]
+        DTYPE_FIELD_NUMBER: _ClassVar[int]
+        TENSOR_SHAPE_FIELD_NUMBER: _ClassVar[int]
+        COO_SPARSE_FIELD_NUMBER: _ClassVar[int]
+        COMPOSITE_TENSOR_FIELD_NUMBER: _ClassVar[int]
         name: str
-        def __init__(self, name: _Optional[str] = ...) -> None: ...
+        dtype: _tensor_pb2.DataType
+        tensor_shape: _tensor_pb2.TensorShapeProto
+        coo_sparse: MetaGraphDef.TensorInfo.CooSparse
+        composite_tensor: MetaGraphDef.TensorInfo.CompositeTensor
+        def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., tensor_shape: _Optional[_Union[_tensor_pb2.TensorShapeProto, _Mapping]] = ..., coo_sparse: _Optional[_Union[MetaGraphDef.TensorInfo.CooSparse, _Mapping]] = ..., composite_tensor: _Optional[_Union[MetaGraphDef.TensorInfo.CompositeTensor, _Mapping]] = ...) -> None: ...
     class SignatureDef(_message.Message):
-        __slots__ = ("inputs", "outputs")
+        __slots__ = ("inputs", "outputs", "method_name")
         class InputsEntry(_message.Message):
             __slots__ = ("key", "value")
             KEY_FIELD_NUMBER: _ClassVar[int]
@@ -215,9 +253,27 @@ class MetaGraphDef(_message.Message):
             def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[MetaGraphDef.TensorInfo, _Mapping]] = ...) -> None: ...
         INPUTS_FIELD_NUMBER: _ClassVar[int]
         OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+        METHOD_NAME_FIELD_NUMBER: _ClassVar[int]
         inputs: _containers.MessageMap[str, MetaGraphDef.TensorInfo]
         outputs: _containers.MessageMap[str, MetaGraphDef.TensorInfo]
-        def __init__(self, inputs: _Optional[_Mapping[str, MetaGraphDef.TensorInfo]] = ..., outputs: _Optional[_Mapping[str, MetaGraphDef.TensorInfo]] = ...) -> None: ...
+        method_name: str
+        def __init__(self, inputs: _Optional[_Mapping[str, MetaGraphDef.TensorInfo]] = ..., outputs: _Optional[_Mapping[str, MetaGraphDef.TensorInfo]] = ..., method_name: _Optional[str] = ...) -> None: ...
+    class SaverDef(_message.Message):
+        __slots__ = ("filename_tensor_name", "save_tensor_name", "restore_op_name")
+        FILENAME_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+        SAVE_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+        RESTORE_OP_NAME_FIELD_NUMBER: _ClassVar[int]
+        filename_tensor_name: str
+        save_tensor_name: str
+        restore_op_name: str
+        def __init__(self, filename_tensor_name: _Optional[str] = ..., save_tensor_name: _Optional[str] = ..., restore_op_name: _Optional[str] = ...) -> None: ...
+    class AssetFileDef(_message.Message):
+        __slots__ = ("tensor_info", "filename")
+        TENSOR_INFO_FIELD_NUMBER: _ClassVar[int]
+        FILENAME_FIELD_NUMBER: _ClassVar[int]
+        tensor_info: MetaGraphDef.TensorInfo
+        filename: str
+        def __init__(self, tensor_info: _Optional[_Union[MetaGraphDef.TensorInfo, _Mapping]] = ..., filename: _Optional[str] = ...) -> None: ...
     class CollectionDefEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -234,16 +290,34 @@ class MetaGraphDef(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[MetaGraphDef.SignatureDef, _Mapping]] = ...) -> None: ...
     META_INFO_DEF_FIELD_NUMBER: _ClassVar[int]
     GRAPH_DEF_FIELD_NUMBER: _ClassVar[int]
+    SAVER_DEF_FIELD_NUMBER: _ClassVar[int]
     COLLECTION_DEF_FIELD_NUMBER: _ClassVar[int]
     SIGNATURE_DEF_FIELD_NUMBER: _ClassVar[int]
+    ASSET_FILE_DEF_FIELD_NUMBER: _ClassVar[int]
     meta_info_def: MetaGraphDef.MetaInfoDef
     graph_def: GraphDef
+    saver_def: MetaGraphDef.SaverDef
     collection_def: _containers.MessageMap[str, MetaGraphDef.CollectionDef]
     signature_def: _containers.MessageMap[str, MetaGraphDef.SignatureDef]
-    def __init__(self, meta_info_def: _Optional[_Union[MetaGraphDef.MetaInfoDef, _Mapping]] = ..., graph_def: _Optional[_Union[GraphDef, _Mapping]] = ..., collection_def: _Optional[_Mapping[str, MetaGraphDef.CollectionDef]] = ..., signature_def: _Optional[_Mapping[str, MetaGraphDef.SignatureDef]] = ...) -> None: ...
+    asset_file_def: _containers.RepeatedCompositeFieldContainer[MetaGraphDef.AssetFileDef]
+    def __init__(self, meta_info_def: _Optional[_Union[MetaGraphDef.MetaInfoDef, _Mapping]] = ..., graph_def: _Optional[_Union[GraphDef, _Mapping]] = ..., saver_def: _Optional[_Union[MetaGraphDef.SaverDef, _Mapping]] = ..., collection_def: _Optional[_Mapping[str, MetaGraphDef.CollectionDef]] = ..., signature_def: _Optional[_Mapping[str, MetaGraphDef.SignatureDef]] = ..., asset_file_def: _Optional[_Iterable[_Union[MetaGraphDef.AssetFileDef, _Mapping]]] = ...) -> None: ...
+
+class VariableDef(_message.Message):
+    __slots__ = ("variable_name", "initializer_name", "snapshot_name", "initial_value_name")
+    VARIABLE_NAME_FIELD_NUMBER: _ClassVar[int]
+    INITIALIZER_NAME_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_NAME_FIELD_NUMBER: _ClassVar[int]
+    INITIAL_VALUE_NAME_FIELD_NUMBER: _ClassVar[int]
+    variable_name: str
+    initializer_name: str
+    snapshot_name: str
+    initial_value_name: str
+    def __init__(self, variable_name: _Optional[str] = ..., initializer_name: _Optional[str] = ..., snapshot_name: _Optional[str] = ..., initial_value_name: _Optional[str] = ...) -> None: ...
 
 class SavedModel(_message.Message):
-    __slots__ = ("meta_graphs",)
+    __slots__ = ("saved_model_schema_version", "meta_graphs")
+    SAVED_MODEL_SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
     META_GRAPHS_FIELD_NUMBER: _ClassVar[int]
+    saved_model_schema_version: int
     meta_graphs: _containers.RepeatedCompositeFieldContainer[MetaGraphDef]
-    def __init__(self, meta_graphs: _Optional[_Iterable[_Union[MetaGraphDef, _Mapping]]] = ...) -> None: ...
+    def __init__(self, saved_model_schema_version: _Optional[int] = ..., meta_graphs: _Optional[_Iterable[_Union[MetaGraphDef, _Mapping]]] = ...) -> None: ...

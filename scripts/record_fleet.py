@@ -14,7 +14,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 FAULTS = {
     "none": "a healthy job",
@@ -22,6 +24,10 @@ FAULTS = {
     "compute": "one host runs an extra computation in each step",
     "between": "one host writes metrics between the steps",
     "sometimes": "one host stalls in every fourth step",
+    "uneven": "in each step another host runs an extra computation",
+    "checkpoint": "one host saves a checkpoint after every tenth step",
+    "stage": "a pipeline of two stages, of which the second is longer",
+    "stage-host": "a pipeline of two equal stages, in which one host is slow",
     "regression": "every host's model gains a costly op",
 }
 
@@ -51,6 +57,9 @@ def train(options: argparse.Namespace) -> None:
         gradients = jax.grad(loss)(weights, batch)
         return [w - 0.01 * g for w, g in zip(weights, gradients, strict=True)]
 
+    if options.fault.startswith("stage"):
+        train_step = pipeline(options)
+
     @jax.jit
     def augment(pixels: jax.Array) -> jax.Array:
         return jnp.sort(pixels)
@@ -68,7 +77,8 @@ def train(options: argparse.Namespace) -> None:
             with TraceAnnotation("load_batch"):
                 time.sleep(0.055 if fault == "input" else 0.030)
                 batch = jax.make_array_from_process_local_data(by_row, rows)
-            if fault == "compute":
+            is_unlucky = np.random.default_rng(number).integers(options.hosts) == options.rank
+            if fault == "compute" or (options.fault == "uneven" and is_unlucky):
                 augment(pixels).block_until_ready()
             if fault == "sometimes" and number % 4 == 0:
                 with TraceAnnotation("collect_garbage"):
@@ -77,6 +87,9 @@ def train(options: argparse.Namespace) -> None:
         if fault == "between":
             with TraceAnnotation("write_metrics"):
                 time.sleep(0.020)
+        if fault == "checkpoint" and number % 10 == 3:
+            with TraceAnnotation("save_checkpoint"):
+                time.sleep(0.300)
 
     for number in range(96, 100):
         step(number)
@@ -85,6 +98,39 @@ def train(options: argparse.Namespace) -> None:
     with jax.profiler.trace(f"worker-{options.rank}", profiler_options=settings):
         for number in range(100, 100 + options.steps):
             step(number)
+
+
+def pipeline(options: argparse.Namespace) -> Callable[..., Any]:
+    """A step of two stages, each with half of the hosts. Their layers sleep, to spare the cores."""
+    import jax
+    import numpy as np
+    from jax.sharding import PartitionSpec
+
+    mesh = jax.sharding.Mesh(np.array(jax.devices()).reshape(2, -1), ["stage", "replica"])
+    is_slow = options.rank == options.culprit
+    if options.fault == "stage":
+        is_slow = 2 * options.rank >= options.hosts
+
+    def layer(hidden: np.ndarray) -> np.ndarray:
+        time.sleep(0.020 if is_slow else 0.012)
+        return hidden
+
+    def stage(batch: jax.Array) -> jax.Array:
+        for _ in range(3):
+            batch = jax.pure_callback(layer, batch, batch)
+            batch = jax.lax.ppermute(batch, "stage", [(0, 1), (1, 0)])
+        return jax.lax.pmean(batch, "replica")
+
+    by_row = PartitionSpec(("stage", "replica"))
+    run = jax.shard_map(stage, mesh=mesh, in_specs=by_row, out_specs=by_row, check_vma=False)
+
+    @jax.jit
+    def train_step(batch: jax.Array) -> jax.Array:
+        return run(batch)
+
+    sharding = jax.sharding.NamedSharding(mesh, by_row)
+    batch = jax.make_array_from_process_local_data(sharding, np.ones((64, 64), np.float32))
+    return lambda *_: train_step(batch)
 
 
 def launch(options: argparse.Namespace) -> None:

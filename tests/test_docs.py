@@ -1,9 +1,16 @@
+import csv
+import os
 import re
 import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from tests.support.commands import ROOT, SAMPLES, xfleet
+from scripts import document_views
+from tests.support.commands import ROOT, SAMPLES, query, xfleet
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = [
@@ -25,11 +32,52 @@ def test_the_examples_run(example, tmp_path):
     assert len(list(tmp_path.iterdir())) > 1
 
 
+@pytest.mark.slow
+def test_the_recipe_for_ci_passes_a_like_run_and_fails_a_slower_one(tmp_path):
+    (recipe,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/diff.md").read_text(), re.DOTALL)
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+
+    def build(commit, sample):
+        """On a fresh machine."""
+        shutil.rmtree("logs", ignore_errors=True)
+        profiles = Path("logs", commit, "plugins/profile/2026_01_05_12_00_00")
+        shutil.copytree(SAMPLES / "plugins/profile" / sample, profiles)
+        names = {"PATH": path, "HISTORY": "history", "BASE": "a1", "COMMIT": commit}
+        status = subprocess.run(["sh", "-ec", recipe], env=os.environ | names).returncode
+        (row,) = csv.DictReader(Path("verdicts.csv").read_text().splitlines())
+        return status, row["verdict"]
+
+    assert build("a1", "baseline") == (0, "same")
+    assert build("b2", "slow-host") == (4, "slower")
+    assert query("history", "SELECT job, tags['commit'] FROM runs ORDER BY 2") == [
+        ("train", "a1"),
+        ("train", "b2"),
+    ]
+
+
+def test_the_page_of_views_is_current():
+    assert document_views.PAGE.read_text() == document_views.page(), "run `make docs`"
+
+
+@pytest.mark.slow
 def test_the_commands_in_the_readme_run():
     commands = re.findall(r"^xfleet (.*)", PAGES[0].read_text(), re.MULTILINE)
     assert len(commands) >= 6
     for command in commands:
         assert xfleet(*shlex.split(command, comments=True)).status == 0, command
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```console" in page.read_text()])
+def test_commands_print_what_the_page_shows(page, sample_output):
+    """But for where lines break. A line of `...` stands for what is left out."""
+    shutil.copytree(sample_output, "out/demo" if page.name == "README.md" else "out/mine")
+    sessions = "".join(re.findall(r"```console\n(.*?)```", page.read_text(), re.DOTALL))
+    for command, _, shown in (each.partition("\n") for each in sessions.split("$ xfleet ")[1:]):
+        result = xfleet(*shlex.split(command))
+        printed = " ".join(f"{result.out} {result.err}".split())
+        assert result.status == 0
+        for part in shown.split("...\n"):
+            assert " ".join(part.split()) in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,6 +1,5 @@
 """Installed outside the checkout, in an environment with no extras."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -15,8 +14,7 @@ UV = Path(sys.executable).with_name("uv")
 
 
 def call(*command, cwd):
-    environment = os.environ | {"CFLAGS": "-O0"}
-    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
 
 
 def check(*command, cwd):
@@ -39,6 +37,8 @@ def repository(tmp_path):
     return target
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("quick_compiler")
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_installed_job_runs(repository, tmp_path, source):
     requirement = f"git+file://{repository}"

@@ -7,12 +7,12 @@ import pytest
 PUBLIC = {
     "xfleet": "BadInputError StorageError UsageError XfleetError",
     "xfleet.cli": "main",
-    "xfleet.fleet": """Diff Fleet NewNode OpChange Straggler Stragglers diff_runs find_stragglers
-        new_nodes write_report""",
+    "xfleet.fleet": """Diff Fleet NewNode OpChange StepChange Straggler Stragglers diff_runs
+        find_stragglers new_nodes write_report""",
     "xfleet.cost": """Comparison Estimate EstimateOptions compare_with_profile estimate_model
         record_kernels""",
-    "xfleet.graph": """Device Edge Graph Model Node TransformOptions Transformed read_devices
-        read_model register_pass transform_model""",
+    "xfleet.graph": """Device Edge Graph Model Node TransformOptions Transformed inline_calls
+        read_devices read_model register_pass transform_model""",
     "xfleet.replay": "ReplayOptions Replayer Verdict",
     "xfleet.hlo": "HloProtoMap Module UnknownModuleError hlo_text",
     "xfleet.measures": "measure_profile",
@@ -20,9 +20,11 @@ PUBLIC = {
         read_node_file""",
     "xfleet.pipelines": "Job Summary Watching run watch",
     "xfleet.trace": "TraceOptions Traces convert_profile",
-    "xfleet.transforms": """AdmitArrivals CollectNodes CommitWindows ConvertProfiles
-        DeduplicateModules DeduplicateNodes FirstSightings Job MatchInputs PollInputs ReadModules
-        ReadNodeRecords ReadNotifications RefreshIndexes ReplayNodes WriteIndexes""",
+    "xfleet.transforms": """AdmitArrivals CollectNodes CommitResults CommitWindows ConvertProfiles
+        ConvertToTraces DeduplicateModules DeduplicateNodes FindInputs FirstSightings Job
+        LoadedInput MatchInputs MeasureProfiles PollInputs ReadInputs ReadModules ReadNodeRecords
+        ReadNotifications ReadTable ReconcileInputs RefreshIndexes ReplayNodes SummarizeRuns
+        ToBatches ToRows WriteIndexes table_schema""",
     "xfleet.xspace": "Profile decode_profile",
 }
 

@@ -1,87 +1,104 @@
-"""The end of the batch job: tidies the folder, then rebuilds its snapshots."""
+"""The end of the batch job: tidies the folder, then rebuilds the indexes that are old."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import apache_beam as beam
 
-from xfleet._ingest.job import Job
-from xfleet._store import indexes
-from xfleet._store.catalog import Catalog, Shard
-from xfleet._store.tidy import tidy
-from xfleet.nodes import Node
-from xfleet.transforms._buckets import open_folder
+from xfleet.inputs import Job
+from xfleet.nodes import NODES, Node
+from xfleet.store import (
+    Catalog,
+    Folder,
+    basis_of_new_node_index,
+    index_files_and_modules,
+    open_prepared,
+    read_nodes,
+    tidy,
+    write_node_index,
+)
 from xfleet.transforms._metrics import count
 from xfleet.transforms._nodes import DeduplicateNodes
+from xfleet.transforms._storage import folder_of
 
 
 class WriteIndexes(beam.PTransform):
-    """Waits for every committed path, then indexes all that is current, earlier jobs' too."""
+    """Waits for every element, then indexes all that is current, earlier jobs' too.
+
+    The nodes are indexed again only if a record file has changed. Emits the folder's path.
+    """
 
     def __init__(self, job: Job) -> None:
         super().__init__()
         self._job = job
 
     def expand(self, committed: beam.PCollection) -> beam.PCollection:
-        return committed | IndexFilesAndModules(self._job) | IndexNodes(self._job)
+        folder = folder_of(committed.pipeline, self._job.output)
+        return committed | TidyAndIndex(self._job) | IndexNodes(folder)
 
 
-class IndexFilesAndModules(beam.PTransform):
-    """Emits the current shards of the table `nodes`."""
+class TidyAndIndex(beam.PTransform):
+    """Does the files and the modules. Emits what `IndexNodes` needs, if there are nodes to do."""
 
     def __init__(self, job: Job) -> None:
         super().__init__()
-        self._output = job.output
+        self._job = job
 
     def expand(self, committed: beam.PCollection) -> beam.PCollection:
-        # A side input is not ready until all of it is.
-        everything = beam.pvalue.AsIter(committed)
+        folder = folder_of(committed.pipeline, self._job.output)
+        everything = beam.pvalue.AsIter(committed)  # A side input is not ready until all of it is.
         return (
             committed.pipeline
             | beam.Impulse()
-            | beam.FlatMap(_tidy_and_index, self._output, everything)
+            | beam.FlatMap(_tidy_and_index, folder, everything).with_output_types(Any)
         )
 
 
 class IndexNodes(beam.PTransform):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, folder: Folder) -> None:
         super().__init__()
-        self._output = job.output
+        self._folder = folder
 
-    def expand(self, shards: beam.PCollection) -> beam.PCollection:
+    def expand(self, tasks: beam.PCollection) -> beam.PCollection:
+        shards = tasks | beam.FlatMap(_shards_of).with_output_types(Any) | beam.Reshuffle()
+        nodes = shards | DistinctNodes(self._folder)
         return (
-            shards
-            | beam.Reshuffle()
-            | DistinctNodes(self._output)
-            | beam.combiners.ToList()
-            | "IndexNodes" >> beam.Map(_write_nodes, self._output)
+            tasks.pipeline
+            | beam.Impulse()
+            | beam.Map(_write_nodes, self._folder, *map(beam.pvalue.AsIter, (tasks, nodes)))
         )
 
 
 class DistinctNodes(beam.PTransform):
     """Shards of the table `nodes` to each distinct node once."""
 
-    def __init__(self, output: str) -> None:
+    def __init__(self, folder: Folder) -> None:
         super().__init__()
-        self._output = output
+        self._folder = folder
 
     def expand(self, shards: beam.PCollection) -> beam.PCollection:
-        return shards | beam.FlatMap(_read_nodes, self._output) | DeduplicateNodes()
+        return shards | beam.FlatMap(_read_nodes, self._folder) | DeduplicateNodes()
 
 
-def _tidy_and_index(_: bytes, output: str, committed: Iterable[str]) -> list[Shard]:
-    catalog = Catalog(open_folder(output))
-    tidy(catalog)
-    indexes.write_file_index(catalog)
-    count(duplicate_modules=indexes.write_module_index(catalog))
-    if not (shards := list(catalog.shards("nodes"))):
-        indexes.write_nodes(catalog.folder, [])
-    return shards
+def _tidy_and_index(_: bytes, folder: Folder, after: Iterable[Any]) -> Iterator[Any]:
+    tidy(catalog := open_prepared(folder))
+    count(duplicate_modules=index_files_and_modules(catalog))
+    if basis := basis_of_new_node_index(catalog):
+        if shards := list(catalog.shards(NODES.name)):
+            yield basis, shards
+        else:
+            write_node_index(catalog, basis, [])
 
 
-def _read_nodes(shard: Shard, output: str) -> Iterator[Node]:
-    return indexes.read_nodes(open_folder(output), shard)
+def _shards_of(task: Any) -> Any:
+    return task[1]
 
 
-def _write_nodes(nodes: Iterable[Node], output: str) -> str:
-    indexes.write_nodes(open_folder(output), nodes)
-    return output
+def _read_nodes(shard: Any, folder: Folder) -> Iterator[Node]:
+    return read_nodes(folder, shard)
+
+
+def _write_nodes(_: bytes, folder: Folder, tasks: Iterable[Any], nodes: Iterable[Node]) -> str:
+    for basis, _shards in tasks:
+        write_node_index(Catalog(folder), basis, nodes)
+    return folder.root

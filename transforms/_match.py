@@ -1,19 +1,16 @@
-"""The source of the batch job."""
+"""The sources of a batch job. The files are listed by a worker, when the pipeline runs."""
 
-import pickle
-import zlib
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import DirectOptions
-from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
-from xfleet._ingest.discovery import discover
-from xfleet._ingest.job import NODES, PROFILE, Input, Job
-from xfleet._ingest.plan import balance, plan_job
-from xfleet._store.catalog import Catalog
-from xfleet.transforms._buckets import open_folder
+from xfleet.inputs import NODE_FILE, Input, Job, discover, named_inputs, shares_of, starting
+from xfleet.storage import Storage, absolute
+from xfleet.store import Folder
+from xfleet.transforms._spread import CreateShares, DealShares, local_workers
+from xfleet.transforms._storage import folder_of, storage_of
 
 
 class Inputs(NamedTuple):
@@ -21,49 +18,71 @@ class Inputs(NamedTuple):
     node_files: beam.PCollection
 
 
-class MatchInputs(beam.PTransform):
-    """The files of a job that are new or changed, as `.profiles` and `.node_files`.
+class FindInputs(beam.PTransform):
+    """Every profile and record file at some paths, for `ReadInputs`. It needs no output folder.
 
-    They are listed and named while the pipeline is built, since names must not collide.
+    `paths` are files, folders, globs or URLs. Each input gets a run and a host, as in a job.
+    """
+
+    def __init__(self, *paths: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self._paths = list(map(absolute, paths))
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        storage, workers = storage_of(begin.pipeline), local_workers(begin.pipeline)
+        return (
+            begin | beam.Impulse() | beam.Map(_find, self._paths, storage, workers) | DealShares()
+        )
+
+
+class ReconcileInputs(beam.PTransform):
+    """The inputs of a job that its output folder lacks, for `ReadInputs`.
+
+    It also makes, upgrades or mends that folder, and follows the files that have moved. The
+    pipeline fails, before anything is written, if the job would replace a file of yours.
     """
 
     def __init__(self, job: Job) -> None:
         super().__init__()
         self._job = job
 
-    def expand(self, pipeline: beam.pvalue.PBegin) -> Any:
-        folder = open_folder(self._job.output)
-        folder.prepare()
-        discovery = discover(folder.storage, self._job.inputs, folder.root)
-        plan = plan_job(self._job, discovery, Catalog(folder))
-        return Inputs(*(pipeline | kind >> Spread(plan.of_kind(kind)) for kind in (PROFILE, NODES)))
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        folder, workers = folder_of(begin.pipeline, self._job.output), local_workers(begin.pipeline)
+        shares = begin | beam.Impulse() | beam.Map(_reconcile, self._job, folder, workers)
+        return shares | DealShares()
 
 
-class Spread(beam.PTransform):
-    """Like Create. The local runner deals elements out blindly, so there it deals whole shares."""
+class PlannedInputs(beam.PTransform):
+    """What `ReconcileInputs` gives, for a launcher that has reconciled already."""
 
     def __init__(self, inputs: Sequence[Input]) -> None:
         super().__init__()
         self._inputs = inputs
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        pipeline = begin.pipeline
-        is_local = isinstance(pipeline.runner, FnApiRunner)
-        workers = pipeline.options.view_as(DirectOptions).direct_num_workers or 1
-        shares = balance(self._inputs, workers) if is_local else [self._inputs]
-        inputs = (
-            begin
-            | beam.Create(map(_pack, shares)).with_output_types(bytes)
-            | beam.FlatMap(_unpack).with_output_types(Any)
-        )
-        return inputs if is_local else inputs | beam.Reshuffle()
+        return begin | CreateShares(shares_of(self._inputs, local_workers(begin.pipeline)))
 
 
-def _pack(inputs: Sequence[Input]) -> bytes:
-    """Beam copies what is in the job graph many times, through bzip2. Dataflow limits its size."""
-    return zlib.compress(pickle.dumps(inputs))
+class MatchInputs(beam.PTransform):
+    """What `ReconcileInputs` gives, apart as `.profiles` and `.node_files`."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._job = job
+
+    def expand(self, begin: beam.pvalue.PBegin) -> Any:
+        return Inputs(*begin | ReconcileInputs(self._job) | beam.Partition(_by_kind, 2))
 
 
-def _unpack(packed: bytes) -> Sequence[Input]:
-    inputs: Sequence[Input] = pickle.loads(zlib.decompress(packed))
-    return inputs
+def _find(_: bytes, paths: list[str], storage: Storage, workers: int | None) -> list[list[Input]]:
+    return shares_of(named_inputs(discover(storage, paths).found), workers)
+
+
+def _reconcile(_: bytes, job: Job, folder: Folder, workers: int | None) -> list[list[Input]]:
+    found = discover(folder.storage, job.inputs, folder.root).found
+    with starting(job, found, folder, lock=False) as start:
+        return shares_of(start.plan.to_read, workers)
+
+
+def _by_kind(work: Input, _: int) -> int:
+    return int(work.entry.kind == NODE_FILE)

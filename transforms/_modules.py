@@ -4,18 +4,16 @@ from collections.abc import Iterable, Iterator
 
 import apache_beam as beam
 
-from xfleet._errors import BadInputError
-from xfleet._ingest.contents import read_profile
 from xfleet.hlo import HloProtoMap, Module
-from xfleet.transforms._buckets import AnyStorage
-from xfleet.transforms._metrics import count
+from xfleet.inputs import LoadedInput
+from xfleet.transforms._steps import ReadInputs
 
 
 class ReadModules(beam.PTransform):
     """Paths of profiles to the `Module`s of each. A bad file is counted and passed over."""
 
     def expand(self, paths: beam.PCollection) -> beam.PCollection:
-        return paths | beam.FlatMap(_read)
+        return paths | ReadInputs() | beam.FlatMap(_modules_of)
 
 
 class DeduplicateModules(beam.PTransform):
@@ -25,13 +23,11 @@ class DeduplicateModules(beam.PTransform):
         return modules | beam.Map(_by_content) | beam.CombinePerKey(_first) | beam.Values()
 
 
-def _read(path: str) -> Iterator[Module]:
+def _modules_of(loaded: LoadedInput) -> Iterator[Module]:
     modules = HloProtoMap()
-    try:
-        modules.add_profile(read_profile(AnyStorage(), path))
-    except BadInputError:
-        count(files_rejected=1)
-    yield from modules
+    if loaded.profile:
+        modules.add_profile(loaded.profile)
+    return iter(modules)
 
 
 def _by_content(module: Module) -> tuple[str, Module]:

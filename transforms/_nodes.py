@@ -5,17 +5,19 @@ from collections.abc import Iterator
 
 import apache_beam as beam
 
-from xfleet._errors import BadInputError
+from xfleet import BadInputError
 from xfleet.nodes import Node, merge_nodes, read_node_file
-from xfleet.transforms._buckets import AnyStorage
+from xfleet.readers import read_contents
+from xfleet.storage import Storage, absolute, printable
 from xfleet.transforms._metrics import count
+from xfleet.transforms._storage import storage_of
 
 
 class ReadNodeRecords(beam.PTransform):
     """Paths of record files to the `Node`s of each. A bad file is counted and passed over."""
 
     def expand(self, paths: beam.PCollection) -> beam.PCollection:
-        return paths | beam.FlatMap(_read)
+        return paths | beam.FlatMap(_read, storage_of(paths.pipeline))
 
 
 class DeduplicateNodes(beam.PTransform):
@@ -27,13 +29,14 @@ class DeduplicateNodes(beam.PTransform):
         )
 
 
-def _read(path: str) -> Iterator[Node]:
+def _read(path: str, storage: Storage) -> Iterator[Node]:
     try:
-        nodes, damage = read_node_file(AnyStorage().read(path), posixpath.basename(path))
+        contents = read_contents(storage, absolute(path))
+        nodes, damage = read_node_file(contents.data, printable(posixpath.basename(path)))
     except BadInputError:
         count(files_rejected=1)
     else:
-        count(files_partial=bool(damage))
+        count(files_partial=bool(contents.damage or damage))
         yield from nodes
 
 

@@ -1,20 +1,21 @@
-"""Keeps the snapshots of a streaming job fresh."""
+"""Keeps the runs, the indexes and the report of a streaming job fresh."""
 
+import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.transforms import userstate
 
-from xfleet._ingest.job import Job
-from xfleet._ingest.snapshots import rebuild_snapshots
-from xfleet._store.catalog import Catalog
-from xfleet.fleet import Fleet, write_report
-from xfleet.transforms._buckets import open_folder
+from xfleet.inputs import Committed, Job
+from xfleet.report import refresh_snapshots
+from xfleet.store import Folder, open_prepared
 from xfleet.transforms._metrics import count_duplicates
-from xfleet.transforms._windows import Committed
+from xfleet.transforms._runs import shares_of_changed_runs, summarize
+from xfleet.transforms._storage import folder_of
 
+_AT_ONCE_SECONDS = 1
 _SOON_SECONDS = 5
 _LATER_SECONDS = 120
 
@@ -31,9 +32,10 @@ class FirstSightings(beam.PTransform):
 
 
 class RefreshIndexes(beam.PTransform):
-    """Rebuilds the indexes and the report: soon after a first sighting, later after a repeat.
+    """Summarises the runs that changed, then rebuilds the indexes and the report.
 
-    So the dedup state only saves work. The snapshots are always made from the commits.
+    That happens soon after a first sighting, and later after a repeat. So the dedup state only
+    saves work: everything is made from the commits.
     """
 
     def __init__(self, job: Job, *, report: bool = True) -> None:
@@ -41,18 +43,20 @@ class RefreshIndexes(beam.PTransform):
         self._job, self._report = job, report
 
     def expand(self, commits: beam.PCollection) -> beam.PCollection:
+        folder = folder_of(commits.pipeline, self._job.output)
         soon = commits | FirstSightings() | "Soon" >> beam.Map(_within, _SOON_SECONDS)
         later = commits | "Later" >> beam.Map(_within, _LATER_SECONDS)
-        return (soon, later) | beam.Flatten() | beam.ParDo(_Refresh(self._job.output, self._report))
-
-
-def refresh(output: str, report: bool) -> None:
-    """Safe while workers commit."""
-    catalog = Catalog(open_folder(output))
-    rebuild_snapshots(catalog, alone=False)
-    if report:
-        catalog.refresh()
-        write_report(Fleet._of(catalog.folder, catalog))
+        return (
+            (soon, later)
+            | beam.Flatten()
+            | "WhenRunsAreDue" >> beam.ParDo(_WhenDue())
+            | beam.FlatMap(_changed_runs, folder)
+            | beam.Reshuffle()
+            | beam.Map(summarize, folder)
+            | "AtOnce" >> beam.Map(_within, _AT_ONCE_SECONDS)
+            | "WhenSnapshotsAreDue" >> beam.ParDo(_WhenDue())
+            | beam.Map(_refresh, folder, self._report)
+        )
 
 
 def _by_hash(commit: Committed) -> Iterator[tuple[str, str]]:
@@ -63,9 +67,21 @@ def _within(_: Any, seconds: int) -> tuple[str, int]:
     return "", seconds
 
 
+def _changed_runs(tick: str, folder: Folder) -> list[Sequence[str]]:
+    """One empty share if there are none, so that the snapshots still follow."""
+    return [runs for _, runs in shares_of_changed_runs(tick, folder)] or [[]]
+
+
+def _refresh(_: str, folder: Folder, report: bool) -> str:
+    tell = logging.getLogger("xfleet").warning
+    refresh_snapshots(open_prepared(folder), report=report, is_reading_over=False, tell=tell)
+    return folder.root
+
+
 class _FirstSighting(beam.DoFn):
     SEEN = userstate.ReadModifyWriteStateSpec("seen", beam.coders.BooleanCoder())
-    EXPIRY = userstate.TimerSpec("expiry", beam.TimeDomain.REAL_TIME)
+    # The watermark follows the clock, but a drain does not wait for it.
+    EXPIRY = userstate.TimerSpec("expires", beam.TimeDomain.WATERMARK)
 
     def __init__(self, memory_seconds: float) -> None:
         self._memory_seconds = memory_seconds
@@ -89,25 +105,24 @@ class _FirstSighting(beam.DoFn):
         seen.clear()
 
 
-class _Refresh(beam.DoFn):
-    DUE = userstate.ReadModifyWriteStateSpec("due", beam.coders.FloatCoder())
-    REBUILD = userstate.TimerSpec("rebuild", beam.TimeDomain.REAL_TIME)
+class _WhenDue(beam.DoFn):
+    """Takes requests to act within so many seconds, and emits once for all that are waiting."""
 
-    def __init__(self, output: str, report: bool) -> None:
-        self._output, self._report = output, report
+    DUE = userstate.ReadModifyWriteStateSpec("due", beam.coders.FloatCoder())
+    FIRE = userstate.TimerSpec("fire", beam.TimeDomain.REAL_TIME)
 
     def process(
         self,
         request: tuple[str, int],
         due: Any = beam.DoFn.StateParam(DUE),
-        timer: Any = beam.DoFn.TimerParam(REBUILD),
-    ) -> None:
+        timer: Any = beam.DoFn.TimerParam(FIRE),
+    ) -> Iterator[str]:
         if (deadline := time.time() + request[1]) < (due.read() or float("inf")):
             due.write(deadline)
             timer.set(deadline)
+        yield from ()
 
-    @userstate.on_timer(REBUILD)
-    def rebuild(self, due: Any = beam.DoFn.StateParam(DUE)) -> Iterator[str]:
+    @userstate.on_timer(FIRE)
+    def fire(self, due: Any = beam.DoFn.StateParam(DUE)) -> Iterator[str]:
         due.clear()
-        refresh(self._output, self._report)
-        yield self._output
+        yield "due"

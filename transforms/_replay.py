@@ -4,13 +4,17 @@ from collections.abc import Iterator
 
 import apache_beam as beam
 
+from xfleet.graph import kernel_key
 from xfleet.nodes import Node
 from xfleet.replay import Replayer, ReplayOptions, Verdict
 from xfleet.transforms._metrics import count
 
 
 class ReplayNodes(beam.PTransform):
-    """`Node`s to pairs of a node and its `Verdict`. The workers need TensorFlow."""
+    """`Node`s to pairs of a node and its `Verdict`. The workers need TensorFlow.
+
+    Nodes that differ only in the runtime's notes are one kernel, which a worker runs once.
+    """
 
     def __init__(self, options: ReplayOptions | None = None) -> None:
         super().__init__()
@@ -26,9 +30,12 @@ class _Replay(beam.DoFn):
 
     def setup(self) -> None:
         self._replayer = Replayer(self._options)
+        self._verdicts: dict[str, Verdict] = {}
 
     def process(self, node: Node) -> Iterator[tuple[Node, Verdict]]:
-        verdict = self._replayer.replay(node.record)
+        if (key := kernel_key(node.record)) not in self._verdicts:
+            self._verdicts[key] = self._replayer.replay(node.record)
+        verdict = self._verdicts[key]
         count(**{f"nodes_{verdict.verdict}": 1})
         yield node, verdict
 

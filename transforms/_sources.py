@@ -1,4 +1,4 @@
-"""The sources of the streaming job. Each emits lists of files that may be new."""
+"""The sources of the streaming job. Each emits lists of files that may be new, or have left."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -7,12 +7,12 @@ import apache_beam as beam
 from apache_beam.io.gcp.pubsub import PubsubMessage
 from apache_beam.transforms.periodicsequence import PeriodicImpulse
 
-from xfleet._ingest.arrivals import announced, listing
-from xfleet._ingest.discovery import Found
-from xfleet._ingest.job import Job
-from xfleet.transforms._buckets import AnyStorage
+from xfleet.inputs import FoundFile, Job, Listings, announced, listing
+from xfleet.storage import Storage
+from xfleet.transforms._admit import in_chunks
+from xfleet.transforms._storage import storage_of
 
-_LIST_ALL_EVERY_SECONDS = 600
+_EVENTS = ("OBJECT_FINALIZE", "OBJECT_DELETE")
 
 
 class PollInputs(beam.PTransform):
@@ -24,7 +24,9 @@ class PollInputs(beam.PTransform):
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         ticks = begin | PeriodicImpulse(time.time(), fire_interval=self._poll_seconds)
-        return ticks | beam.ParDo(_ListChanges(self._job, self._poll_seconds))
+        return ticks | beam.ParDo(
+            _ListChanges(self._job, storage_of(begin.pipeline), self._poll_seconds)
+        )
 
 
 class ReadNotifications(beam.PTransform):
@@ -35,7 +37,9 @@ class ReadNotifications(beam.PTransform):
         self._job, self._subscription = job, subscription
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        existing = begin | beam.Create([self._job]) | beam.Map(_list)
+        existing = (
+            begin | beam.Create([self._job]) | beam.FlatMap(_list, storage_of(begin.pipeline))
+        )
         messages = begin | beam.io.ReadFromPubSub(
             subscription=self._subscription, with_attributes=True
         )
@@ -50,38 +54,32 @@ class Announced(beam.PTransform):
         self._job = job
 
     def expand(self, messages: beam.PCollection) -> beam.PCollection:
-        return messages | beam.FlatMap(_announced, self._job)
+        return messages | beam.FlatMap(_announced, self._job, storage_of(messages.pipeline))
 
 
 class _ListChanges(beam.DoFn):
-    """What it remembers only saves work, so it forgets from time to time."""
-
-    def __init__(self, job: Job, poll_seconds: float) -> None:
-        self._job, self._poll_seconds = job, poll_seconds
+    def __init__(self, job: Job, storage: Storage, poll_seconds: float) -> None:
+        self._job, self._storage, self._poll_seconds = job, storage, poll_seconds
 
     def setup(self) -> None:
-        self._seen: set[Found] = set()
-        self._listed_at = self._forgot_at = float("-inf")
+        self._listings = Listings(self._storage, self._job)
+        self._listed_at = float("-inf")
 
-    def process(self, _: object) -> Iterator[Sequence[Found]]:
+    def process(self, _: object) -> Iterator[Sequence[FoundFile]]:
         now = time.monotonic()
         if now - self._listed_at < self._poll_seconds / 2:
             return  # The ticks that piled up while the job was starting, or busy.
-        if now - self._forgot_at > _LIST_ALL_EVERY_SECONDS:
-            self._seen, self._forgot_at = set(), now
-        found = _list(self._job)
-        if changed := [each for each in found if each not in self._seen]:
-            yield changed
-        self._seen, self._listed_at = set(found), now
+        self._listed_at = now
+        yield from in_chunks(self._listings.news())
 
 
-def _list(job: Job) -> Sequence[Found]:
-    return listing(AnyStorage(), job)
+def _list(job: Job, storage: Storage) -> Iterator[Sequence[FoundFile]]:
+    return in_chunks(listing(storage, job))
 
 
-def _announced(message: PubsubMessage, job: Job) -> Iterator[Sequence[Found]]:
+def _announced(message: PubsubMessage, job: Job, storage: Storage) -> Iterator[Sequence[FoundFile]]:
     about = message.attributes or {}
-    if about.get("eventType") == "OBJECT_FINALIZE":
+    if about.get("eventType") in _EVENTS:
         path = f"gs://{about.get('bucketId')}/{about.get('objectId')}"
-        if found := announced(AnyStorage(), job, path):
+        if found := announced(storage, job, path):
             yield [found]

@@ -2,25 +2,16 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import apache_beam as beam
 
-from xfleet._ingest.arrivals import is_committed
-from xfleet._ingest.bundle import Bundle, read_input
-from xfleet._ingest.job import Input, Job
-from xfleet._store.catalog import Catalog
-from xfleet._store.tables import printable
-from xfleet.transforms._buckets import open_folder
-from xfleet.transforms._ingest import count_result
-from xfleet.transforms._metrics import count_duplicates
+from xfleet.inputs import Bundle, Committed, Input, Job, hashes_in, is_committed, processed
+from xfleet.store import Folder, open_prepared
+from xfleet.transforms._metrics import count_duplicates, count_entry
+from xfleet.transforms._storage import folder_of
 
 _MOST_INPUTS = 100
-
-
-class Committed(NamedTuple):
-    paths: list[str]
-    hashes: list[tuple[str, str]]  # The kind of input, and a module or node that it had.
 
 
 class CommitWindows(beam.PTransform):
@@ -39,36 +30,43 @@ class CommitWindows(beam.PTransform):
             inputs
             | beam.Map(_in_lane, self._lanes)
             | beam.GroupIntoBatches(_MOST_INPUTS, max_buffering_duration_secs=self._window_seconds)
-            | beam.ParDo(_Commit(self._job))
+            | beam.ParDo(_Commit(folder_of(inputs.pipeline, self._job.output)))
         )
 
 
 def _in_lane(work: Input, lanes: int) -> tuple[int, Any]:
-    return zlib.crc32(printable(work.entry.path).encode()) % lanes, work
+    return zlib.crc32(work.entry.key.encode()) % lanes, work
 
 
 class _Commit(beam.DoFn):
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    """The steps of the batch job in one DoFn: the local runner of Pub/Sub fuses nothing."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
 
     def setup(self) -> None:
-        self._catalog = Catalog(open_folder(self._job.output))
+        self._catalog = open_prepared(self._folder)
 
     def process(self, window: tuple[int, Iterable[Any]]) -> Iterator[Committed]:
         inputs: list[Input] = sorted(
             window[1], key=lambda w: (w.entry.sequence, -w.patience_seconds)
         )
         self._catalog.refresh()
-        bundle = Bundle(self._catalog.folder)
+        bundle = Bundle(self._folder)
         hashes: set[tuple[str, str]] = set()
-        for work in {work.entry.path: work for work in inputs}.values():
-            if is_committed(work, self._catalog):
-                continue
-            if result := read_input(work, self._job, self._catalog.folder):
-                count_result(work, result)
-                bundle.add(work, result)
-                found = {(work.entry.kind, each) for each in result.hashes}
+        paths = []
+        for work in {work.entry.key: work for work in inputs}.values():
+            if work.output is None:  # It has only moved.
+                paths.append(work.entry.key)
+            elif not is_committed(work, self._catalog):
+                found = self._add(work, bundle)
                 count_duplicates(work.entry.kind, len(found & hashes))
                 hashes |= found
-        if entries := bundle.commit():
-            yield Committed([entry.path for entry in entries], sorted(hashes))
+        if paths := paths + bundle.commit():
+            yield Committed(paths, sorted(hashes))
+
+    def _add(self, work: Input, bundle: Bundle) -> set[tuple[str, str]]:
+        if (loaded := processed(work, self._folder.storage)) is None:
+            return set()
+        count_entry(bundle.add(loaded))
+        return hashes_in(loaded)

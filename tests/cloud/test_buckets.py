@@ -1,18 +1,22 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from queue import Empty, Queue
+from urllib.parse import quote
 
 import pytest
 
 from tests.support.buckets import bucket_folder, json_server
 from tests.support.commands import SAMPLE_PROFILE, SAMPLES, xfleet, xfleet_process
+from tests.support.serving import serving
+from tests.support.traces import read_perfetto
 from tests.support.waiting import eventually, watching
-from xfleet._store.lock import exclusive
+from xfleet.store import exclusive
 
 OPS = "SELECT * EXCLUDE (run) FROM ops WHERE run LIKE 'slow%' ORDER BY ALL"
 
 
 @pytest.mark.parametrize("kind", ["gcs", "s3"])
+@pytest.mark.slow
 def test_input_output_and_queries(request, kind, sample_output, tmp_path):
     root, flags = request.getfixturevalue(kind)
     folder, output = bucket_folder(root, flags), f"{root}/out [1]"
@@ -45,6 +49,12 @@ def test_input_output_and_queries(request, kind, sample_output, tmp_path):
         == (sample_output / trace.format("slow-host")).read_bytes()
     )
 
+    with serving(output, flags=flags) as server:
+        assert b"worker-3 holds up" in server.ask("/").body
+        assert "train 105" in read_perfetto(server.ask("/trace?run=slow&step=105").body).names
+        stored = trace.format("slow [é]")
+        assert server.ask(quote(f"/{stored}")).body == folder.read(f"out [1]/{stored}")
+
     inputs = f"{root}/logs/**/*[01].xplane.pb", f"{root}/logs/node_defs"
     again = xfleet("run", *inputs, "--output", output, "--trace_format=proto", *flags)
     assert "Read 2 profiles" in again.out
@@ -76,6 +86,7 @@ def test_missing_credentials_are_one_line(tmp_path):
             assert "no credentials give access to " + url in ran.err
 
 
+@pytest.mark.slow
 def test_notifications_from_pubsub(gcs):
     import grpc
     from google.pubsub_v1 import types

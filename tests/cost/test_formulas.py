@@ -83,3 +83,85 @@ def test_the_full_model_counts_groups_and_dilation():
     with tf.Graph().as_default() as built:
         tf.nn.conv2d(x(2, 9, 9, 4), x(3, 3, 1, 8), 1, "VALID", dilations=2, name="y")
     assert counts(built.as_graph_def(), "full")["y"][0] == 2 * (2 * 5 * 5 * 8) * (3 * 3)
+
+
+def floats(*names, shape):
+    return {name: x(*shape) for name in names}
+
+
+def lstm(ops, op, *steps, **more):
+    """A batch of 2, 3 features and 4 units."""
+    state, peepholes = (
+        floats("cs_prev", "h_prev", shape=[2, 4]),
+        floats("wci", "wcf", "wco", shape=[4]),
+    )
+    return getattr(ops, op)(x=x(*steps, 2, 3), w=x(7, 16), b=x(16), **state, **peepholes, **more)
+
+
+CUBE = {"ksize": [1, 2, 2, 2, 1], "strides": [1, 2, 2, 2, 1], "padding": "VALID"}
+LSTM_UNIT, GRU_UNIT = 3 * 40 + 2 * 36 + 8, 2 * 40 + 36 + 8
+TEXTBOOK = {
+    "Conv in 3D": (
+        lambda ops: ops.Conv(
+            input=x(2, 9, 3, 3, 4), filter=x(3, 3, 3, 4, 5), strides=[1] * 5, padding="VALID"
+        ),
+        2 * (2 * 7 * 5) * (27 * 4),
+    ),
+    "Conv in 2D, with two batch dimensions": (
+        lambda ops: ops.Conv(
+            input=x(3, 2, 8, 8, 4),
+            filter=x(3, 3, 4, 5),
+            strides=[1, 2, 2, 1],
+            padding="SAME",
+            batch_dims=2,
+        ),
+        2 * (6 * 4 * 4 * 5) * (9 * 4),
+    ),
+    "MaxPool3D": (lambda ops: ops.MaxPool3D(input=x(1, 4, 4, 4, 3), **CUBE), 24 * 7),
+    "AvgPool3DGrad": (
+        lambda ops: ops.AvgPool3DGrad(
+            orig_input_shape=[1, 4, 4, 4, 3], grad=x(1, 2, 2, 2, 3), **CUBE
+        ),
+        24 * 8 + 192,
+    ),
+    "FFT2D": (lambda ops: ops.FFT2D(input=x(3, 4, 8, dtype="complex64")), 3 * 5 * 32 * 5),
+    "RFFT": (lambda ops: ops.RFFT(input=x(3, 10), fft_length=[16]), 3 * 2.5 * 16 * 4),
+    "IRFFT": (lambda ops: ops.IRFFT(input=x(9, dtype="complex64"), fft_length=[16]), 2.5 * 16 * 4),
+    "Cholesky": (lambda ops: ops.Cholesky(input=x(2, 6, 6)), 2 * 72),
+    "complex inverse": (lambda ops: ops.MatrixInverse(input=x(6, 6, dtype="complex64")), 8 * 216),
+    "MatrixSolve": (lambda ops: ops.MatrixSolve(matrix=x(6, 6), rhs=x(6, 5)), 144 + 2 * 36 * 5),
+    "a solve that broadcasts": (
+        lambda ops: ops.MatrixTriangularSolve(matrix=x(8, 1, 6, 6), rhs=x(1, 4, 6, 5)),
+        32 * 36 * 5,
+    ),
+    "Qr": (lambda ops: ops.Qr(input=x(10, 3)), 4 * 10 * 9 - 36),
+    "Svd": (lambda ops: ops.Svd(input=x(3, 10)), 6 * 10 * 9 + 20 * 27),
+    "LSTMBlockCell": (lambda ops: lstm(ops, "LSTMBlockCell"), 2 * 2 * 7 * 16 + 8 * LSTM_UNIT),
+    "BlockLSTM that stops early": (
+        lambda ops: lstm(ops, "BlockLSTMV2", 9, seq_len_max=5),
+        5 * (2 * 2 * 7 * 16 + 8 * LSTM_UNIT),
+    ),
+    "GRUBlockCell": (
+        lambda ops: ops.GRUBlockCell(
+            x=x(2, 3), h_prev=x(2, 4), w_ru=x(7, 8), w_c=x(7, 4), b_ru=x(8), b_c=x(4)
+        ),
+        2 * 2 * 7 * 12 + 8 * GRU_UNIT,
+    ),
+    "CudnnRNN of two layers, both ways": (
+        lambda ops: ops.CudnnRNN(
+            input=x(5, 2, 3),
+            **floats("input_h", "input_c", shape=[4, 2, 4]),
+            params=x(None),
+            direction="bidirectional",
+        ),
+        2 * 10 * (2 * (3 + 4) * 16 + 2 * (8 + 4) * 16 + 2 * 4 * LSTM_UNIT),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TEXTBOOK)
+def test_the_full_model_has_the_textbook_counts(name):
+    tf, (build, operations) = tensorflow(), TEXTBOOK[name]
+    with tf.Graph().as_default() as built:
+        first, *_ = tf.nest.flatten(build(tf.raw_ops))
+    assert counts(built.as_graph_def(), "full")[first.op.name][0] == operations

@@ -1,3 +1,4 @@
+import io
 import json
 import re
 
@@ -5,6 +6,8 @@ import pytest
 
 from tests.support.commands import ROOT, SAMPLES, put, query, xfleet
 from tests.support.traces import read_json
+from xfleet.cli._rows import print_dicts
+from xfleet.fleet import all_tables
 
 QUERIES = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/queries.md").read_text(), re.DOTALL)
 CONTRACT = {
@@ -37,11 +40,16 @@ def test_each_query_in_the_docs_finds_something(output, sql):
 
 
 @pytest.mark.parametrize("view", CONTRACT)
-def test_the_fixed_columns_are_there_and_every_column_is_documented(sample_output, view):
+def test_the_fixed_columns_are_there(sample_output, view):
     columns = [row[0] for row in query(sample_output, f"DESCRIBE {view}")]
     assert set(CONTRACT[view].split()) <= set(columns)
-    manual = (ROOT / "docs/output.md").read_text()
-    assert [column for column in columns if f"`{column}`" not in manual] == []
+
+
+@pytest.mark.parametrize("view", [table.name for table in all_tables() if table.view])
+def test_every_column_is_documented(sample_output, view):
+    columns = {row[0] for row in query(sample_output, f"DESCRIBE {view}")} - {"run", "host"}
+    section = (ROOT / "docs/views.md").read_text().split(f"## {view}\n")[1].split("##")[0]
+    assert columns == set(re.findall(r"^\| `(\w+)`", section, re.MULTILINE)) - {"run", "host"}
 
 
 def test_the_events_table_equals_the_trace(faults):
@@ -67,6 +75,19 @@ def test_formats(sample_output):
     )
     assert xfleet("sql", sample_output, sql).out.splitlines()[2] == "    3  -1.500  -x    [1]"
     assert xfleet("sql", sample_output, "FROM events", "--format=json").rows == []
+
+
+def test_a_time_that_python_cannot_hold_is_a_message(sample_output):
+    ran = xfleet("sql", sample_output, "SELECT 'infinity'::TIMESTAMP AS t, INTERVAL 1 DAY")
+    assert (ran.status, "cannot print t" in ran.err, "::TEXT" in ran.err) == (1, True, True)
+
+
+@pytest.mark.parametrize(("is_terminal", "shown"), [(True, "\\x1b[2J"), (False, "\x1b[2J")])
+def test_csv_cannot_steer_a_terminal_but_is_whole_in_a_file(monkeypatch, is_terminal, shown):
+    monkeypatch.setattr("sys.stdout", out := io.StringIO())
+    out.isatty = lambda: is_terminal
+    print_dicts([{"name": "\x1b[2J"}], "csv")
+    assert out.getvalue() == f"name\r\n{shown}\r\n"
 
 
 def test_errors_are_messages(sample_output, tmp_path):

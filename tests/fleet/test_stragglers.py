@@ -1,19 +1,36 @@
+"""`xfleet stragglers`, on recorded jobs and on jobs made to a purpose."""
+
+import re
+
 import numpy as np
 import pytest
 
-from benchmarks.fleets import work_times
-from benchmarks.fleets import write_run as write_devices
-from tests.support.commands import put, xfleet
+from tests.support.commands import ROOT, put, query, xfleet
+from tests.support.fleets import work_times
+from tests.support.fleets import write_run as write_devices
 from tests.support.jobs import ingest, write_run
+from tests.support.simulator import KINDS, Cause, Design, Job
 from tests.support.spaces import MS, event, host, line, plane, space
-from xfleet.fleet._causes import UNEXPLAINED
-from xfleet.fleet._step_times import StepTimes
-from xfleet.fleet._stragglers import find_late
+from xfleet.fleet import Straggler
+from xfleet.fleet._holdups._tables import UNEXPLAINED
 
 
 def blamed(output):
     rows = xfleet("stragglers", output, "--format=json").rows
     return {(row["run"], row["host"], row["cause"]): row for row in rows}
+
+
+def verdicts(output):
+    columns = "run", "host", "kind", "confidence"
+    return sorted(tuple(map(row.get, columns)) for row in blamed(output).values())
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """Real runs from scripts/record_fleet.py."""
+    output = tmp_path_factory.mktemp("holdups")
+    assert xfleet("run", ROOT / "tests/data/holdups", "--output", output).status == 0
+    return output
 
 
 def test_the_shared_fleet(shared_output):
@@ -31,17 +48,63 @@ def test_real_runs_with_other_causes(faults):
     }
 
 
-def test_it_says_when_it_cannot_tell(tmp_path):
+def test_real_runs_of_each_kind(recorded):
+    assert verdicts(recorded) == [
+        ("checkpoint", "worker-2", "outlier_step", "firm"),
+        ("stage", "worker-2", "slow_group", "firm"),
+        ("stage", "worker-3", "slow_group", "firm"),
+        ("stage-host", "worker-2", "slow_host", "firm"),
+    ]
+    kinds = ", ".join(f"'{kind}'" for kind in KINDS)
+    found = f"SELECT run, kind, hosts, cost_ms FROM findings WHERE kind IN ({kinds}) ORDER BY run"
+    assert query(recorded, found) == [
+        ("checkpoint", "outlier_step", ["worker-2"], pytest.approx(2 * 300 / 20, rel=0.1)),
+        ("stage", "slow_group", ["worker-2", "worker-3"], pytest.approx(3 * 4, rel=0.1)),
+        ("stage-host", "slow_host", ["worker-2"], pytest.approx(3 * 8, rel=0.1)),
+        ("uneven", "imbalance", [], pytest.approx(24, rel=0.2)),
+    ]
+    assert "No host holds up" not in xfleet("stragglers", recorded).err
+
+
+@pytest.mark.parametrize(
+    ("run", "percent", "status"), [("checkpoint", 40, 4), ("checkpoint", 45, 0), ("uneven", 0, 0)]
+)
+def test_the_gate(recorded, run, percent, status):
+    assert xfleet("stragglers", recorded, "--run", run, "--fail_over", percent).status == status
+
+
+def test_a_collective_that_holds_the_step_up_is_given_with_its_bandwidth(recorded):
+    ((text, rate),) = query(
+        recorded,
+        """SELECT text, bus_bytes_per_second FROM findings JOIN collectives USING (run)
+           WHERE run = 'checkpoint' AND findings.kind = 'collective'""",
+    )
+    assert f"its bus bandwidth is {rate / 1e6:.3g} MB/s" in text
+
+
+def test_a_row_can_be_built_as_it_was_released():
+    assert Straggler("run", "host", 1, 2, 3, "cause").kind == "slow_host"
+
+
+def test_small_captures_give_a_tentative_answer_or_a_doubt(tmp_path):
     ops, late = {"dot.1": 10, "fusion.2": 5}, {"fusion.2": 9}
-    write_run(tmp_path / "pair", ops, hosts=2, late=late)
-    write_run(tmp_path / "brief", ops, steps=4, late=late)
+    for name, size in {"pair": {"hosts": 2}, "brief": {"steps": 4}, "one": {"steps": 1}}.items():
+        write_run(tmp_path / name, ops, late=late, **size)
+        write_run(tmp_path / f"{name}-well", ops, **size)
     write_run(tmp_path / "enough", ops, hosts=3, steps=5, late=late)
 
     output = ingest(tmp_path)
 
-    assert list(blamed(output)) == [("enough", "host-0", "fusion.2")]
-    assert "too few hosts" in xfleet("stragglers", output, "--run=pair").err
-    assert "too few steps" in xfleet("stragglers", output, "--run=brief").err
+    assert verdicts(output) == [
+        (run, "host-0", "slow_host", "firm" if run == "enough" else "tentative")
+        for run in ("brief", "enough", "one", "pair")
+    ]
+    assert {cause for _, _, cause in blamed(output)} == {"fusion.2"}
+    assert xfleet("stragglers", output, "--run=pair", "--fail_over=1").status == 0
+    doubts = dict(query(output, "SELECT run, text FROM findings WHERE text ^@ 'Cannot tell'"))
+    assert sorted(doubts) == ["brief-well", "one-well", "pair-well"]
+    assert "too few hosts" in xfleet("stragglers", output, "--run=pair-well").err
+    assert "too few steps" in xfleet("stragglers", output, "--run=brief-well").err
     assert "there are: pair" in xfleet("stragglers", output, "--run=pairs").err
 
 
@@ -53,60 +116,25 @@ def test_a_host_whose_devices_recorded_nothing_is_not_blamed(tmp_path):
     assert (ran.rows, "Too few steps to judge in run: blind." in ran.err) == ([], True)
 
 
-def test_a_few_long_stalls():
-    work = work_times(0, 4, 30)
-    work[2, ::10] += 400
-    assert late_in(work) == [2]
+def write_stalls(folder, stall_ms, compute_ms, *, around_step=False, wait="all-reduce", skip=()):
+    """Each host stalls in the annotation `refill`, computes, and waits for the others.
 
-
-def late_in(work, synchronous=True):
-    duration = np.broadcast_to(work.max(axis=0) + 5, work.shape) if synchronous else work
-    hosts, steps = work.shape
-    matrices = duration, duration, duration - work, work
-    times = StepTimes("", [*range(hosts)], np.arange(steps), *matrices, True, np.zeros(work.shape))
-    return list(find_late(times))
-
-
-@pytest.mark.parametrize("hosts", [3, 4, 8, 64, 1000])
-@pytest.mark.parametrize("synchronous", [True, False])
-def test_a_host_that_is_a_tenth_slower_is_found_and_false_alarms_are_rare(hosts, synchronous):
-    seeds = range(100)
-    found = [s % hosts in late_in(work_times(s, hosts, 30, s % hosts), synchronous) for s in seeds]
-    alarms = [bool(late_in(work_times(1000 + s, hosts, 30), synchronous)) for s in seeds]
-    assert sum(found) >= 95
-    assert sum(alarms) < 5
-
-
-def test_several_slow_hosts_and_missing_steps():
-    work = work_times(0, 4, 30)
-    work[[1, 3]] *= 1.3
-    assert late_in(work) == [1, 3]
-    work[0, :4] = work[2, -3:] = np.nan
-    assert late_in(work, synchronous=False) == [1, 3]
-
-
-def test_a_host_is_not_late_by_less_than_its_peers_differ():
-    work = work_times(0, 4, 30, host_spread=0)
-    assert late_in(work + np.array([[0], [-20], [12], [2]])) == []
-    assert late_in(work + np.array([[0], [-20], [40], [2]])) == [2]
-
-
-def write_stalls(folder, stall_ms, compute_ms, *, around_step=False):
-    """Each host stalls in the annotation `refill`, computes, and waits for the others."""
+    `wait` is the op that it waits in, if any. `skip` has hosts with a step that they lack.
+    """
     arrivals = ((stall_ms + compute_ms) * MS).astype(int)
     ends = np.cumsum(arrivals.max(axis=0) + MS).tolist()
     for index, stalls in enumerate((stall_ms * MS).astype(int).tolist()):
         main, ops = [], []
         for number, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
+            if (index, number) in skip:
+                continue
             ready, done = start + stalls[number], start + int(arrivals[index, number])
             main += [
                 event("train", start, end - start, step_num=number),
                 event("refill", start, (end if around_step else ready) - start),
             ]
-            ops += [
-                event("dot", ready, done - ready, hlo_op="dot"),
-                event("all-reduce", done, end - done, hlo_op="all-reduce"),
-            ]
+            ops.append(event("dot", ready, done - ready, hlo_op="dot"))
+            ops += [event(wait, done, end - done, hlo_op=wait)] if wait else []
         threads = line(*main), line(*ops, id=2, name="tf_XLA")
         put(folder / f"host-{index}.xplane.pb", space(plane("/host:CPU", *threads)))
 
@@ -126,3 +154,64 @@ def test_an_annotation_around_the_whole_step_is_not_the_cause(tmp_path):
     stalls[2] += 30
     write_stalls(tmp_path / "run", stalls, work_times(0, 4, 30), around_step=True)
     assert list(blamed(ingest(tmp_path))) == [("run", "host-2", UNEXPLAINED)]
+
+
+def test_waits_that_are_untraced_or_have_an_unknown_name_and_steps_that_some_lack(tmp_path):
+    well, stalls = work_times(0, 4, 30), np.ones((4, 30))
+    slow = well * [[1], [1.3], [1], [1]]
+    write_stalls(tmp_path / "untraced", stalls, slow, wait=None)
+    write_stalls(tmp_path / "untraced-well", stalls, well, wait=None)
+    write_stalls(tmp_path / "unknown", stalls, slow, wait="rendezvous")
+    write_stalls(tmp_path / "ragged", stalls, slow, skip=[(0, 0), (0, 1), (1, 29), (3, 0)])
+    output = ingest(tmp_path)
+    assert verdicts(output) == [
+        ("ragged", "host-1", "slow_host", "firm"),
+        ("unknown", "host-1", "slow_host", "tentative"),
+        ("untraced", "host-1", "slow_host", "firm"),
+    ]
+    assert {cause for _, _, cause in blamed(output)} == {"dot"}
+    assert "Cannot tell" in xfleet("stragglers", output, "--run=untraced-well").err
+    assert query(output, "SELECT run FROM runs WHERE balanced_ms > 0") == [("ragged",)]
+
+
+def test_much_waiting_is_never_all_clear(tmp_path):
+    work, stalls = work_times(0, 4, 30), np.ones((4, 30))
+    write_stalls(tmp_path / "most-are-slow", stalls, work * [[1.4], [1.4], [1.4], [1]])
+    stalls[3, ::10] = 1000
+    write_stalls(tmp_path / "one-is-missing", stalls, work)
+    (tmp_path / "one-is-missing/host-3.xplane.pb").unlink()
+    ran = xfleet("stragglers", ingest(tmp_path), "--format=json")
+    assert (ran.rows, ran.err.count("but waiting for peers adds")) == ([], 2)
+
+
+@pytest.mark.slow
+def test_simulated_jobs_of_each_kind_from_their_files(tmp_path):
+    causes = {}
+    for seed, kind in enumerate(KINDS):
+        design = Design.drawn(seed, kind, workers=8, steps=14)
+        causes[kind] = design, *Cause.planted(design, kind, share=0.15)
+        Job(design, [causes[kind][1]]).write(tmp_path / kind)
+    output = ingest(tmp_path)
+    for kind, (design, cause, gain) in causes.items():
+        hosts = sorted({f"host-{worker // design.devices:03}" for worker in cause.workers})
+        device = f"/device:GPU:{cause.workers[0] % 4}" if kind == "slow_device" else None
+        its = f"run = '{kind}' AND kind IN {KINDS}"
+        assert query(output, f"SELECT kind, hosts, device, cost_ms FROM findings WHERE {its}") == [
+            (kind, hosts, device, pytest.approx(gain, rel=0.2))
+        ]
+        rows = xfleet("stragglers", output, "--run", kind, "--format=json").rows
+        assert [(r["host"], r["device"], r["kind"]) for r in rows] == [
+            (name, device, kind) for name in hosts
+        ]
+
+
+def test_slow_hardware_is_told_from_one_slow_op(tmp_path):
+    design = Design(0, "fsdp", workers=4, devices=4, steps=8)
+    Job(design, [Cause("slow_device", (2,), 0.3)]).write(tmp_path / "all")
+    Job(design, [Cause("slow_device", (2,), 2, variant=1)]).write(tmp_path / "one")
+    of_all, of_one = xfleet("stragglers", ingest(tmp_path)).err.splitlines()[:2]
+    assert of_all.startswith("GPU:2 of host-000 holds up all")
+    assert float(re.search(r"all its ops take (\S+) times", of_all)[1]) == pytest.approx(
+        1.3, abs=0.03
+    )
+    assert "the cause is dot.2." in of_one

@@ -1,4 +1,4 @@
-"""Feeds mutated profiles to every entry point of the kernel. `make fuzz` adds the sanitizers.
+"""Feeds mutated profiles to the kernel, and to each reader. `make fuzz` adds the sanitizers.
 
 python -m tests.fuzz.target SECONDS [SEED]
 """
@@ -6,6 +6,7 @@ python -m tests.fuzz.target SECONDS [SEED]
 import random
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +14,21 @@ from google.protobuf.message import DecodeError
 
 from tests.support import reference
 from tests.support.commands import SAMPLES
+from tests.support.formats import chunk, kineto, riegeli, span, varint
 from tests.support.spaces import Opaque, event, line, plane, space
-from tests.support.traces import read_json, read_proto, written
+from tests.support.traces import read_json, read_perfetto, read_proto, written
 from xfleet import BadInputError
-from xfleet.measures import measure_profile
+from xfleet.measures import PROFILE_TABLES, Measures
 from xfleet.nodes import node_hash
 from xfleet.nodes._records import frame_record, split_records
 from xfleet.nodes._scan import with_attrs_sorted
 from xfleet.protos.node_pb2 import NodeDef
 from xfleet.protos.xplane_pb2 import XSpace
+from xfleet.readers._jax_json import read_jax_json
+from xfleet.readers._kineto import read_kineto
+from xfleet.readers._riegeli import read_riegeli
 from xfleet.trace import TraceOptions, convert_profile
+from xfleet.trace._sift import lines_within
 from xfleet.trace._table import event_rows
 from xfleet.xspace import _scan, decode_profile
 
@@ -53,10 +59,6 @@ def seeds():
     return [space(cpu), space(gpu), space(tpu), space(cpu, gpu), space(tpu, cpu)]
 
 
-def varint(value):
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + varint(value >> 7)
-
-
 def mutate(data, chance):
     """Mostly deep inside, mending the lengths on the way out, so that the damage gets that far."""
     number = chance.choice([1, 3, 3, 4, 4, 5])
@@ -83,6 +85,63 @@ def mutate(data, chance):
     )
 
 
+def build_every_table(profile):
+    measures = Measures(profile)
+    return [list(table.batches(measures)) for table in PROFILE_TABLES]
+
+
+def check_riegeli(records, chance):
+    options = {
+        "codec": chance.choice(["brotli", "zstd", None]),
+        "has_hashes": chance.random() < 0.5,
+    }
+    data = riegeli(*(chunk(record, **options) for record in records))
+    with suppress(BadInputError):
+        build_every_table(read_riegeli(mutate(data, chance) if chance.random() < 0.3 else data))
+
+
+def check_json(chance):
+    def odd():
+        return chance.choice(
+            [*EDGES, -1, -(2**70), 1e300, 1e-7, 0.0005, "7", "", "é", None, [{}, {}]]
+        )
+
+    events = [
+        span("user_annotation", "ProfilerStep#1", 0, 50, step_num="1"),
+        span("cpu_op", chance.choice(["record_param_comms", "aten::mm"]), 1, 9, dtype=odd()),
+        span("cuda_runtime", "cudaLaunchKernel", 2, 1, correlation=7),
+        span("kernel", "m(1)", 5, 9, pid=0, correlation=7, model_flops="9", long_name="%a = b(%c)"),
+        {"ph": "M", "name": "process_name", "pid": 0, "args": {"name": "/device:TPU:0"}},
+        {"ph": "M", "name": "thread_name", "pid": 0, "tid": 1, "args": {"name": "XLA Ops"}},
+    ]
+    for victim in chance.choices(events, k=chance.randrange(4)):
+        fields = chance.choice([victim, victim, victim["args"]])
+        fields[chance.choice([key for key in fields if key != "args"])] = odd()
+    text = kineto(
+        *events,
+        baseTimeNanoseconds=odd(),
+        deviceProperties=chance.choice([odd(), [{"id": 0, "name": odd()}]]),
+    )
+    text = mutate(text, chance) if chance.random() < 0.3 else text
+    size = chance.randrange(1, 2000)
+    with suppress(BadInputError):
+        read = chance.choice([read_kineto, read_jax_json])
+        profile = read(text[at : at + size] for at in range(0, len(text), size))
+        read_json(written(convert_profile(profile)))
+        build_every_table(profile)
+
+
+def check_sifting(chance):
+    times = [(chance.uniform(0, 99), chance.uniform(0, 20)) for _ in range(9)]
+    lines = [b'{"ph":"X","ts":%.3f,"dur":%.3f},\n' % each for each in times]
+    kept = lines_within(b"".join(lines), 40.5, 50.5)
+    for text, (start, duration) in zip(lines, times, strict=True):
+        distance = max(start - 50.5, 40.5 - start - duration)
+        assert (text in kept) if distance <= 0 else (distance < 3 or text not in kept)
+    damaged = mutate(b"".join(lines), chance)
+    assert lines_within(damaged, 0, float("inf")) == damaged
+
+
 def check(data, chance):
     """Returns whether protobuf accepts the bytes, in which case the kernel had to agree."""
     try:
@@ -102,14 +161,16 @@ def check(data, chance):
     steps = chance.choice([(), ((1, 2),)])
     options = TraceOptions(max_events=7, trim=trim, steps=steps, spread_overlaps=True)
     read_json(written(convert_profile(profile, options)))
-    measure_profile(profile)
+    guided = read_perfetto(written(convert_profile(profile, TraceOptions(format="perfetto"))))
+    assert len(guided.events) >= len(trace.events)
+    build_every_table(profile)
     list(event_rows(profile))
     if expected is None:
         return False
 
     assert profile.damage is None
     # Exact times, unless the profile warns that they could not all be kept.
-    has_times = not any("clamped" in w or "two clocks" in w for w in profile.warnings)
+    has_times = not any("clamped" in w or "clock" in w for w in profile.warnings)
     has_times &= (
         len({abs(row[3]) > MAX_PS for row in expected}) == 1 and abs(profile.time_base_ns) < 2**62
     )
@@ -152,6 +213,11 @@ def fuzz(seed, keep_going):
             data, record, file = (mutate(each, chance) for each in (data, record, file))
         try:
             accepted += check(data, chance)
+            if tried % 2:
+                check_riegeli([data, chance.choice(corpus)], chance)
+            else:
+                check_json(chance)
+            check_sifting(chance)
             check_node(record)
             check_record_file(file)
         except Exception as error:

@@ -2,9 +2,9 @@ import pytest
 from google.protobuf import text_format
 
 from tests.support.commands import ROOT, put, query, xfleet
-from tests.support.graphs import FLOAT, graph, node, placeholder
+from tests.support.graphs import EXP_TO_SIN, FLOAT, graph, node, placeholder
 from xfleet import UsageError
-from xfleet.graph import read_devices
+from xfleet.graph import TransformOptions, read_devices
 from xfleet.protos.graph_pb2 import FunctionDefLibrary, GraphDef, MetaGraphDef
 
 GRAPH = graph(placeholder("x", 2), node("y", "Exp", "x"))
@@ -64,6 +64,12 @@ def test_every_form_of_model_and_a_bad_one(tmp_path):
     assert [path for path in (output / "b_graph").rglob("*") if path.is_file()] == []
 
 
+def test_a_folder_with_no_saved_model(tmp_path):
+    model = put(tmp_path / "graphs/m.pb", GRAPH)
+    ran = xfleet("transform", model, model.parent, "--output", tmp_path / "out")
+    assert (ran.status, "no SavedModel is in this folder" in ran.err) == (3, True)
+
+
 def test_all_the_public_graphs(shared, tmp_path):
     graphs = shared / "graphs"
     ran = xfleet(
@@ -76,6 +82,24 @@ def test_all_the_public_graphs(shared, tmp_path):
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("devices-*")), ids=lambda p: p.name)
 def test_the_device_files(path):
     assert all(device.num_cores and device.bandwidth for device in read_devices(path))
+
+
+def test_a_bundled_device_file_goes_by_its_name():
+    assert read_devices("A100") == read_devices(ROOT / "configs/devices-a100.yaml")
+    with pytest.raises(UsageError, match="those bundled are a100, laptop, server, t4, v100"):
+        read_devices("h100")
+
+
+@pytest.mark.parametrize("form", ["mine", "mine.py"])
+def test_passes_from_a_module_or_a_file(tmp_path, monkeypatch, form):
+    put(tmp_path / "mine.py", EXP_TO_SIN.encode())
+    put(tmp_path / "none.py", b"")
+    monkeypatch.chdir(tmp_path)
+    command = "transform", put(tmp_path / "m.pb", GRAPH), "--output", tmp_path, "--passes"
+    assert (xfleet(*command, form).status, ops_in(tmp_path / "m")) == (0, ["Sin"])
+    assert TransformOptions().passes == ()
+    wrong = xfleet(*command, form.replace("mine", "none"))
+    assert (wrong.status, "none has the decorator" in wrong.err) == (2, True)
 
 
 @pytest.mark.parametrize(

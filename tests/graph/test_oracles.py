@@ -282,6 +282,7 @@ def order_of_variable_ops(graph_def):
 
 
 @pytest.mark.parametrize("seeds", [range(at, at + 25) for at in range(0, 200, 25)], ids=str)
+@pytest.mark.slow
 def test_random_functions_behave_the_same(seeds):
     tf = tensorflow()
     start = np.random.default_rng(0).normal(size=(3, 2, 2)).astype(np.float32)

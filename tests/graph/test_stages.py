@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.graphs import FLOAT, call, function, node, transformed
 from xfleet import BadInputError
-from xfleet.graph import Device, TransformOptions, _passes, _transform, register_pass
+from xfleet.graph import Device, TransformOptions, _passes, _transform, inline_calls, register_pass
 from xfleet.protos.node_pb2 import NodeDef
 from xfleet.protos.tensor_pb2 import DT_INT32, DT_STRING
 
@@ -104,6 +104,30 @@ def test_a_registered_pass_may_rename_a_control_return(monkeypatch):
     _, library, _ = transformed(function("f", "x", log, control_ret={"effect": "log"}))
     assert dict(library.function[0].control_ret) == {"effect": "renamed"}
     assert TransformOptions().passes == (rename,)
+
+
+def test_a_pass_that_asks_for_the_options_gets_them():
+    def to_the_last_device(graph, options):
+        graph.nodes["a"].device = options.devices[-1].name
+
+    def with_a_default(graph, name="b"):
+        graph.nodes[name].device = "GPU:0"
+
+    nodes = node("a", "Neg", "x"), node("b", "Neg", "x")
+    assert devices_of(*nodes, passes=[to_the_last_device, with_a_default]) == ["GPU:1", "GPU:0"]
+    with pytest.raises(BadInputError, match=r"the pass with_a_default failed: KeyError\('b'\)"):
+        devices_of(nodes[0], passes=[with_a_default])
+
+
+def test_a_pass_sees_inside_calls_if_it_asks_and_is_warned_if_it_does_not():
+    def to_sine(graph):
+        for each in graph.nodes.values():
+            each.op = each.op.replace("Exp", "Sin")
+
+    main = function("f", "c:output:0", call("c", "exp", "x"))
+    nodes, _, result = transformed(main, EXP, passes=[inline_calls, to_sine])
+    assert (nodes["c/e"].op, result.warnings) == ("Sin", [])
+    assert "changed nothing in f" in transformed(main, EXP, passes=[to_sine])[2].warnings[0]
 
 
 def test_a_failure_to_optimise_leaves_the_placed_graph(monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 from tests.support import xprof
 from tests.support.commands import SAMPLE_PROFILE
 from tests.support.spaces import Opaque, plane, space
-from xfleet.hlo import HloProtoMap, UnknownModuleError, hlo_text
+from xfleet.hlo import HloProtoMap, UnknownModuleError, hlo_text, peak_buffers
 from xfleet.protos.hlo_pb2 import HeapSimulatorTrace, HloProto
 from xfleet.xspace import decode_profile
 
@@ -117,6 +117,17 @@ def test_peak_memory_agrees_with_xprof(shared, path, tmp_path):
             shared / path, "memory_viewer", tmp_path, module_name=module.name, memory_space="0"
         )
         assert module.peak_bytes / 2**20 == pytest.approx(theirs["peakHeapMib"]), module.name
+        # It lists those of 16 KiB and more.
+        ours = [b for b in peak_buffers(module.data) if b.bytes >= 16 << 10]
+        listed = [b for b in theirs.get("maxHeap", []) if "instructionName" in b]
+        assert sorted((b.bytes, b.op, b.shape) for b in ours) == sorted(
+            (
+                round(b["logicalBufferSizeMib"] * 2**20),
+                b["instructionName"].partition("{")[0],
+                b["shapeString"].partition("{")[0],
+            )
+            for b in listed
+        ), module.name
 
 
 def test_text():

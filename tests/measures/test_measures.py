@@ -3,36 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.spaces import event, host, line, plane, space
-from xfleet.measures import _account, _activity, measure_profile
-from xfleet.measures._intervals import Cover
-from xfleet.xspace import decode_profile
-
-
-def rows(table, columns, *planes):
-    found = measure_profile(decode_profile(space(*planes)))[table].select(columns.split())
-    return [tuple(row.values()) for row in found.to_pylist()]
-
-
-def tpu(ops, steps=(), modules=()):
-    lines = (
-        line(*ops, name="XLA Ops"),
-        line(*steps, name="Steps"),
-        line(*modules, name="XLA Modules"),
-    )
-    return plane("/device:TPU:0", *lines)
-
-
-def gpu(*kernels):
-    return plane("/device:GPU:0", line(*kernels, name="Stream #7"))
-
-
-def xla(name, start, duration, **stats):
-    return event(name, start, duration, hlo_op=name, hlo_module="jit_f", program_id=3, **stats)
-
-
-def step(number, start, duration, **stats):
-    return event("train", start, duration, _r=1, step_num=number, **stats)
+from tests.support.planes import gpu, rows, step, tpu, xla
+from tests.support.spaces import event, host, line, plane
+from xfleet.measures import _plane_ops, _plane_times
+from xfleet.measures._intervals import Intervals
 
 
 def test_self_time_leaves_out_nested_ops_in_whatever_order_they_come():
@@ -165,7 +139,7 @@ def test_an_aggregate_counts_its_occurrences():
 
 
 def test_a_long_capture_folds_its_lightest_ops_and_loses_no_time(monkeypatch):
-    monkeypatch.setattr(_account, "MOST_CELLS", 1)
+    monkeypatch.setattr(_plane_times, "MOST_CELLS", 1)
     device = tpu([event(f"op{i}", 100 * i, i + 1) for i in range(40)], [event("0", 0, 4000)])
     by_name = dict(rows("step_ops", "name self_ps", device))
     assert (len(by_name), by_name["(other ops)"], by_name["op39"]) == (33, sum(range(9)), 40)
@@ -185,7 +159,7 @@ def test_each_instant_goes_to_the_op_that_started_last(spans, chunk):
             expected[key] = expected.get(key, 0) + 1
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_activity, "_CHUNK", chunk)
+        patch.setattr(_plane_ops, "_CHUNK", chunk)
         assert {r[:2]: r[2] for r in rows("step_ops", "step name self_ps", device)} == expected
 
 
@@ -196,7 +170,7 @@ def test_cover(spans, windows):
 
     covered = {t for s, d in spans for t in range(s, s + d)}
     expected = [len(covered & set(range(s, s + d))) for s, d in windows]
-    assert Cover.of(*ends(spans)).within(*ends(windows)).tolist() == expected
+    assert Intervals.of(*ends(spans)).within(*ends(windows)).tolist() == expected
 
 
 def test_a_python_builtin_counts_with_its_caller():

@@ -46,8 +46,10 @@ open(sys.argv[1], "wb").write(tf.get_default_graph().as_graph_def().SerializeToS
 """
 
 
+@pytest.mark.slow
 def test_the_records_are_tensorflows(tmp_path):
     environment = os.environ | {"TF_NODE_FILE_WRITER_DIRECTORY": str(tmp_path / "real")}
+    environment["TF_ENABLE_ONEDNN_OPTS"] = "0"  # On some processors, it swaps in other ops.
     command = [sys.executable, "-c", TENSORFLOW, tmp_path / "graph.pb"]
     subprocess.run(command, env=environment, check=True, capture_output=True)
     (real,) = (tmp_path / "real").iterdir()
@@ -137,7 +139,8 @@ def test_the_kernels_of_a_saved_model(shared, tmp_path):
     ran = xfleet(
         "kernels", shared / "models/lstm/saved_model", "--output", tmp_path, "--format=json"
     )
-    assert (ran.status, ran.err) == (0, "")
+    (warning,) = ran.err.splitlines()
+    assert (ran.status, "never records 15 nodes" in warning) == (0, True)
     assert {"MatMul", "Split", "Sigmoid"} <= {row["op"] for row in ran.rows}
     assert query(tmp_path, "SELECT count(*) FROM nodes") == [(len(ran.rows),)]
     assert "nothing matched" in xfleet("run", tmp_path, "--output", tmp_path).err

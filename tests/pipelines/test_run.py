@@ -40,7 +40,7 @@ def test_the_demo_is_quiet_and_says_what_it_wrote(tmp_path):
     assert "8 traces" in ran.out
     trace = read_json((tmp_path / "traces/baseline/worker-0.trace.json.gz").read_bytes())
     assert trace.names.count("train") == 20
-    assert (tmp_path / "FORMAT").read_text() == "1\n"
+    assert (tmp_path / "FORMAT").read_text() == "2\n"
 
 
 def test_a_beam_flag_brings_no_warnings(tmp_path):

@@ -8,6 +8,16 @@ PROFILE = SAMPLE_PROFILE.read_bytes()
 RECORDS = min((SAMPLES / "nodes").iterdir()).read_bytes()
 
 
+def test_tags_go_to_new_runs_and_to_older_ones_that_lack_them(tmp_path):
+    logs, output = tmp_path / "logs", tmp_path / "out"
+    put(logs / "old/h.xplane.pb", PROFILE)
+    xfleet("run", logs, "--output", output, "--tag", "commit=a")
+    with watching(logs, "--output", output, "--tag", "commit=b", "--tag", "job=lm"):
+        put(logs / "new/h.xplane.pb", PROFILE)
+        tags = "SELECT run, job, tags['commit'] FROM runs ORDER BY run"
+        eventually(lambda: query(output, tags) == [("new", "lm", "b"), ("old", "lm", "a")])
+
+
 def test_files_dropped_over_time_and_a_restart_give_what_one_batch_gives(tmp_path):
     logs, output = tmp_path / "logs", tmp_path / "logs/out"
     profiles = sorted(SAMPLES.rglob("*.xplane.pb"))
@@ -33,10 +43,10 @@ def test_files_dropped_over_time_and_a_restart_give_what_one_batch_gives(tmp_pat
         drop(profiles[7:])
         eventually(lambda: count("files") == 9 and count("nodes WHERE occurrences = 2") == 32)
         assert xfleet("stragglers", output, "--format=json").rows[0]["host"] == "worker-3"
-        xfleet("run", logs, "--output", tmp_path / "batch")
-        eventually(lambda: results(output) == results(tmp_path / "batch"))
-        report = output / "report.html"
+        assert xfleet("run", logs, "--output", tmp_path / "batch").status == 0
+        report = output / "report.html"  # It is the last to be written.
         eventually(lambda: report.exists() and "worker-3 holds up" in report.read_text())
+        assert results(output) == results(tmp_path / "batch")
 
         job.send_signal(signal.SIGINT)
         out, err = job.communicate(timeout=60)

@@ -32,6 +32,7 @@ def replay(tmp_path, records, *flags):
     return ran.status, {row["op"]: row for row in ran.rows}
 
 
+@pytest.mark.slow
 def test_every_real_kernel_replays(shared, tmp_path):
     xfleet("run", shared / "node_defs", "--output", tmp_path)
     xfleet("replay", tmp_path, "--repeats=2")
@@ -42,6 +43,7 @@ def test_every_real_kernel_replays(shared, tmp_path):
     assert query(tmp_path, unrun) == [("_Arg", "skipped"), ("_Retval", "skipped")]
 
 
+@pytest.mark.slow
 def test_a_real_difference_is_caught_and_op_determinism_cures_it(tmp_path):
     # Threads add the gradients of many boxes into one image, in whatever order they get there.
     # Nearly any two runs differ, even on one core.
@@ -62,6 +64,7 @@ def test_a_real_difference_is_caught_and_op_determinism_cures_it(tmp_path):
     assert query(tmp_path / "out", "SELECT verdict FROM replays") == [("deterministic",)]
 
 
+@pytest.mark.slow
 def test_a_crash_a_hang_or_an_error_costs_only_its_own_row(tmp_path):
     records = [
         record("Abort"),
@@ -92,12 +95,15 @@ def test_a_crash_a_hang_or_an_error_costs_only_its_own_row(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_sound_kernels_are_neither_blamed_nor_failed(tmp_path):
     channels = [(3,)] * 4
     inference = {"T": FLOAT, "U": FLOAT, "is_training": {"b": False}}
     records = {
-        # It leaves its reserve spaces unwritten.
+        # These leave some outputs unwritten.
         record("FusedBatchNormV3", (2, 16, 16, 3), *channels, **inference): "deterministic",
+        record("SelfAdjointEigV2", (2, 8, 8), T=FLOAT, compute_v={"b": False}): "deterministic",
+        record("Svd", (2, 8, 8), T=FLOAT, compute_uv={"b": False}): "deterministic",
         # It writes to its input.
         record("InplaceAdd", (64, 64), [0], (1, 64), T=FLOAT): "deterministic",
         record("ScaleAndTranslate", (1, 8, 8, 3), [4, 4], (2,), (2,), T=FLOAT): "deterministic",

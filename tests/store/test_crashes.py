@@ -16,6 +16,8 @@ import pytest
 
 from tests.support.commands import SAMPLES, put, query, results, xfleet, xfleet_process
 
+pytestmark = pytest.mark.slow
+
 # Installed in every process of the job. At the nth change to the output it signals the launcher
 # or itself: that reaches the moments between two writes, which a timer would hardly ever hit.
 SABOTEUR = """

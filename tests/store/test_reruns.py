@@ -1,28 +1,16 @@
 import errno
 import gzip
 import os
-import shutil
 
 import pyarrow.dataset
 import pytest
 
-from tests.support.commands import ROOT, SAMPLES, put, query, results, xfleet
+from tests.support.commands import put, query, results, xfleet
 from tests.support.spaces import event, host, space
-from xfleet._store import tidy
-from xfleet._store.folder import Folder
-from xfleet._store.lock import exclusive
-from xfleet._store.storage import Storage
 from xfleet.fleet import Fleet
-
-
-@pytest.fixture
-def logs(tmp_path):
-    return shutil.copytree(SAMPLES, tmp_path / "logs")
-
-
-@pytest.fixture
-def output(tmp_path):
-    return tmp_path / "out"
+from xfleet.storage import Storage
+from xfleet.storage._disk import Disk
+from xfleet.store import Folder, _tidy, exclusive
 
 
 def assert_as_if_clean(logs, output, *flags):
@@ -58,6 +46,7 @@ def test_only_what_changed_is_read_again(logs, output):
     assert_as_if_clean(logs, output)
 
 
+@pytest.mark.slow
 def test_new_settings_clear_the_old_results_but_not_the_users_files(logs, output):
     xfleet("run", logs, "--output", output, "--trim=split", "--max_events=100", "--events")
     assert (output / "traces/baseline/worker-0.part-003.trace.json.gz").exists()
@@ -72,6 +61,7 @@ def test_new_settings_clear_the_old_results_but_not_the_users_files(logs, output
     assert_as_if_clean(logs, output, *flags)
 
 
+@pytest.mark.slow
 def test_typos_gzipped_inputs_and_deleted_modules_are_mended(logs, output):
     assert xfleet("run", logs, logs / "typo", "--output", output).status == 3
     plain = logs / "plugins/profile/baseline/worker-1.xplane.pb"
@@ -84,17 +74,19 @@ def test_typos_gzipped_inputs_and_deleted_modules_are_mended(logs, output):
     assert_as_if_clean(logs, output)
 
 
+@pytest.mark.slow
 def test_inputs_that_a_later_job_does_not_name_stay(logs, output):
     for part in ("nodes", "plugins/profile/baseline", "plugins/profile/slow-host"):
         xfleet("run", logs / part, "--output", output)
     assert_as_if_clean(logs, output)
 
 
+@pytest.mark.slow
 def test_views_hide_superseded_rows_and_survive_their_clearing(logs, output, monkeypatch):
     xfleet("run", logs, "--output", output)
     put(logs / "plugins/profile/baseline/worker-0.xplane.pb", space(host(event("new"))))
     with monkeypatch.context() as patch:
-        patch.setattr(tidy, "_to_rewrite", lambda catalog: [])
+        patch.setattr(_tidy, "_to_rewrite", lambda catalog: [])
         xfleet("run", logs, "--output", output)
     assert query(output, "SELECT name FROM ops WHERE run = 'baseline' AND host = 'worker-0'") == [
         ("new",)
@@ -108,7 +100,7 @@ def test_views_hide_superseded_rows_and_survive_their_clearing(logs, output, mon
 
 
 def test_many_small_commits_are_merged(tmp_path, output, monkeypatch):
-    monkeypatch.setattr(tidy, "_SMALL_COMMITS_ALLOWED", 2)
+    monkeypatch.setattr(_tidy, "_SMALL_COMMITS_ALLOWED", 2)
     for number in range(3):
         put(tmp_path / f"logs/{number}.xplane.pb", space(host(event(f"op{number}"))))
         xfleet("run", tmp_path / "logs", "--output", output)
@@ -119,7 +111,7 @@ def test_many_small_commits_are_merged(tmp_path, output, monkeypatch):
 
 
 def failing(monkeypatch, method, suffix, times):
-    real, left = getattr(Storage, method), [times]
+    real, left = getattr(Disk, method), [times]
 
     def flaky(self, path, *arguments):
         if path.endswith(suffix) and left[0]:
@@ -127,15 +119,16 @@ def failing(monkeypatch, method, suffix, times):
             raise OSError(errno.EIO, "Input/output error")
         return real(self, path, *arguments)
 
-    monkeypatch.setattr(Storage, method, flaky)
+    monkeypatch.setattr(Disk, method, flaky)
     monkeypatch.setattr("tenacity.nap.time.sleep", lambda seconds: None)
     return left
 
 
 @pytest.mark.parametrize(
     ("method", "suffix"),
-    [("open", "worker-1.xplane.pb"), ("_write", ".gz"), ("_write", ".parquet")],
+    [("read", "worker-1.xplane.pb"), ("write", ".gz"), ("write", ".parquet")],
 )
+@pytest.mark.slow
 def test_a_passing_storage_error_is_retried(logs, output, monkeypatch, method, suffix):
     left = failing(monkeypatch, method, suffix, times=3)
     assert xfleet("run", logs, "--output", output).status == 0
@@ -144,7 +137,7 @@ def test_a_passing_storage_error_is_retried(logs, output, monkeypatch, method, s
 
 
 def test_a_lasting_storage_error_fails_the_job_and_blames_no_file(logs, output, monkeypatch):
-    failing(monkeypatch, "open", "slow-host/worker-1.xplane.pb", times=1000)
+    failing(monkeypatch, "read", "slow-host/worker-1.xplane.pb", times=1000)
     ran = xfleet("run", logs, "--output", output, "--direct_num_workers=1")
     assert ran.status == 1
     assert ran.err.endswith("worker-1.xplane.pb: Input/output error\n")
@@ -152,28 +145,14 @@ def test_a_lasting_storage_error_fails_the_job_and_blames_no_file(logs, output, 
 
 
 def test_a_second_job_is_refused(logs, output):
-    (folder := Folder.at(Storage(), str(output))).prepare()
-    with exclusive(folder):
+    with exclusive(Folder.at(Storage(), output)):
         ran = xfleet("run", logs, "--output", output)
     assert (ran.status, "another xfleet job" in ran.err) == (1, True)
 
 
 def test_a_newer_format_is_refused(logs, output):
-    put(output / "FORMAT", b"2\n")
+    put(output / "FORMAT", b"3\n")
     for command in (["run", logs, "--output", output], ["sql", output, "FROM files"]):
         ran = xfleet(*command)
-        assert (ran.status, "version 2, which is newer" in ran.err) == (1, True)
+        assert (ran.status, "version 3, which is newer" in ran.err) == (1, True)
     assert os.listdir(output) == ["FORMAT"]
-
-
-def test_a_stored_output_of_format_1_opens_whole_and_takes_more(logs, output):
-    """tests/data/format-1 is what a release wrote. It must never be regenerated."""
-    shutil.copytree(ROOT / "tests/data/format-1", output)
-    views = ["files", "modules", "nodes", "ops", "kernels", "steps", "step_ops", "events"]
-    counts = [query(output, f"SELECT count(*) FROM {view}")[0][0] for view in views]
-    assert counts == [6, 3, 32, 37, 1, 60, 720, 2881]
-    assert xfleet("stragglers", output, "--format=json").rows[0]["cause"] == "load_batch"
-
-    assert xfleet("run", logs / "nodes", "--output", output).status == 0
-    assert query(output, "SELECT count(*), min(occurrences) FROM nodes") == [(32, 3)]
-    assert query(output, "SELECT count(*) FROM events") == [(counts[-1],)]

@@ -3,15 +3,14 @@
 import contextlib
 import http.server
 import json
-import threading
 
-from xfleet.pipelines._runners import parse_options
-from xfleet.transforms._buckets import open_folder
+from tests.support.loopback import listening
+from xfleet.storage import Storage
+from xfleet.store import Folder
 
 
 def bucket_folder(url, flags=()):
-    parse_options(flags)
-    return open_folder(url)
+    return Folder.at(Storage.from_flags(flags), url)
 
 
 @contextlib.contextmanager
@@ -34,7 +33,19 @@ def json_server(answer):
         def log_message(self, *_):
             pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server.server_port
-        server.shutdown()
+    with listening(Handler) as port:
+        yield port
+
+
+@contextlib.contextmanager
+def webhook(*statuses):
+    """Answers with those, and then with 200. Yields its URL and the texts that it is sent."""
+    texts, answers = [], list(statuses)
+
+    def answer(method, path, body):
+        assert (method, path, [*json.loads(body)]) == ("POST", "/hook/s3cret", ["text"])
+        texts.append(json.loads(body)["text"])
+        return answers.pop(0) if answers else 200, {}
+
+    with json_server(answer) as port:
+        yield f"http://127.0.0.1:{port}/hook/s3cret", texts

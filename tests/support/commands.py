@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.support.buckets import bucket_folder
 from xfleet.cli import main
 from xfleet.fleet import Fleet
 
@@ -42,18 +43,23 @@ def xfleet_process(*arguments, **options):
 
 
 def query(output, sql):
-    return [tuple(row.values()) for row in Fleet(output).sql(sql).to_pylist()]
+    return _tuples(Fleet(output).sql(sql))
 
 
-def results(output):
+def _tuples(table):
+    return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+
+
+def results(output, flags=()):
     """All that a user can see in a folder, for comparing two."""
-    views = query(
-        output, "SELECT view_name FROM duckdb_views WHERE schema_name = 'main' AND NOT internal"
+    fleet, folder = Fleet(output, flags), bucket_folder(output, flags)
+    views = fleet.sql(
+        "SELECT view_name FROM duckdb_views WHERE schema_name = 'main' AND NOT internal"
     )
-    files = [p for part in ("traces", "hlo", "nodes") for p in Path(output, part).rglob("*")]
+    files = [name for part in ("traces", "hlo", "nodes") for name in folder.files(part)]
     return {
-        **{view: query(output, f"FROM {view} ORDER BY ALL") for (view,) in views},
-        **{str(p.relative_to(output)): p.read_bytes() for p in files if p.is_file()},
+        **{view: _tuples(fleet.sql(f"FROM {view} ORDER BY ALL")) for view in views[0].to_pylist()},
+        **{name: folder.read(name) for name in files},
     }
 
 

@@ -6,6 +6,14 @@ from xfleet.protos.node_pb2 import NodeDef
 from xfleet.protos.tensor_pb2 import DT_FLOAT
 
 FLOAT = {"type": DT_FLOAT}
+EXP_TO_SIN = """
+from xfleet.graph import register_pass
+
+@register_pass
+def spoil(graph):
+    for node in graph.nodes.values():
+        node.op = "Sin" if node.op == "Exp" else node.op
+"""
 
 
 def node(name, op, *inputs, device="", **attrs):

@@ -1,9 +1,11 @@
 """Made-up synchronous jobs, small enough to reason about."""
 
+from collections import Counter
+
 import numpy as np
 
 from tests.support.commands import put, xfleet
-from tests.support.spaces import MS, event, line, plane, space
+from tests.support.spaces import MS, event, host, line, plane, space
 
 
 def write_run(folder, ops, hosts=4, steps=12, late=None, noise=0.01, seed=0):
@@ -32,8 +34,35 @@ def write_run(folder, ops, hosts=4, steps=12, late=None, noise=0.01, seed=0):
             ]
         now = end
     for index, (main, executor) in enumerate(threads):
-        host = plane("/host:CPU", line(*main), line(*executor, id=2, name="tf_XLA"))
-        put(folder / f"host-{index}.xplane.pb", space(host))
+        its = plane("/host:CPU", line(*main), line(*executor, id=2, name="tf_XLA"))
+        put(folder / f"host-{index}.xplane.pb", space(its))
+
+
+def write_steps(folder, steps, clock_s=None, **stats):
+    """`steps` has a kind and the milliseconds of each op, or of an annotation if it has a `_`."""
+    main, ops, now, numbers = [], [], 0, Counter()
+    for kind, parts in steps:
+        start = now
+        for name, ms in parts.items():
+            scope, _, op = name.rpartition("/")
+            if "_" in name:
+                main.append(event(name, now, int(ms * MS)))
+            elif name:
+                ops.append(event(op, now, int(ms * MS), hlo_op=op, tf_op=f"jit(f)/{scope}/dot"))
+            now += int(ms * MS)
+        main.append(event(kind, start, now - start, step_num=numbers[kind]))
+        numbers[kind] += 1
+    device = plane("/device:GPU:0", line(*ops, name="Stream #1"), stats=stats)
+    clock = plane("Task Environment", stats={"profile_start_time": clock_s and clock_s * 10**9})
+    put(folder / "h.xplane.pb", space(host(*main), device, clock))
+
+
+def noisy(parts, steps, seed, kind="train", noise=0.01):
+    random = np.random.default_rng(seed)
+    return [
+        (kind, {name: ms * random.normal(1, noise) for name, ms in parts.items()})
+        for _ in range(steps)
+    ]
 
 
 def ingest(folder):

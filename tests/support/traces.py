@@ -1,11 +1,13 @@
-"""Reads both trace formats into one form."""
+"""Reads every format of trace into one form."""
 
 import gzip
 import io
 import json
+from collections import defaultdict
 from decimal import Decimal
 from typing import NamedTuple
 
+from xfleet.protos import perfetto_pb2
 from xfleet.protos.trace_pb2 import Trace
 from xfleet.trace import TraceOptions, convert_profile
 from xfleet.xspace import decode_profile
@@ -85,7 +87,48 @@ def written(traces, **options):
     return file.getvalue()
 
 
+def read_perfetto(data):
+    """As the viewer does: by time, with ties in the order of the file, and a stack a track.
+
+    A thread is the name of its track. Times are nanoseconds, and arrows are the arg `flows`.
+    """
+    packets = perfetto_pb2.Trace.FromString(gzip.decompress(data) if data[:1] != b"\n" else data)
+    tracks = {p.track.id: p.track for p in packets.packets if p.HasField("track")}
+    texts = {
+        (packet.sequence, field.name, text.id): text.text
+        for packet in packets.packets
+        for field, some in packet.interned.ListFields()
+        for text in some
+    }
+
+    def value(sequence, arg):
+        field = arg.WhichOneof("value")
+        return (
+            texts[sequence, "arg_values", arg.text_id]
+            if field == "text_id"
+            else getattr(arg, field)
+        )
+
+    events, stacks = [], defaultdict(list)
+    for packet in sorted(packets.packets, key=lambda packet: packet.timestamp_ns):
+        event, sequence = packet.event, packet.sequence
+        if event.type in (event.BEGIN, event.INSTANT):
+            track, name = tracks[event.track], texts[sequence, "event_names", event.name_id]
+            args = {texts[sequence, "arg_names", a.name_id]: value(sequence, a) for a in event.args}
+            args |= {"flows": list(event.flows)} if event.flows else {}
+            stacks[event.track].append(
+                Event(track.parent, track.name, name, packet.timestamp_ns, 0, args)
+            )
+        if event.type in (event.END, event.INSTANT):
+            begun = stacks[event.track].pop()
+            events.append(begun._replace(duration=packet.timestamp_ns - begun.start))
+    assert not any(stacks.values())
+    notes = {note.name: note.value for note in packets.packets[0].notes.notes}
+    processes = {event.pid: tracks[event.pid].name for event in events}
+    return Read(processes, {}, sorted(events, key=lambda e: (e.start, -e.duration)), notes)
+
+
 def convert(data, **options):
     options = TraceOptions(**options)
-    read = read_json if options.format == "json" else read_proto
+    read = {"json": read_json, "proto": read_proto, "perfetto": read_perfetto}[options.format]
     return read(written(convert_profile(decode_profile(data), options)))

@@ -10,16 +10,16 @@ import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing import test_stream
 from apache_beam.testing.util import assert_that, equal_to
+from apache_beam.transforms.trigger import InMemoryUnmergedState
 
 from tests.support.commands import SAMPLE_PROFILE, SAMPLES, put, query, results, xfleet
 from xfleet import transforms as xf
-from xfleet._ingest.arrivals import admit, listing, settled
-from xfleet._store.catalog import Catalog
-from xfleet._store.folder import Folder
-from xfleet._store.storage import Storage
+from xfleet.inputs import Committed, admit, listing, settled
 from xfleet.pipelines import watch
+from xfleet.storage import Storage
+from xfleet.store import Catalog, Folder
 from xfleet.trace import TraceOptions
-from xfleet.transforms._windows import Committed
+from xfleet.transforms import _admit, _sources
 
 
 def streaming():
@@ -45,7 +45,7 @@ def run(job, stream):
 
 def commits(job):
     catalog = Catalog(Folder.at(Storage(), job.output))
-    return [len(commit.entries) for commit in catalog.commits.values()]
+    return [len(commit.entries) for commit in catalog.commits.values() if "files" in commit.shards]
 
 
 def test_windows_repeats_and_late_data_give_what_a_batch_gives(tmp_path, sample_output):
@@ -120,6 +120,7 @@ def test_the_counters(tmp_path, monkeypatch):
 
     ((events, dropped),) = query(job.output, "SELECT sum(events), sum(events_dropped) FROM files")
     ((modules,),) = query(job.output, "SELECT count(DISTINCT sha256) FROM modules")
+    assert counted.pop("runs_summarized") >= 2  # How often depends on how the timers fall.
     assert counted == {
         "files": 5,
         "files_rejected": 1,
@@ -154,9 +155,9 @@ def test_an_old_file_is_not_admitted_twice_while_it_waits_to_be_read(tmp_path):
     catalog = Catalog(Folder.at(Storage(), job.output))
     found = [each._replace(file=each.file._replace(modified=1)) for each in listing(Storage(), job)]
 
-    assert admit(found, in_flight, job, catalog, 60)
-    settled(in_flight, catalog, time.time())
-    assert not admit(found, in_flight, job, catalog, 60)
+    assert admit(found, in_flight, job, catalog, 60).to_read
+    assert settled(in_flight, catalog, time.time() + 61) == []
+    assert not admit(found, in_flight, job, catalog, 60).to_read
 
 
 @pytest.mark.parametrize(
@@ -167,7 +168,11 @@ def test_a_damaged_file_is_taken_only_when_it_has_settled(tmp_path, waits, statu
     job = xf.Job([tmp_path / "logs"], tmp_path / "out")
     stream = starting_now().add_elements([listing(Storage(), job)])
     let_pass(stream, *waits)
-    # The runner fires every timer when the stream ends, so look before that.
+    assert statuses_at_the_end_of(stream, job, tmp_path) == repr(statuses)
+
+
+def statuses_at_the_end_of(stream, job, tmp_path):
+    """The runner fires every timer when the stream ends, so this looks just before."""
     stream.add_elements([[]])
     pipeline = streaming()
     arrivals = pipeline | stream
@@ -179,7 +184,7 @@ def test_a_damaged_file_is_taken_only_when_it_has_settled(tmp_path, waits, statu
 
     arrivals | beam.Map(look)
     pipeline.run().wait_until_finish()
-    assert (tmp_path / "seen").read_text() == repr(statuses)
+    return (tmp_path / "seen").read_text()
 
 
 def test_sightings_are_deduplicated_until_the_state_expires():
@@ -187,7 +192,79 @@ def test_sightings_are_deduplicated_until_the_state_expires():
         return [Committed([], [("nodes", each) for each in hashes])]
 
     stream = starting_now().add_elements(commit("a", "b")).advance_processing_time(100)
-    stream.add_elements(commit("b", "c")).advance_processing_time(5000).advance_processing_time(1)
-    stream.add_elements(commit("a")).advance_watermark_to_infinity()
+    stream.add_elements(commit("b", "c")).advance_watermark_to(int(time.time()) + 5000)
+    stream.advance_processing_time(1).add_elements(commit("a")).advance_watermark_to_infinity()
     with streaming() as pipeline:
         assert_that(pipeline | stream | xf.FirstSightings(), equal_to(["a", "b", "c", "a"]))
+
+
+def test_no_element_and_no_value_of_state_grows_with_the_listing(tmp_path, monkeypatch):
+    for index in range(35):
+        put(tmp_path / f"logs/{index}/h.xplane.pb", b"")
+    job, values = xf.Job([tmp_path / "logs"], tmp_path / "out"), []
+    monkeypatch.setattr(_admit, "FILES_AT_A_TIME", 10)
+    append = _admit._append
+
+    def noting(log, in_flight):
+        append(SimpleNamespace(add=lambda some: values.append(len(some))), in_flight)
+        append(log, in_flight)
+
+    monkeypatch.setattr(_admit, "_append", noting)
+    polled = _sources._ListChanges(job, Storage(), 0)
+    polled.setup()
+    elements = list(polled.process(None))
+    assert [*map(len, elements)] == [*map(len, _sources._list(job, Storage()))] == [10, 10, 10, 5]
+
+    stream = starting_now().add_elements(elements * 2)
+    let_pass(stream, 2, 2)
+    with streaming() as pipeline:
+        admitted = pipeline | stream.advance_watermark_to_infinity() | xf.AdmitArrivals(job)
+        first = admitted | beam.Filter(lambda work: work.patience_seconds)
+        assert_that(first | beam.Map(lambda work: work.entry.run), equal_to(map(str, range(35))))
+    assert (sorted(values[:4]), max(values)) == ([5, 10, 10, 10], 10)
+
+
+def test_a_drain_has_no_long_timer_to_wait_for(tmp_path, monkeypatch):
+    """Dataflow moves the watermark to its end, and waits for the timers that go by the clock."""
+    put(tmp_path / "logs/a.xplane.pb", SAMPLE_PROFILE.read_bytes())
+    put(tmp_path / "logs/cut.xplane.pb", b"cut")
+    job, waits = xf.Job([tmp_path / "logs"], tmp_path / "out"), []
+    set_timer = InMemoryUnmergedState.set_timer
+
+    def noting(self, window, name, domain, timestamp, *more, **named):
+        if domain == beam.TimeDomain.REAL_TIME:
+            waits.append(float(timestamp) - time.time())
+        set_timer(self, window, name, domain, timestamp, *more, **named)
+
+    monkeypatch.setattr(InMemoryUnmergedState, "set_timer", noting)
+    stream = starting_now().add_elements([listing(Storage(), job)])
+    let_pass(stream, 20, 20, 30, 20, 20)
+    run(job, stream)
+    assert len(query(job.output, "FROM files")) == 2
+    assert 100 < max(waits) <= 120
+
+
+def test_a_file_does_not_settle_on_the_timer_of_another(tmp_path):
+    put(tmp_path / "logs/a.xplane.pb", SAMPLE_PROFILE.read_bytes())
+    put(tmp_path / "logs/cut.xplane.pb", b"cut")
+    job = xf.Job([tmp_path / "logs"], tmp_path / "out")
+    whole, cut = listing(Storage(), job)
+    whole = whole._replace(file=whole.file._replace(modified=whole.file.modified - 30))
+    stream = starting_now().add_elements([[whole, cut]])
+    let_pass(stream, 5, 5, 5, 25, 5, 5)
+    assert statuses_at_the_end_of(stream, job, tmp_path) == repr([("ok",)])
+
+
+def test_pieces_of_a_listing_with_no_news_never_reach_the_one_key(tmp_path, monkeypatch):
+    for name in "abcd":
+        put(tmp_path / f"logs/node_defs_{name}", b"")
+    job, admitted = xf.Job([tmp_path / "logs"], tmp_path / "out"), []
+    xfleet("run", *job.inputs, "--output", job.output, "--no_report")
+    put(tmp_path / "logs/node_defs_d", b"changed")
+    monkeypatch.setattr(_admit, "FILES_AT_A_TIME", 2)
+    monkeypatch.setattr(_admit, "admit", lambda f, *a: admitted.extend(f) or admit(f, *a))
+    stream = starting_now().add_elements(_sources._list(job, Storage()))
+    let_pass(stream, 2, 2)
+    with streaming() as pipeline:
+        pipeline | stream.advance_watermark_to_infinity() | xf.AdmitArrivals(job)
+    assert [each.key[-1] for each in admitted] == ["c", "d"]

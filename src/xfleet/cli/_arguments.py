@@ -5,12 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 from typing import Any, NoReturn, Protocol
 
-from xfleet._errors import UsageError
-from xfleet._yaml import suggestion
+from xfleet import UsageError
 from xfleet.cli._beam import hide_cloud_clients, quiet_beam
 from xfleet.cli._config import as_boolean, read_config
+from xfleet.typed_files import suggestion
 
-_DESCRIPTION = "Traces, tables and answers from a fleet's TensorFlow and JAX profiles."
+_DESCRIPTION = "Traces, tables and answers from a fleet's JAX, TensorFlow and PyTorch profiles."
 _EPILOG = "Other options go to Beam: a job's --runner, say, or a bucket's --s3_endpoint_url."
 
 
@@ -93,10 +93,14 @@ def _admit_beam_flags(
     ours = set(parser._option_string_actions)
     if not (foreign := {*typed, *(f"--{key}" for key in keys)} - ours):
         return
-    quiet_beam()
-    from xfleet.pipelines._runners import beam_flags
+    from xfleet.storage import BUCKET_FLAGS
 
-    takes_value = beam_flags()
+    takes_value = dict(BUCKET_FLAGS)
+    if foreign - takes_value.keys():  # A question to a bucket needs no Beam.
+        quiet_beam()
+        from xfleet.pipelines import beam_flags
+
+        takes_value |= beam_flags()
     for flag in sorted(foreign):
         if flag in takes_value:
             nargs = None if takes_value[flag] else 0

@@ -7,6 +7,8 @@ import threading
 import warnings
 from collections.abc import Iterable
 
+from xfleet.cli._console import is_debugging
+
 _OPTIONAL_TO_BEAM = [
     "apache_beam.io.gcp.bigquery",
     "apitools",
@@ -23,7 +25,7 @@ owns_the_process = False
 
 def quiet_beam() -> None:
     """Beam logs a failure with its traceback, and then raises it. We report it once."""
-    if os.environ.get("XFLEET_DEBUG"):
+    if is_debugging():
         logging.basicConfig(level=logging.INFO)
         return
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")

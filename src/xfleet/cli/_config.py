@@ -1,7 +1,7 @@
 """A file of settings, each of which means what it would as a flag."""
 
-from xfleet._errors import UsageError
-from xfleet._yaml import load_text_tree
+from xfleet import UsageError
+from xfleet.typed_files import load_text_tree
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 

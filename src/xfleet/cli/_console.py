@@ -20,6 +20,10 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
+def is_debugging() -> bool:
+    return bool(os.environ.get("XFLEET_DEBUG"))
+
+
 def harmless(text: str) -> str:
     """Names come from files, and must not be able to steer a terminal."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
@@ -40,7 +44,3 @@ def say(text: str, file: IO[str] | None = None) -> None:
     stream = file or sys.stderr
     with while_read(stream):
         print(harmless(text), file=stream)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -2,9 +2,10 @@
 
 import argparse
 
-from xfleet.cli._console import Exit, counted, say
+from xfleet.cli._console import Exit, say
 from xfleet.cli._folder import add_folder_argument, open_fleet
 from xfleet.cli._rows import add_format_argument, print_records
+from xfleet.words import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +21,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from xfleet.fleet import NewNode, new_nodes
 
     rows = new_nodes(open_fleet(arguments), arguments.baseline, arguments.run)
-    say(f"{arguments.run} has {counted(len(rows), 'node')} that {arguments.baseline} lacks.")
-    print_records(NewNode, rows, arguments.format)
+    kernels = [row for row in rows if not row.is_plumbing]
+    say(f"{arguments.run} has {counted(len(kernels), 'node')} that {arguments.baseline} lacks.")
+    print_records(NewNode, kernels if arguments.format == "table" else rows, arguments.format)
     return Exit.DONE

@@ -1,42 +1,69 @@
-"""Compare the step time and the ops of two runs."""
+"""Compare the steps and the ops of two runs."""
 
 import argparse
-import math
+from typing import TYPE_CHECKING
 
-from xfleet._errors import XfleetError
 from xfleet.cli import _values
-from xfleet.cli._console import Exit, counted, say
+from xfleet.cli._console import Exit, say
 from xfleet.cli._folder import add_folder_argument, open_fleet
 from xfleet.cli._rows import add_format_argument, print_records
+from xfleet.words import counted
+
+if TYPE_CHECKING:
+    from xfleet.fleet import OpChange
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
-    parser.add_argument("baseline", metavar="BASELINE_RUN", help="the run before the change")
-    parser.add_argument("run", metavar="RUN", help="the run after it")
-    parser.add_argument(
+    add = parser.add_argument
+    add("baseline", metavar="BASELINE_RUN", help="the run before the change")
+    add("run", metavar="RUN", help="the run after it")
+    add("--step", metavar="NAME", help="only this kind of step, such as train or decode")
+    add("--overall", action="store_true", help="judge the mean step, with its stalls")
+    add(
         "--fail_over",
         metavar="PERCENT",
         type=_values.percent,
-        help="exit with 4 if a step really got that much slower",
+        help="exit with 4 if a kind of step really got that much slower",
     )
+    add("--strict", action="store_true", help="also exit with 4 if a verdict is unclear")
+    add("--summary", action="store_true", help="print the verdicts as rows, and not the ops")
+    add("--by", choices=["op", "scope", "category"], default="op", help="what a row stands for")
     add_format_argument(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from xfleet.fleet import OpChange, diff_runs
+    from xfleet.fleet import OpChange, StepChange, diff_runs
 
-    diff = diff_runs(open_fleet(arguments), arguments.baseline, arguments.run)
+    options = {name: getattr(arguments, name) for name in ("step", "overall", "by")}
+    if arguments.fail_over:
+        options["tolerance"] = arguments.fail_over
+    diff = diff_runs(open_fleet(arguments), arguments.baseline, arguments.run, **options)
     say("\n".join(diff.findings))
-    rows = diff.rows
-    if arguments.format == "table":
-        rows = [row for row in rows if row.change != "noise"]
-        if hidden := len(diff.rows) - len(rows):
-            say(f"{counted(hidden, 'op')} changed by no more than noise; csv and json list them.")
-    print_records(OpChange, rows, arguments.format)
+    if arguments.summary:
+        print_records(StepChange, diff.steps, arguments.format)
+    else:
+        rows = _without_noise(diff.rows) if arguments.format == "table" else diff.rows
+        print_records(OpChange, rows, arguments.format)
 
-    if arguments.fail_over is None:
-        return Exit.DONE
-    if math.isinf(diff.noise_ms) and diff.percent > arguments.fail_over:
-        raise XfleetError("--fail_over needs at least two steps in each run")
-    return Exit.FOUND if diff.is_slower_by(arguments.fail_over) else Exit.DONE
+    is_slower = arguments.fail_over is not None and diff.is_slower_by(arguments.fail_over)
+    is_unclear = arguments.strict and any(each.verdict == "unclear" for each in diff.steps)
+    return Exit.FOUND if is_slower or is_unclear else Exit.DONE
+
+
+def _without_noise(rows: list["OpChange"]) -> list["OpChange"]:
+    """One row for each kind of step stands for those, so that the table still adds up."""
+    from xfleet.fleet import OpChange
+
+    noise = [row for row in rows if row.change == "noise" and row.category != "remainder"]
+    shown = [row for row in rows if row.change != "noise" or row.category == "remainder"]
+    for step_name in dict.fromkeys(row.step_name for row in noise):
+        some = [row for row in noise if row.step_name == step_name]
+        old, new = sum(row.baseline_ms for row in some), sum(row.run_ms for row in some)
+        name = f"({counted(len(some), 'other')})"
+        shown.append(
+            OpChange(name, None, "", "noise", old, new, new - old, None, step_name=step_name)
+        )
+    if noise:
+        say("The others changed by no more than noise; csv and json list them.")
+    return sorted(shown, key=lambda row: -row.growth_ms)

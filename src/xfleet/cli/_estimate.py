@@ -2,10 +2,12 @@
 
 import argparse
 import json
+from collections.abc import Sequence
 from typing import Any
 
-from xfleet._errors import UsageError
+from xfleet import UsageError, XfleetError
 from xfleet.cli import _models, _values
+from xfleet.cli._console import say
 from xfleet.cli._rows import add_format_argument, print_dicts
 
 
@@ -26,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="which ready node a device runs next (default: first_ready)",
     )
     add("--trip_count", metavar="N", type=_values.count, default=1, help="of a loop, if not known")
-    add("--profile", metavar="FILE", help="an *.xplane.pb of the same graph, to compare with")
+    add("--profile", metavar="PATH", help="a profile of the same graph, or its log folder")
     add("--fit", action="store_true", help="write the device rates that explain the profile")
     add_format_argument(parser)
 
@@ -34,21 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_shape_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--function", metavar="NAME", help="the function or signature to run")
-    add(
-        "--fetch",
-        metavar="NODE",
-        action="append",
-        default=[],
-        help="a node to compute (default: train_op, else the signature)",
-    )
-    add(
-        "--input_shape",
-        metavar="NAME=DIMS",
-        action="append",
-        default=[],
-        type=_values.named_shape,
-        help="as in images=8,224,224,3",
-    )
     add("--batch_size", metavar="N", type=_values.count, help="for an unknown first dimension")
 
 
@@ -56,16 +43,27 @@ def subject_from(arguments: argparse.Namespace) -> dict[str, Any]:
     return {
         "devices": _models.devices_from(arguments),
         "function": arguments.function,
+        "feeds": arguments.feed,
         "fetches": arguments.fetch,
         "input_shapes": dict(arguments.input_shape),
         "batch_size": arguments.batch_size,
     }
 
 
+def _profile_at(path: str, beam_args: Sequence[str]) -> str:
+    from xfleet.inputs import profiles_at
+    from xfleet.storage import Storage, absolute
+
+    if not (found := profiles_at(Storage.from_flags(beam_args), absolute(path))):
+        raise XfleetError(f"there is no profile at {path}")
+    if found[1:]:
+        say(f"Of {len(found):,} profiles, this is the first of the latest capture: {found[0]}")
+    return found[0]
+
+
 def execute(arguments: argparse.Namespace) -> int:
-    from xfleet._ingest.estimating import DOCUMENT, SUMMARY, EstimateStep
-    from xfleet._ingest.job import absolute
     from xfleet.cost import EstimateOptions
+    from xfleet.models import ESTIMATE_DOCUMENT, ESTIMATE_SUMMARY, EstimateCommand
 
     if arguments.fit and not arguments.profile:
         raise UsageError("--fit needs a --profile")
@@ -75,13 +73,18 @@ def execute(arguments: argparse.Namespace) -> int:
         manager=arguments.manager,
         trip_count=arguments.trip_count,
     )
-    step = EstimateStep(options, arguments.profile and absolute(arguments.profile), arguments.fit)
-    entries = _models.run_step(arguments, step)
+    command = EstimateCommand(
+        options=options,
+        tags=arguments.tags,
+        profile=arguments.profile and _profile_at(arguments.profile, arguments.beam_args),
+        fit=arguments.fit,
+    )
+    entries = _models.run_command(arguments, command)
     if arguments.format == "table":
-        _models.print_summaries(arguments, entries, SUMMARY)
+        _models.print_summaries(arguments, entries, ESTIMATE_SUMMARY)
     else:
         key = "comparison" if arguments.profile else "op_counts"
-        documents = _models.written(arguments, entries, DOCUMENT)
+        documents = _models.written(arguments, entries, ESTIMATE_DOCUMENT)
         print_dicts(
             [{"model": m, **row} for m, data in documents for row in json.loads(data)[key]],
             arguments.format,

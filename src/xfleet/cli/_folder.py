@@ -1,35 +1,40 @@
-"""Opens the output folder that a command names. Beam is loaded only for a URL."""
+"""Opens the output folder that a command names."""
 
 import argparse
 from typing import TYPE_CHECKING
 
-from xfleet.cli._beam import quiet_beam
+from xfleet.cli._console import say
 
 if TYPE_CHECKING:
-    from xfleet._store.storage import Storage
     from xfleet.fleet import Fleet
+    from xfleet.storage import Writer
+    from xfleet.store import Folder
 
 
 def add_folder_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", help="the --output of a job: a path or a URL")
 
 
-def storage_for(arguments: argparse.Namespace, *paths: str) -> "Storage":
-    from xfleet._store.storage import Storage, is_url
+def folder_at(arguments: argparse.Namespace, path: str) -> "Folder":
+    from xfleet.storage import Storage
+    from xfleet.store import Folder
 
-    if not any(map(is_url, paths)):
-        return Storage()
-    quiet_beam()
-    from xfleet.pipelines._runners import parse_options
-    from xfleet.transforms._buckets import AnyStorage
-
-    parse_options(arguments.beam_args)
-    return AnyStorage()
+    return Folder.at(Storage.from_flags(arguments.beam_args), path)
 
 
 def open_fleet(arguments: argparse.Namespace) -> "Fleet":
-    from xfleet._store.folder import Folder
+    """Also says why its answers may fall short."""
     from xfleet.fleet import Fleet
 
-    path = arguments.folder.removeprefix("file://")
-    return Fleet._of(Folder.at(storage_for(arguments, path), path))
+    fleet = Fleet(arguments.folder, arguments.beam_args)
+    for notice in fleet.notices:
+        say(notice)
+    return fleet
+
+
+def write_file(arguments: argparse.Namespace, path: str, writer: "Writer") -> None:
+    """To a path or a URL that the user has named outright."""
+    from xfleet.storage import Storage, absolute
+
+    storage = Storage.from_flags(arguments.beam_args)
+    storage.write(storage.identity(absolute(path)), writer)

@@ -1,13 +1,15 @@
 """The flags of the main job."""
 
 import argparse
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from xfleet._errors import UsageError
+from xfleet import UsageError
 from xfleet.cli import _values
 
 if TYPE_CHECKING:
-    from xfleet._ingest.job import Job
+    from xfleet.graph import Device
+    from xfleet.inputs import Job
 
 
 def add_job_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +19,16 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
 
     add("--no_report", action="store_true", help="do not write report.html")
     add("--events", action="store_true", help="also write every event to a table")
+    add("--name_pattern", metavar="REGEX", help="its groups `run` and `host` name each profile")
+    add(
+        "--tag",
+        metavar="KEY=VALUE",
+        type=_values.tag,
+        action="append",
+        default=[],
+        help="note this on the runs, such as a commit; the key `job` names their job",
+    )
+    add("--devices", metavar="FILE", help="the peaks of devices, where profiles do not give them")
     add(
         "--merge_runs_within",
         metavar="SECONDS",
@@ -28,9 +40,10 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--trace_format",
         type=str.lower,
-        choices=["json", "proto", "none"],
+        choices=["json", "perfetto", "proto", "none"],
         default="json",
-        help="json opens in Perfetto (default); proto is TensorFlow's Trace message",
+        help="json is TensorFlow's (default); perfetto adds rows and arrows, and the viewer drops "
+        "none of it; proto is TensorFlow's Trace message",
     )
     add(
         "--max_events",
@@ -74,7 +87,7 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def job_from(arguments: argparse.Namespace) -> "Job":
-    from xfleet._ingest.job import Job
+    from xfleet.inputs import Job
     from xfleet.trace import TraceOptions
 
     if not arguments.inputs:
@@ -90,10 +103,18 @@ def job_from(arguments: argparse.Namespace) -> "Job":
             steps=arguments.steps,
             spread_overlaps=arguments.spread_overlaps,
         )
+    devices: Sequence[Device] = ()
+    if arguments.devices:
+        from xfleet.graph import read_devices
+
+        devices = read_devices(arguments.devices)
     return Job(
         arguments.inputs,
         arguments.output,
         traces=traces,
         events=arguments.events,
+        devices=devices,
+        tags=dict(arguments.tag),
+        name_pattern=arguments.name_pattern,
         merge_runs_within=arguments.merge_runs_within,
     )

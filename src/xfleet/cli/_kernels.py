@@ -11,21 +11,30 @@ from xfleet.cli._rows import add_format_argument, print_rows
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _models.add_model_arguments(parser)
     add_shape_arguments(parser)
+    parser.add_argument(
+        "--unrecorded",
+        action="store_true",
+        help="also those that TensorFlow never records, such as a convolution's gradients",
+    )
     add_format_argument(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from xfleet._ingest.kernels import KernelsStep
     from xfleet.cost import EstimateOptions
+    from xfleet.graph import PLUMBING
+    from xfleet.models import KernelsCommand
 
-    entries = _models.run_step(arguments, KernelsStep(EstimateOptions(**subject_from(arguments))))
+    options = EstimateOptions(**subject_from(arguments))
+    command = KernelsCommand(options=options, tags=arguments.tags, unrecorded=arguments.unrecorded)
+    entries = _models.run_command(arguments, command)
     arguments.folder = arguments.output
+    left_out = sorted(PLUMBING) if arguments.format == "table" else []
     rows = open_fleet(arguments).sql(
         """
         SELECT run AS model, op, input_shapes, input_dtypes, hash FROM stored.nodes
-        WHERE list_contains($paths, path) ORDER BY ALL
+        WHERE list_contains($paths, path) AND NOT list_contains($left_out, op) ORDER BY ALL
         """,
-        {"paths": [entry.path for entry in entries]},
+        {"paths": [entry.key for entry in entries], "left_out": left_out},
     )
     print_rows(rows, arguments.format)
     return _models.conclude(entries)

@@ -1,36 +1,47 @@
 """Picks the command, and turns whatever happens into a message and an exit status."""
 
 import sys
+import traceback
 from collections.abc import Sequence
 
-from xfleet._errors import UsageError, XfleetError
+from xfleet import UsageError, XfleetError
 from xfleet.cli import (
     _coverage,
     _diff,
     _estimate,
+    _explain,
+    _forget,
     _kernels,
     _merge,
     _modules,
     _replay,
     _report,
     _run,
+    _runs,
+    _serve,
     _sql,
     _stragglers,
     _transform,
+    _trend,
     _watch,
 )
 from xfleet.cli._arguments import Command, parse
-from xfleet.cli._console import Exit, say
+from xfleet.cli._console import Exit, is_debugging, say
 
 COMMANDS: dict[str, Command] = {
     "run": _run,
     "watch": _watch,
+    "explain": _explain,
+    "runs": _runs,
     "stragglers": _stragglers,
     "diff": _diff,
+    "trend": _trend,
     "sql": _sql,
     "merge": _merge,
     "modules": _modules,
     "report": _report,
+    "serve": _serve,
+    "forget": _forget,
     "transform": _transform,
     "estimate": _estimate,
     "kernels": _kernels,
@@ -44,12 +55,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         command, arguments = parse(COMMANDS, sys.argv[1:] if argv is None else argv)
         return command.execute(arguments)
-    except UsageError as error:
-        say(f"xfleet: {error}")
-        return Exit.USAGE
     except (XfleetError, OSError) as error:
+        if is_debugging():
+            say(traceback.format_exc())
         say(f"xfleet: {error}")
-        return Exit.FAILED
+        return Exit.USAGE if isinstance(error, UsageError) else Exit.FAILED
     except KeyboardInterrupt:
         say("xfleet: interrupted")
         return Exit.INTERRUPTED

@@ -4,15 +4,23 @@ import argparse
 from functools import partial
 
 from xfleet.cli import _values
-from xfleet.cli._console import Exit, counted, say
-from xfleet.cli._folder import add_folder_argument, open_fleet, storage_for
+from xfleet.cli._console import Exit, say
+from xfleet.cli._folder import add_folder_argument, open_fleet, write_file
+from xfleet.words import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
     add = parser.add_argument
     add("--run", required=True, help="the run that the hosts are in")
-    add("--to", metavar="FILE", required=True, help="*.json.gz, *.json or *.pb")
+    add("--to", metavar="FILE", required=True, help="*.pftrace, *.json, either with .gz, or *.pb")
+    add(
+        "--trace_format",
+        type=str.lower,
+        choices=["json", "perfetto", "proto"],
+        help="default: what the end of FILE's name calls for",
+    )
+    add("--step_name", metavar="NAME", help="the kind of step that --steps counts, if not the main")
     add("--max_events", metavar="N", type=_values.count, default=1_000_000, help="for each host")
     add = partial(add, nargs="+", action="extend")
     add("--hosts", metavar="HOST", help="default: the slowest and a median one")
@@ -20,26 +28,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from xfleet.fleet._merge import MergedTrace
+    from xfleet.fleet import Alignment, MergedTrace, format_for, resolve_run, views_of
+    from xfleet.store import InputEntry
     from xfleet.trace import TraceOptions
 
-    fleet = open_fleet(arguments)
-    entries = fleet._catalog.current.values()
-    storage = storage_for(arguments, arguments.to, *(entry.path for entry in entries))
-    known = {entry.host for entry in entries}
+    views = views_of(open_fleet(arguments))
+    run = resolve_run(views, arguments.run)
+    known = {entry.host for entry in views.catalog.of_run(run, InputEntry)}
     hosts = [
         h for word in arguments.hosts or [] for h in ([word] if word in known else word.split(","))
     ]
     steps = tuple(each for ranges in arguments.steps or [] for each in ranges)
 
-    options = TraceOptions(steps=steps, max_events=arguments.max_events)
-    merged = MergedTrace(fleet, storage, arguments.run, hosts, options)
-    storage.write(storage.identity(arguments.to), partial(merged.write, name=arguments.to))
+    trace_format = arguments.trace_format or format_for(arguments.to)
+    options = TraceOptions(format=trace_format, steps=steps, max_events=arguments.max_events)
+    alignment = Alignment(views.catalog, run, hosts, arguments.step_name)
+    merged = MergedTrace(alignment, options)
+    write_file(arguments, arguments.to, partial(merged.write, gzipped=arguments.to.endswith(".gz")))
 
     written = counted(merged.events - merged.events_dropped, "event")
-    say(f"Wrote {written} of {', '.join(merged.hosts)} to {arguments.to}")
+    say(f"Wrote {written} of {', '.join(alignment.hosts)} to {arguments.to}")
     if merged.events_dropped:
         say(f"Dropped the last {merged.events_dropped:,}: choose --steps, or raise --max_events.")
-    if merged.unaligned:
-        say(f"Not aligned, for lack of a wall clock: {', '.join(merged.unaligned)}")
+    for note in merged.notes:
+        say(note)
     return Exit.DONE

@@ -3,9 +3,9 @@
 import argparse
 import sys
 
-from xfleet._errors import UsageError
+from xfleet import UsageError
 from xfleet.cli._console import Exit, say
-from xfleet.cli._folder import add_folder_argument, open_fleet, storage_for
+from xfleet.cli._folder import add_folder_argument, open_fleet, write_file
 from xfleet.cli._rows import add_format_argument, print_rows
 
 
@@ -13,6 +13,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
     add = parser.add_argument
     add("--sort", choices=["name", "heap"], default="name", help="heap: longest heap trace first")
+    add(
+        "--buffers",
+        metavar="NAME(ID)",
+        nargs="?",
+        const="",
+        help="list what is live at the peak of memory: of every module, or of one",
+    )
     add("--extract", metavar="NAME(ID)", help="a listed name, or the start of a sha256")
     add("--to", metavar="FILE", help="where the extracted module goes")
     add("--text", action="store_true", help="extract HLO text, by default to standard output")
@@ -20,18 +27,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from xfleet.fleet._modules import extract_module, list_modules
+    from xfleet.fleet import extract_module, list_buffers, list_modules, views_of
     from xfleet.hlo import hlo_text
 
+    if arguments.buffers is not None:
+        if arguments.to or arguments.text or arguments.extract:
+            raise UsageError("--buffers does not go with --extract, --to or --text")
+        print_rows(
+            list_buffers(views_of(open_fleet(arguments)), arguments.buffers), arguments.format
+        )
+        return Exit.DONE
     if not arguments.extract:
         if arguments.to or arguments.text:
             raise UsageError("--to and --text need --extract 'NAME(ID)'")
-        print_rows(list_modules(open_fleet(arguments), arguments.sort), arguments.format)
+        print_rows(list_modules(views_of(open_fleet(arguments)), arguments.sort), arguments.format)
         return Exit.DONE
     if not (arguments.to or arguments.text):
         raise UsageError("--extract needs --to FILE or --text")
 
-    data, note = extract_module(open_fleet(arguments), arguments.extract)
+    data, note = extract_module(views_of(open_fleet(arguments)), arguments.extract)
     if note:
         say(note)
     if not arguments.to:
@@ -39,6 +53,5 @@ def execute(arguments: argparse.Namespace) -> int:
         return Exit.DONE
     if arguments.text:
         data = hlo_text(data).encode()
-    storage = storage_for(arguments, arguments.to)
-    storage.write(storage.identity(arguments.to), lambda file: file.write(data))
+    write_file(arguments, arguments.to, lambda file: file.write(data))
     return Exit.DONE

@@ -2,12 +2,25 @@
 
 import argparse
 from collections import Counter
+from typing import TYPE_CHECKING
 
 from xfleet.cli import _values
 from xfleet.cli._beam import quiet_beam
 from xfleet.cli._console import Exit, say
 from xfleet.cli._folder import add_folder_argument, open_fleet
 from xfleet.cli._rows import add_format_argument, print_rows
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from xfleet.fleet import Fleet
+
+_NONE = "No kernel was recorded: these nodes only hand on arguments and variables."
+_NEVER_RECORDED = (
+    "This covers only what was recorded. TensorFlow never records 30 common ops, nor most that "
+    "take integers, such as a convolution's gradients, gathers and scatters. "
+    "`xfleet kernels MODEL --unrecorded` adds those."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,19 +43,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     quiet_beam()
-    from xfleet._ingest.job import absolute
-    from xfleet.pipelines._replay import replay_folder
+    from xfleet.pipelines import replay_folder
     from xfleet.replay import ReplayOptions
 
     options = ReplayOptions(
         **{name: getattr(arguments, name) for name in ReplayOptions.__dataclass_fields__}
     )
-    replay_folder(absolute(arguments.folder), options, arguments.beam_args)
-    rows = open_fleet(arguments).sql("""
+    replay_folder(arguments.folder, options, arguments.beam_args)
+    fleet = open_fleet(arguments)
+    rows = fleet.sql("""
         FROM replays
         ORDER BY verdict = 'nondeterministic' DESC, verdict = 'failed' DESC, verdict, op, hash
     """)
-    print_rows(rows, arguments.format)
-    verdicts = Counter(rows["verdict"].to_pylist())
-    say(", ".join(f"{number:,} {verdict}" for verdict, number in verdicts.items()) + ".")
-    return Exit.FOUND if verdicts["nondeterministic"] else Exit.DONE
+    kernels = _one_row_a_kernel(rows, fleet)
+    print_rows(kernels if arguments.format == "table" else rows, arguments.format)
+    verdicts = Counter(kernels["verdict"].to_pylist())
+    counts = ", ".join(f"{number:,} {verdict}" for verdict, number in verdicts.items())
+    say(f"{counts}." if counts else _NONE)
+    say(_NEVER_RECORDED)
+    return Exit.FOUND if "nondeterministic" in rows["verdict"].to_pylist() else Exit.DONE
+
+
+def _one_row_a_kernel(rows: "pa.Table", fleet: "Fleet") -> "pa.Table":
+    """And none for plumbing."""
+    from xfleet.graph import PLUMBING, kernel_key
+
+    stored = fleet.sql("SELECT hash, min(record) FROM stored.nodes GROUP BY hash")
+    records = dict(zip(*stored.to_pydict().values(), strict=True))
+    first: dict[str, int] = {}
+    for index, row in enumerate(rows.select(["op", "hash"]).to_pylist()):
+        if row["op"] not in PLUMBING:
+            first.setdefault(kernel_key(records[row["hash"]]), index)
+    return rows.take([*first.values()]) if first else rows.slice(0, 0)

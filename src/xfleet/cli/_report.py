@@ -3,17 +3,20 @@
 import argparse
 
 from xfleet.cli._console import Exit, say
-from xfleet.cli._folder import add_folder_argument, open_fleet
+from xfleet.cli._folder import add_folder_argument, folder_at, open_fleet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
+    parser.add_argument("--run", action="append", default=[], help="draw this run, not the latest")
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from xfleet._store.folder import REPORT_FILE
-    from xfleet.fleet import write_report
+    from xfleet.fleet import resolve_run, views_of
+    from xfleet.report import write_page
+    from xfleet.store import REPORT_FILE
 
-    fleet = open_fleet(arguments)
-    say("\n".join([*write_report(fleet), f"Wrote {fleet._catalog.folder.path(REPORT_FILE)}"]))
+    views = views_of(open_fleet(arguments))
+    findings = write_page(views, [resolve_run(views, run) for run in arguments.run])
+    say("\n".join([*findings, f"Wrote {folder_at(arguments, arguments.folder).path(REPORT_FILE)}"]))
     return Exit.DONE

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
+from xfleet import XfleetError
 from xfleet.cli._console import harmless, while_read
 
 if TYPE_CHECKING:
@@ -45,8 +46,16 @@ def _print(format: str, names: list[str], rows: Iterator[list[Any]]) -> None:
 
 def _rows(table: "pa.Table") -> Iterator[list[Any]]:
     for batch in table.to_batches(max_chunksize=10_000):
-        for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+        for row in zip(*map(_values, batch.column_names, batch.columns), strict=True):
             yield [_plain(value) for value in row]
+
+
+def _values(name: str, column: "pa.Array") -> list[Any]:
+    try:
+        values: list[Any] = column.to_pylist(maps_as_pydicts="lossy")
+    except (OverflowError, ValueError) as error:
+        raise XfleetError(f"cannot print {name} ({error}): cast it with ::TEXT") from None
+    return values
 
 
 def _plain(value: Any) -> Any:
@@ -83,9 +92,10 @@ def _print_csv(names: list[str], rows: Iterator[list[Any]]) -> None:
     def cell(value: Any) -> str:
         # A spreadsheet would run text that starts like a formula.
         is_formula = isinstance(value, str) and value.lstrip(" \n").startswith(_FORMULA_STARTS)
-        return "'" + value if is_formula else _text(value)
+        text = "'" + value if is_formula else _text(value)
+        return harmless(text) if is_terminal else text
 
-    writer = csv.writer(sys.stdout)
+    writer, is_terminal = csv.writer(sys.stdout), sys.stdout.isatty()
     writer.writerow(map(cell, names))
     writer.writerows(map(cell, row) for row in rows)
 

@@ -23,4 +23,6 @@ def execute(arguments: argparse.Namespace) -> int:
         say("The job is valid. It was not started.")
         return Exit.DONE
     print_summary(summary, job)
-    return Exit.BAD_INPUT if summary.rejected or summary.partial else Exit.DONE
+    if summary.unread:
+        return Exit.FAILED
+    return Exit.BAD_INPUT if summary.rejected or summary.partial or summary.lost else Exit.DONE

@@ -4,13 +4,13 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from xfleet._ingest.job import NODES, PROFILE, Job
-from xfleet._ingest.summary import Summary
-from xfleet._store.catalog import Catalog, Entry
-from xfleet._store.shards import read_table
-from xfleet.cli._console import counted, say
+from xfleet.cli._console import say
+from xfleet.inputs import NODE_FILE, PROFILE, Job, Summary, details_of
+from xfleet.store import FILE_INDEXES, NODE_INDEXES, Entry, InputEntry, RunEntry, distinct_things
+from xfleet.words import counted
 
 _LISTED = 10
+_RUNS_TOLD = 3
 
 
 @contextmanager
@@ -28,27 +28,48 @@ def progress_bar() -> Iterator[Callable[[int, int], None] | None]:
 
 
 def print_summary(summary: Summary, job: Job) -> None:
-    say(
-        "\n".join([*_written(summary, job), *problems(summary), *reversed(summary.findings or [])]),
-        sys.stdout,
-    )
+    # What matters most comes last, where the eye is. The report's alarms are of the whole folder.
+    alarms = list(reversed(summary.findings or []))
+    lines = [*_written(summary, job), *problems(summary), *_top_findings(summary, alarms), *alarms]
+    say("\n".join(lines), sys.stdout)
+
+
+def _top_findings(summary: Summary, said_below: Sequence[str]) -> Iterator[str]:
+    """Of the latest runs that the job named."""
+    from xfleet.fleet import top_findings
+
+    details = details_of(summary)
+    read = (e for e in details.entries if e.kind == PROFILE and e.status != "rejected")
+    runs = list(dict.fromkeys(e.run for e in sorted(read, key=lambda e: e.wall_clock_ns or 0)))
+    if runs:
+        which = (
+            f"the latest {_RUNS_TOLD} of {len(runs):,} runs" if runs[_RUNS_TOLD:] else "each run"
+        )
+        yield f"The top findings of {which} (`xfleet explain` has them all):"
+    for run, text in top_findings(details.catalog, runs[-_RUNS_TOLD:]):
+        if text not in said_below:
+            yield f"  {run}: {text}"
 
 
 def _written(summary: Summary, job: Job) -> Iterator[str]:
-    read = [entry for entry in summary._entries if entry.status != "rejected"]
+    read = [entry for entry in details_of(summary).entries if entry.status != "rejected"]
     profiles = counted(sum(entry.kind == PROFILE for entry in read), "profile")
-    node_files = counted(sum(entry.kind == NODES for entry in read), "node file")
+    node_files = counted(sum(entry.kind == NODE_FILE for entry in read), "node file")
     unchanged = (
         f" ({summary.unchanged:,} unchanged since the last job)" if summary.unchanged else ""
     )
     yield f"Read {profiles} with {counted(summary.events, 'event')}, and {node_files}{unchanged}."
 
-    catalog = summary._catalog
+    catalog = details_of(summary).catalog
     yield f"In {job.output}:"
     for place, number, noun in [
-        ("traces/", sum(len(entry.traces) for entry in catalog.current.values()), "trace"),
-        ("hlo/", _distinct(catalog, "modules", "sha256"), "distinct module"),
-        ("nodes/", _distinct(catalog, "nodes", "hash"), "distinct node"),
+        (
+            "traces/",
+            sum(len(entry.files) for entry in catalog.current(InputEntry).values()),
+            "trace",
+        ),
+        ("hlo/", distinct_things(catalog, FILE_INDEXES), "distinct module"),
+        ("nodes/", distinct_things(catalog, NODE_INDEXES), "distinct node"),
     ]:
         if number:
             yield f"  {place:<13}{counted(number, noun)}"
@@ -57,27 +78,34 @@ def _written(summary: Summary, job: Job) -> Iterator[str]:
         yield f"  {'report.html':<13}the findings, in a browser"
 
 
-def _distinct(catalog: Catalog, table: str, column: str) -> int:
-    batches = read_table(catalog, table, [column])
-    return len({value for rows in batches for value in rows[column].unique().to_pylist()})
-
-
 def problems(summary: Summary) -> Iterator[str]:
-    entries = summary._entries
+    entries = details_of(summary).entries
     yield from _listing(
         f"Trimmed {counted(summary.events_dropped, 'event')} (--trim split keeps them all)",
         [(entry, _what_was_dropped(entry)) for entry in entries if entry.events_dropped],
     )
+    if unseen := [entry.dropped_by_viewer for entry in entries if entry.dropped_by_viewer]:
+        yield (
+            f"Perfetto will drop {counted(sum(unseen), 'event')} from the JSON of "
+            f"{counted(len(unseen), 'profile')}, since they partly overlap others. "
+            "Pass --trace_format perfetto or --spread_overlaps to see them all."
+        )
     yield from _listing("Warnings", [(e, "; ".join(e.warnings)) for e in entries if e.warnings])
     for status, title in (("partial", "Partly read"), ("rejected", "Rejected")):
         yield from _listing(title, [(e, e.reason or "") for e in entries if e.status == status])
+    yield from _listing(
+        "Rows that were in a damaged shard, and could not be built again",
+        [(entry, ", ".join(entry.lost)) for entry in details_of(summary).lost],
+    )
+    runs = details_of(summary).catalog.current(RunEntry).values()
+    yield from (f"No summary of the run {run.run}: {run.failure}" for run in runs if run.failure)
     if summary.unread:
         yield f"The runner says that it is done, but {summary.unread:,} inputs have no results."
-    for path in summary._fruitless:
+    for path in details_of(summary).fruitless:
         yield f"Nothing to read at {path}"
 
 
-def _what_was_dropped(entry: Entry) -> str:
+def _what_was_dropped(entry: InputEntry) -> str:
     since = (entry.dropped_from_ps or 0) / 1e9
     return f"{entry.events_dropped:,} of {entry.events:,} dropped, from {since:,.3f} ms"
 
@@ -86,6 +114,6 @@ def _listing(title: str, items: Sequence[tuple[Entry, str]]) -> Iterator[str]:
     if items:
         yield f"{title}:"
     for entry, text in items[:_LISTED]:
-        yield f"  {entry.path}: {text}"
+        yield f"  {entry.key}: {text}"
     if len(items) > _LISTED:
         yield f"  and {len(items) - _LISTED:,} more: see the view `files`"

@@ -1,41 +1,89 @@
 """Inline, place and optimise the functions of models, without TensorFlow."""
 
 import argparse
+import json
+from typing import TYPE_CHECKING
 
+from xfleet import UsageError
+from xfleet.cli import _values
+from xfleet.cli._console import Exit
 from xfleet.cli._models import (
     add_model_arguments,
     conclude,
     devices_from,
     print_summaries,
-    run_step,
+    run_command,
+    written,
 )
+
+if TYPE_CHECKING:
+    from xfleet.graph import TransformOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     add = parser.add_argument
-    add("--function", metavar="NAME", action="append", help="or a signature (default: all those)")
+    add(
+        "--function",
+        metavar="NAME",
+        action="append",
+        help="a function or signature to transform (default: every signature)",
+    )
     add("--device", metavar="NAME", help="the function's own (default: the first CPU)")
-    add("--input_devices", metavar="NAME,...", action="append", help="one an argument, or for all")
+    add(
+        "--input_devices",
+        metavar="NAME,...",
+        action="extend",
+        default=[],
+        type=_values.names,
+        help="one an argument, or one for all",
+    )
     add("--no_soft_placement", action="store_true", help="a request that cannot be met is an error")
     add("--no_optimize", action="store_true", help="stop after placing")
+    add(
+        "--passes",
+        metavar="MODULE",
+        action="append",
+        default=[],
+        help="a module or a .py file that registers passes of your own",
+    )
     add("--dump_graphs", action="store_true", help="write the graph after each stage")
+    add("--saved_model", action="store_true", help="also write a SavedModel that TensorFlow loads")
+    add("--verify", action="store_true", help="run both in TensorFlow; exit 4 if they differ")
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from xfleet._ingest.transforming import SUMMARY, TransformStep
-    from xfleet.graph import TransformOptions
+    from xfleet.models import CHECKS, TRANSFORM_SUMMARY, TransformCommand
 
-    options = TransformOptions(
+    if arguments.input_shape and not arguments.verify:
+        raise UsageError("--input_shape is for the inputs that --verify makes up")
+    command = TransformCommand(
+        options=_options(arguments),
+        tags=arguments.tags,
+        dump_graphs=arguments.dump_graphs,
+        saved_model=arguments.saved_model,
+        verify=arguments.verify,
+        input_shapes=dict(arguments.input_shape),
+    )
+    entries = run_command(arguments, command, needs_tensorflow=arguments.verify)
+    print_summaries(arguments, entries, TRANSFORM_SUMMARY)
+    status = conclude(entries)
+    checks = (c for _, data in written(arguments, entries, CHECKS) for c in json.loads(data))
+    return Exit.FOUND if any(check["verdict"] == "differs" for check in checks) else status
+
+
+def _options(arguments: argparse.Namespace) -> "TransformOptions":
+    from xfleet.graph import TransformOptions, load_passes, registered_passes
+
+    loaded = [each for module in arguments.passes for each in load_passes(module)]
+    return TransformOptions(
         functions=arguments.function or (),
+        feeds=arguments.feed,
+        fetches=arguments.fetch,
         devices=devices_from(arguments),
         device=arguments.device,
-        input_devices=[
-            n.strip() for names in arguments.input_devices or [] for n in names.split(",")
-        ],
+        input_devices=arguments.input_devices,
         soft_placement=not arguments.no_soft_placement,
         optimize=not arguments.no_optimize,
+        passes=[*registered_passes(), *loaded],
     )
-    entries = run_step(arguments, TransformStep(options, arguments.dump_graphs))
-    print_summaries(arguments, entries, SUMMARY)
-    return conclude(entries)

@@ -5,6 +5,18 @@ from argparse import ArgumentTypeError
 from decimal import Decimal, InvalidOperation
 
 _PICOSECONDS = {"s": 10**12, "ms": 10**9, "us": 10**6, "ns": 10**3, "ps": 1}
+# `m` is left out: it could be minutes or months.
+_SECONDS = {
+    name: seconds
+    for names, seconds in [
+        ("s sec second", 1),
+        ("min minute", 60),
+        ("h hour", 3600),
+        ("d day", 86400),
+        ("w week", 7 * 86400),
+    ]
+    for name in names.split()
+}
 _STEP_RANGE = re.compile(r"(\d*)(?:(?::|-|\.\.)(\d*))?")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
@@ -35,6 +47,27 @@ def number(text: str) -> float:
 
 def percent(text: str) -> float:
     return number(text.removesuffix("%"))
+
+
+def tag(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (equals and key.strip()):
+        raise ArgumentTypeError(f"{text} is not KEY=VALUE")
+    return key.strip(), value.strip()
+
+
+def names(text: str) -> list[str]:
+    """With commas between them, and perhaps in braces."""
+    return [name for part in text.strip("{} ").split(",") if (name := part.strip())]
+
+
+def age(text: str) -> float:
+    """Seconds, from the likes of `30d`, `12h` or `2 weeks`."""
+    found = re.fullmatch(r"(.*?)\s*([a-z]*)", text.strip().lower(), re.DOTALL)
+    assert found
+    if (unit := _SECONDS.get(found[2].removesuffix("s") or found[2])) is None:
+        raise ArgumentTypeError(f"{text} needs a unit: s, min, h, d or w, as in 30d")
+    return number(found[1]) * unit
 
 
 def time_window(text: str) -> tuple[int | None, int | None]:

@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=60,
         help="how long a file that is not whole must stay unchanged to be taken (default: 60)",
     )
+    add("--notify", metavar="URL", help="a chat's webhook, to be told what is wrong with runs")
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -36,6 +37,7 @@ def execute(arguments: argparse.Namespace) -> int:
             poll_seconds=arguments.poll_seconds,
             settle_seconds=arguments.settle_seconds,
             report=not arguments.no_report,
+            notify=arguments.notify,
         )
         watch(job, arguments.beam_args, watching, tell=partial(say, file=sys.stdout))
     return Exit.DONE

@@ -4,10 +4,11 @@ import math
 
 from xfleet.cost import _formulas
 from xfleet.cost._formulas import Counts, Formula, elementwise, formula, least, moving_all
+from xfleet.cost._numeric import NUMERIC
 from xfleet.cost._task import Task, size_of
-from xfleet.graph._shape_rules import SCATTERS, channels_last
+from xfleet.graph import SCATTERS, channels_last
 
-FULL: dict[str, Formula] = dict(_formulas.FORMULAS)
+FULL: dict[str, Formula] = _formulas.FORMULAS | NUMERIC
 
 # On the scale of TensorFlow's, by what each is made of.
 _WEIGHTS = {
@@ -19,12 +20,14 @@ _WEIGHTS = {
     15: "DivNoNan SqrtGrad Softsign RandomUniform RandomUniformInt StatelessRandomUniformV2",
     20: "LRN LRNGrad",
     8: "ResizeBilinearGrad",
+    11: "ComplexAbs",
     4: "RsqrtGrad ResourceApplyMomentum ResourceApplyKerasMomentum ApplyMomentum",
     3: "TanhGrad SigmoidGrad ReciprocalGrad EluGrad SeluGrad",
     2: """LeakyRelu LeakyReluGrad Relu6Grad ClipByValue L2Loss MulNoNan ApplyGradientDescent
         ResourceApplyGradientDescent""",
     1: """Mean BiasAddGrad Abs Any ArgMin Cumsum Cumprod IsFinite IsNan IsInf UnsortedSegmentSum
-        CheckNumerics AssignAdd AssignSub ResizeNearestNeighborGrad SegmentSum Unique""",
+        CheckNumerics AssignAdd AssignSub ResizeNearestNeighborGrad SegmentSum Unique Real Imag
+        Complex Conj""",
 }
 WEIGHTS = _formulas.WEIGHTS | {op: weight for weight, ops in _WEIGHTS.items() for op in ops.split()}
 
@@ -36,12 +39,15 @@ formula(
     InvertPermutation ListDiff StatelessRandomGetKeyCounter StatelessRandomGetAlg Assert
     EmptyTensorList TensorListReserve TensorListLength TensorListElementShape
     TensorArrayV3 TensorArrayGradV3 TensorArraySizeV3 StackV2 OptionalFromValue OptionalGetValue
-    OptionalNone FakeParam""",
+    OptionalNone FakeParam HashTableV2 MutableHashTableV2 RefSwitch RefMerge RefEnter RefExit
+    RefNextIteration""",
     FULL,
 )(_formulas.trivial)
 formula(
     """Pad PadV2 MirrorPad SplitV ZerosLike OnesLike BroadcastTo ReverseV2 StridedSliceGrad Assign
-    Snapshot DynamicStitch ResizeNearestNeighbor SpaceToBatchND BatchToSpaceND ScatterNd""",
+    Snapshot DynamicStitch ResizeNearestNeighbor SpaceToBatchND BatchToSpaceND ScatterNd
+    MatrixBandPart MatrixDiagV3 MatrixDiagPartV3 MatrixSetDiagV3 Roll ReverseSequence DeepCopy
+    ConjugateTranspose TensorScatterUpdate DynamicPartition ExtractImagePatches""",
     FULL,
 )(moving_all)
 formula("BatchMatMulV3", FULL)(_formulas.product)
@@ -86,6 +92,21 @@ def _convolution(task: Task) -> Counts:
     kernel = task.outputs[0] if "BackpropFilter" in task.op else task.inputs[1]
     *places, _ = channels_last(task.node, least(result, 5 if "3D" in task.op else 4))
     return moving_all(task, 2 * math.prod(places) * kernel.elements)
+
+
+@formula("Conv", FULL)
+def _convolution_at_any_rank(task: Task) -> Counts:
+    terms = math.prod(map(abs, (task.inputs[1].shape or ())[:-1]))
+    return moving_all(task, 2 * task.outputs[0].elements * terms)
+
+
+@formula("MaxPool3D AvgPool3D MaxPool3DGrad AvgPool3DGrad", FULL)
+def _pooling_in_3d(task: Task) -> Counts:
+    """As in 2D: a step for each element of each window, and a gradient also writes the input's."""
+    window, is_gradient = math.prod(task.node.attr("ksize").list.i), task.op.endswith("Grad")
+    pooled = task.inputs[-1] if is_gradient else task.outputs[0]
+    operations = pooled.elements * (max(window - 1, 1) if "Max" in task.op else window)
+    return moving_all(task, operations + is_gradient * task.outputs[0].elements)
 
 
 @formula("_FusedMatMul _FusedConv2D _UnaryOpsComposition", FULL)

@@ -8,13 +8,23 @@ from contextlib import suppress
 
 import numpy as np
 
-from xfleet.graph import Node
-from xfleet.graph._graph import MERGES
-from xfleet.graph._library import Library
-from xfleet.graph._shape_rules import as_shape, dims, ints
-from xfleet.graph._shapes import NOT_ENOUGH_KNOWN, infer_node
-from xfleet.graph._tensors import Items, Tensor, refine, shape_from
-from xfleet.graph._values import shape_vector
+from xfleet.graph import (
+    MERGES,
+    NOT_ENOUGH_KNOWN,
+    Items,
+    Library,
+    Node,
+    Tensor,
+    agree,
+    as_shape,
+    common,
+    dims,
+    infer_node,
+    ints,
+    refine,
+    shape_from,
+    shape_vector,
+)
 
 # Which input goes in.
 _PUTS = {"TensorListPushBack": 1, "TensorListSetItem": 2, "TensorArrayWriteV3": 2, "StackPushV2": 1}
@@ -63,7 +73,11 @@ def _use(items: Items, op: str, inputs: Sequence[Tensor], outputs: list[Tensor])
         item = inputs[_PUTS[op]]
         # What a loop pushes for its gradient may be a shape, whose value matters there.
         value = item.value if "Push" in op else None
-        items.each = item._replace(shape=refine(item.shape, each.shape), value=value)
+        items.is_uneven |= not agree(item.shape, each.shape)
+        shape = (
+            common([item.shape, each.shape]) if items.is_uneven else refine(item.shape, each.shape)
+        )
+        items.each = item._replace(shape=shape, value=None if items.is_uneven else value)
     elif op == "TensorArrayScatterV3":
         items.each = Tensor(0, dims(inputs[2])[1:])
     elif op in _TAKES:

@@ -8,11 +8,11 @@ from html import escape
 from typing import NamedTuple
 
 from xfleet.cost._estimate import Estimate, NodeCost
+from xfleet.cost._headline import headline
 from xfleet.cost._measured import Comparison, Row
 from xfleet.protos.xplane_pb2 import XPlane, XSpace
 from xfleet.trace import TraceOptions, convert_profile
-from xfleet.xspace import decode_profile
-from xfleet.xspace._clock import MAX_PS
+from xfleet.xspace import MAX_PS, decode_profile
 
 _LISTED = 15
 _INK = 'fill="#2f6fc0" fill-opacity="0.7"'
@@ -43,7 +43,8 @@ def totals(nodes: Sequence[NodeCost], by: str) -> dict[str, int]:
 
 
 def summary(estimate: Estimate, comparison: Comparison | None) -> str:
-    lines = [*_estimated(estimate), *(_compared(comparison) if comparison else [])]
+    lines = [*headline(estimate, comparison), "", *_estimated(estimate)]
+    lines += _compared(comparison) if comparison else []
     return "\n".join([*lines, ""])
 
 
@@ -67,12 +68,6 @@ def _estimated(estimate: Estimate) -> Iterator[str]:
         f"{_us(estimate.longest_chain_ns).strip()} us, over {len(estimate.longest_chain):,} nodes"
     )
     yield f"Longest chain of dependencies: {chain}"
-    whole = sum(node.execution_ns for node in nodes) or 1
-    for doubt in ("op", "shape", "trip count"):
-        resting = [node for node in nodes if node.doubt == doubt]
-        share = sum(node.execution_ns for node in resting) / whole
-        ops = f" ({', '.join(sorted({n.op for n in resting})[:8])})" if resting else ""
-        yield f"Resting on an unknown {doubt}: {len(resting):,} nodes{ops}, {share:.1%} of the time"
 
 
 def _compared(comparison: Comparison) -> Iterator[str]:

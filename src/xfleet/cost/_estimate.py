@@ -1,21 +1,35 @@
 """A model to its estimate."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Literal, NamedTuple
 
-from xfleet._errors import UsageError
+from xfleet import UsageError
 from xfleet.cost._blind_spots import FULL
+from xfleet.cost._contradictions import refuse_contradictions
 from xfleet.cost._expanding import Expansion, tasks_as_given
 from xfleet.cost._formulas import FORMULAS, Counts, unknown
+from xfleet.cost._profiled_shapes import learn_shapes
 from xfleet.cost._rates import bytes_per_ns, link_bytes_per_ns, operations_per_ns
 from xfleet.cost._scheduler import MANAGERS, add_transfers, schedule
-from xfleet.cost._subject import feeds_of, fetched_graph
+from xfleet.cost._subject import feeds_of, subject_of
 from xfleet.cost._task import Task, size_of
-from xfleet.graph import Device, Model
-from xfleet.graph._devices import ONE_CPU, parse_device, supports
-from xfleet.nodes._tensors import ENCODINGS
+from xfleet.graph import (
+    ONE_CPU,
+    Device,
+    Edge,
+    Library,
+    Model,
+    Shape,
+    library_of,
+    parse_device,
+    supports,
+)
+from xfleet.nodes import ENCODINGS
+from xfleet.xspace import Profile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +45,7 @@ class EstimateOptions:
     batch_size: int | None = None
     trip_count: int = 1
     """Of a loop whose own cannot be worked out."""
+    feeds: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.cost_model not in ("full", "tensorflow") or self.manager not in MANAGERS:
@@ -67,32 +82,75 @@ class Estimate:
     longest_chain_ns: int
     peak_bytes: Mapping[str, int]
     options: EstimateOptions = field(repr=False)
+    total_flops: int = 0
+    total_bytes: int = 0
+    """Read and written. Like the time, these count a branch by its chance."""
+    is_lower_bound: bool = False
+    """Whether the totals leave out work, for want of a shape, a formula or a trip count."""
+    unsized_inputs: Mapping[str, Shape | None] = field(default_factory=dict)
+    has_branches: bool = False
+    """Whether it is not known which side of some condition runs."""
+    warnings: Sequence[str] = ()
 
 
-def tasks_of(model: Model, options: EstimateOptions) -> list[Task]:
+class Work(NamedTuple):
+    tasks: list[Task]
+    unsized_inputs: Mapping[str, Shape | None]
+    warnings: list[str]
+
+
+def work_of(model: Model, options: EstimateOptions, profile: Profile | None = None) -> Work:
+    """What runs, with which shapes, and where."""
     is_full = options.cost_model == "full"
-    graph = fetched_graph(model, options.function, options.fetches, inlined=is_full)
-    feeds = feeds_of(model, graph, options.input_shapes, options.batch_size)
-    tasks = (
-        Expansion(graph, feeds, options.trip_count).tasks
-        if is_full
-        else tasks_as_given(graph, feeds)
-    )
-    # What asks for nothing, or for what is not there, gets the first GPU.
-    preferred = sorted(options.devices, key=lambda device: (device.type != "GPU", device.name))
-    checks_kernels = is_full and len(preferred) > 1
+    subject = subject_of(model, options.function, options.feeds, options.fetches, inlined=is_full)
+    fed, unsized, warnings = feeds_of(subject, options.input_shapes, options.batch_size)
+
+    def expand(seen: Mapping[Edge, Shape]) -> list[Task]:
+        if is_full:
+            return Expansion(subject.graph, fed, seen, options.trip_count).tasks
+        return tasks_as_given(subject.graph, fed, seen)
+
+    tasks = expand({})
+    if fed:
+        refuse_contradictions(tasks)
+    if profile:
+        seen, more = learn_shapes(tasks, profile)
+        tasks, warnings = expand(seen) if seen else tasks, warnings + more
+        unsized = {k: v for k, v in unsized.items() if Edge(subject.inputs[k]) not in seen}
+    if options.trip_count != 1 and not any(task.in_unknown_loop for task in tasks):
+        warnings.append("--trip_count changed nothing: no loop is entered whose count is unknown")
+    _place(tasks, options.devices, library_of(model) if is_full else None)
+    return Work(tasks, unsized, warnings)
+
+
+def _place(tasks: Sequence[Task], devices: Sequence[Device], kernels: Library | None) -> None:
+    """What asks for nothing, or for what is not there, gets the first GPU that has its kernel."""
+    preferred = sorted(devices, key=lambda device: (device.type != "GPU", device.name))
     for task in tasks:
-        able = [d for d in preferred if checks_kernels and supports(d, task.node, graph._library)]
+        able = [
+            d for d in preferred if kernels and preferred[1:] and supports(d, task.node, kernels)
+        ]
         able, wanted = able or preferred, parse_device(task.device)
         fitting = (d.name for d in able if parse_device(d.name).agrees_with(wanted))
         task.device = next(fitting, able[0].name)
-    return tasks
 
 
-def estimate_model(model: Model, options: EstimateOptions | None = None) -> Estimate:
-    """Costs every node that the fetches need, and schedules them."""
+def estimate_model(
+    model: Model, options: EstimateOptions | None = None, *, profile: Profile | None = None
+) -> Estimate:
+    """Costs every node that the fetches need, and schedules them.
+
+    Args:
+        model: From `read_model`.
+        options: What is fetched, the shapes, the devices and the cost model.
+        profile: Of the same graph. Where it noted shapes, they fill in the unknown ones.
+
+    Raises:
+        BadInputError: The model is malformed, or the shapes given do not fit it.
+    """
     options = options or EstimateOptions()
-    tasks = add_transfers(tasks_of(model, options))
+    work = work_of(model, options, profile)
+    tasks = add_transfers(work.tasks)
     counts = {task: count(task, options.cost_model) for task in tasks}
     each_ns = _times(tasks, counts, options)
     time_ns = {task: math.ceil(each_ns[task] * task.executions * task.chance) for task in tasks}
@@ -107,7 +165,32 @@ def estimate_model(model: Model, options: EstimateOptions | None = None) -> Esti
     ]  # fmt: skip
     chain, chain_ns = _longest_chain({task: time_ns[task] for task in played.start_ns})
     peaks = {device.name: played.peak_bytes[device.name] for device in options.devices}
-    return Estimate(nodes, max(played.clocks.values(), default=0), chain, chain_ns, peaks, options)
+    runs = {task: Fraction(task.chance) * task.executions for task in played.start_ns}
+    doubts = {node.doubt for node in nodes if node.executions}
+    return Estimate(
+        nodes=nodes,
+        total_ns=max(played.clocks.values(), default=0),
+        longest_chain=chain,
+        longest_chain_ns=chain_ns,
+        peak_bytes=peaks,
+        options=options,
+        total_flops=round(sum(counts[task].operations * runs[task] for task in runs)),
+        total_bytes=round(sum(counts[task].bytes * runs[task] for task in runs)),
+        is_lower_bound=any(leaves_out_work(doubt, options) for doubt in doubts),
+        unsized_inputs=work.unsized_inputs,
+        has_branches=_has_branches(tasks),
+        warnings=work.warnings,
+    )
+
+
+def leaves_out_work(doubt: str | None, options: EstimateOptions) -> bool:
+    """A trip count that the user gave is taken at their word."""
+    return doubt in ("op", "shape") or (doubt == "trip count" and options.trip_count <= 1)
+
+
+def _has_branches(tasks: Sequence[Task]) -> bool:
+    ops = Counter(task.op.removeprefix("Ref") for task in tasks)
+    return any(task.chance < 1 for task in tasks) or ops["Merge"] > ops["NextIteration"]
 
 
 def count(task: Task, cost_model: str) -> Counts:

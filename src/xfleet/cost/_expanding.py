@@ -3,41 +3,66 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from xfleet import _limits
-from xfleet._errors import BadInputError
+from xfleet import BadInputError, limits
 from xfleet.cost._containers import guess_node, items_of
 from xfleet.cost._loops import State, in_order_of_running, lowered_loops, run_loop
 from xfleet.cost._task import Task
-from xfleet.graph import Edge, Graph, Node
-from xfleet.graph._graph import MERGES, in_order, keep_only
-from xfleet.graph._importing import import_function
-from xfleet.graph._inlining import inline
-from xfleet.graph._shape_rules import BROADCASTING
-from xfleet.graph._shapes import Tensors, common, infer_node, inputs_of
-from xfleet.graph._tensors import Tensor, refine, shape_from
+from xfleet.graph import (
+    BROADCASTING,
+    MERGES,
+    Edge,
+    Graph,
+    Node,
+    Shape,
+    Tensor,
+    Tensors,
+    common,
+    import_function,
+    in_order,
+    infer_node,
+    inline,
+    inputs_of,
+    keep_only,
+    library_of,
+    refine,
+    shape_from,
+)
 from xfleet.protos.node_pb2 import NameAttrList
 
 _DEEPEST = 32
 _BROADCASTING = frozenset(BROADCASTING.split())
 
 
-def tasks_as_given(graph: Graph, feeds: Tensors) -> list[Task]:
+def tasks_as_given(graph: Graph, feeds: Tensors, seen: Mapping[Edge, Shape]) -> list[Task]:
     """Recorded shapes are taken at their word, unless the feeds have changed."""
     known = dict(feeds)
     for node in in_order_of_running(graph):
         if node.name not in known:
-            known[node.name] = outputs = guess_node(node, inputs_of(node, known), graph._library)
+            known[node.name] = outputs = guess_node(node, inputs_of(node, known), library_of(graph))
             recorded = node.attr("_output_shapes").list.shape
-            if not feeds and len(recorded) == len(outputs):
+            if not (feeds or seen) and len(recorded) == len(outputs):
                 for port, shape in enumerate(map(shape_from, recorded)):
                     if shape != outputs[port].shape:
                         outputs[port] = outputs[port]._replace(shape=shape, value=None)
+        known[node.name] = _as_seen(node.name, known[node.name], seen)
     return [
         Task(
             n.name, n, n.device, n.inputs, n.controls, inputs_of(n, known), known[n.name], _hint(n)
         )
         for n in graph.nodes.values()
     ]
+
+
+def _as_seen(name: str, outputs: State, seen: Mapping[Edge, Shape]) -> State:
+    """With what a profile adds to their shapes."""
+    return (
+        [
+            tensor._replace(shape=refine(tensor.shape, seen.get(Edge(name, port))))
+            for port, tensor in enumerate(outputs)
+        ]
+        if seen
+        else outputs
+    )
 
 
 def _hint(node: Node) -> int:
@@ -59,15 +84,17 @@ class _Scope:
 class Expansion:
     """The tasks of a graph whose calls are inlined. Bodies are named as TensorFlow lowers them."""
 
-    def __init__(self, graph: Graph, feeds: Tensors, unknown_trips: int) -> None:
+    def __init__(
+        self, graph: Graph, feeds: Tensors, seen: Mapping[Edge, Shape], unknown_trips: int
+    ) -> None:
         self.tasks: list[Task] = []
-        self._library, self._unknown_trips = graph._library, unknown_trips
+        self._library, self._seen, self._unknown_trips = library_of(graph), seen, unknown_trips
         self._add(graph, feeds, {}, _Scope())
 
     def _add(
         self, graph: Graph, given: Tensors, args: Mapping[str, Edge], scope: _Scope
     ) -> dict[str, Task]:
-        if scope.depth > _DEEPEST or len(self.tasks) > _limits.GRAPH_NODES:
+        if scope.depth > _DEEPEST or len(self.tasks) > limits.GRAPH_NODES:
             raise BadInputError(
                 f"its control flow is recursive, or too large, at {scope.prefix[:200]}"
             )
@@ -93,6 +120,7 @@ class Expansion:
                 self._add_loop(task, inner)
             elif node.op.removeprefix("Stateless") in ("If", "Case"):
                 self._add_branches(task, inner)
+            task.outputs = _as_seen(task.name, task.outputs, self._seen)
             known[node.name], tasks[node.name] = task.outputs, task
             self.tasks.append(task)
         self._count_lowered_loops(graph, known, tasks)
@@ -172,14 +200,14 @@ class Expansion:
 
 
 def _guessed(node: Node, inputs: State) -> State:
-    """An operand of unknown rank, such as a dropout rate, is most likely a scalar."""
-    if node.op in _BROADCASTING and any(tensor.shape is not None for tensor in inputs):
+    """An operand of unknown rank, beside a batch, is most likely a dropout rate or the like."""
+    if node.op in _BROADCASTING and any(len(tensor.shape or ()) > 1 for tensor in inputs):
         return [tensor._replace(shape=tensor.shape or ()) for tensor in inputs]
     return inputs
 
 
 def _bound(body: Graph, state: Sequence[Tensor]) -> Tensors:
-    recorded = (infer_node(body.nodes[name], [], body._library)[0] for name in body.args)
+    recorded = (infer_node(body.nodes[name], [], library_of(body))[0] for name in body.args)
     return {
         name: [
             tensor._replace(
@@ -194,7 +222,7 @@ def _results(body: Graph, state: State) -> State:
     known = _bound(body, state)
     for node in in_order(body):
         if node.name not in known:
-            known[node.name] = guess_node(node, inputs_of(node, known), body._library)
+            known[node.name] = guess_node(node, inputs_of(node, known), library_of(body))
     return [inputs_of(body.nodes[name], known)[0] for name in body.results]
 
 

@@ -7,8 +7,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from xfleet.cost._task import Task, size_of
-from xfleet.graph._shape_rules import SCATTERS, channels_last, dims, einsum_dims, product_dims
-from xfleet.graph._tensors import Shape, Tensor
+from xfleet.graph import SCATTERS, Shape, Tensor, channels_last, dims, einsum_dims, product_dims
 from xfleet.protos.tensor_pb2 import DT_FLOAT
 
 

@@ -7,10 +7,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from xfleet.cost._containers import guess_node
-from xfleet.graph import Graph, Node
-from xfleet.graph._graph import MERGES, consumers_of, in_order
-from xfleet.graph._shapes import PASS_THROUGH, Tensors, inputs_of
-from xfleet.graph._tensors import Tensor
+from xfleet.graph import (
+    MERGES,
+    PASS_THROUGH,
+    Graph,
+    Node,
+    Tensor,
+    Tensors,
+    consumers_of,
+    in_order,
+    inputs_of,
+    library_of,
+)
 
 State = list[Tensor]
 Turn = Callable[[State], tuple[Tensor, State]]  # To whether the loop goes on, and the next state.
@@ -139,7 +147,7 @@ def _run_lowered(
         tensors = ChainMap(now, known)
         for node in nodes:
             if node.name not in now:
-                now[node.name] = guess_node(node, inputs_of(node, tensors), graph._library)
+                now[node.name] = guess_node(node, inputs_of(node, tensors), library_of(graph))
         return now[condition.name][0], [inputs_of(merge, tensors)[-1] for merge in merges]
 
     return run_loop([inputs_of(merge, known)[0] for merge in merges], turn)

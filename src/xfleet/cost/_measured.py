@@ -1,24 +1,20 @@
 """Holds an estimate against the profile of the same graph, and fits a device to it."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, product
-from typing import NamedTuple, TypeVar
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
-from xfleet._errors import BadInputError
-from xfleet.cost._estimate import Estimate, NodeCost
+from xfleet import BadInputError
+from xfleet.cost._estimate import Estimate, NodeCost, leaves_out_work
+from xfleet.cost._names import pair
 from xfleet.graph import Device
 from xfleet.measures import measure_profile
 from xfleet.xspace import Profile
 
-# What inlining adds to a name, and what grappler adds when it rewrites an op.
-_ADDED = re.compile(r"/_\d+(?=/|$)|ArithmeticOptimizer/[A-Za-z0-9]+_|/unary_ops_composition$")
-_WRAPPER = r"(?:Stateful)?PartitionedCall(?:_\d+)?/"
-_MOST_WRAPPERS = 4
 _FUSED_DEPTH = 4
 _NOT_OPS = ("annotation", "python", "compile", "Dataset", "kernel", "memcpy")
 
@@ -28,9 +24,6 @@ class Measured(NamedTuple):
     op: str
     times: float
     ns: float
-
-
-T = TypeVar("T", NodeCost, Measured)
 
 
 class Match(NamedTuple):
@@ -61,12 +54,30 @@ class Comparison:
     steps: int
     fitted_devices: Sequence[Device]
     """The estimate's devices, with the rates that explain the profile best."""
+    estimated_ns: int = 0
+    measured_ns: float = 0
+    """Of the matched ops, in one step."""
+    is_lower_bound: bool = False
+    """Whether the estimate of those leaves out work, which makes its ratio too low."""
+
+    @property
+    def ratio(self) -> float | None:
+        """Estimated over measured, for all the matched ops."""
+        return self.estimated_ns / self.measured_ns if self.measured_ns else None
 
 
 def compare_with_profile(estimate: Estimate, profile: Profile) -> Comparison:
-    """Matches ops by name. Raises BadInputError if the profile has none of the graph's."""
+    """Matches the ops of a profile to the nodes of an estimate, by name.
+
+    Args:
+        estimate: From `estimate_model`.
+        profile: TensorFlow's, of the same graph.
+
+    Raises:
+        BadInputError: The profile has none of the graph's ops.
+    """
     measured, marked_steps = _measured_ops(profile)
-    pairs = _pair(estimate.nodes, measured)
+    pairs = pair(estimate.nodes, measured)
     if not pairs:
         raise BadInputError("the profile has none of this graph's ops; XLA compiles them away")
     ratios = Counter(round(op.times / max(node.executions, 1)) for op, node in pairs.items())
@@ -85,8 +96,15 @@ def compare_with_profile(estimate: Estimate, profile: Profile) -> Comparison:
         unrun, [a_step(op) for op in measured if op not in pairs]
     )
     share = sum(op.ns for op in pairs) / (sum(op.ns for op in measured) or 1)
+    matched = [node for match in matches for node in match.nodes]
     return Comparison(
-        rows, share, steps, [_fit(device, matches) for device in estimate.options.devices]
+        rows,
+        share,
+        steps,
+        fitted_devices=[_fit(device, matches) for device in estimate.options.devices],
+        estimated_ns=sum(node.each_ns * node.executions for node in matched),
+        measured_ns=sum(match.measured.ns for match in matches),
+        is_lower_bound=any(leaves_out_work(node.doubt, estimate.options) for node in matched),
     )
 
 
@@ -102,21 +120,6 @@ def _measured_ops(profile: Profile) -> tuple[list[Measured], int]:
             )
     steps = tables["steps"].to_pylist() if "steps" in tables else []
     return list(ops.values()), len({row["step"] for row in steps if row["source"] == "markers"})
-
-
-def _pair(nodes: Sequence[NodeCost], measured: Sequence[Measured]) -> dict[Measured, NodeCost]:
-    """Inlining numbers its scopes, and either side may be inside calls that the other lacks."""
-
-    def keys(items: Sequence[T], wrappers: int) -> dict[str, T]:
-        prefix = re.compile(f"^(?:{_WRAPPER}){{{wrappers}}}")
-        return {prefix.sub("", _ADDED.sub("", item.name)): item for item in items}
-
-    ours = [keys(nodes, wrappers) for wrappers in range(_MOST_WRAPPERS)]
-    theirs = [keys(measured, wrappers) for wrappers in range(_MOST_WRAPPERS)]
-    estimated, ran = max(
-        product(ours, theirs), key=lambda sides: len(sides[0].keys() & sides[1].keys())
-    )
-    return {op: estimated[key] for key, op in ran.items() if key in estimated}
 
 
 def _fused_into(node: NodeCost, by_name: Mapping[str, NodeCost], taken: set[str]) -> list[NodeCost]:
@@ -193,6 +196,7 @@ def _fit(device: Device, matches: Sequence[Match]) -> Device:
         if nodes[0].device == device.name
         and measured.ns
         and any(n.operations or n.bytes for n in nodes)
+        and not any(n.doubt in ("op", "shape") for n in nodes)  # Whose counts are too low.
     ]
     if len(samples) < 3:
         return device

@@ -9,8 +9,7 @@ from typing import Protocol
 
 from xfleet.cost._formulas import PERSISTENT
 from xfleet.cost._task import Task, size_of
-from xfleet.graph import Edge, Node
-from xfleet.graph._graph import MERGES
+from xfleet.graph import MERGES, Edge, Node
 
 _CONTROL = -1  # A port.
 _CONTROL_BYTES = 4

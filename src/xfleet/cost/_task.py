@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xfleet.graph import Edge, Node
-from xfleet.graph._tensors import Tensor
-from xfleet.nodes._tensors import ENCODINGS
+from xfleet.graph import Edge, Node, Shape, Tensor
+from xfleet.nodes import ENCODINGS
 
 _DTYPE_BYTES = {dtype: np.dtype(code).itemsize for dtype, (code, _) in ENCODINGS.items()}
 
@@ -31,13 +30,14 @@ class Task:
     @property
     def description(self) -> str:
         """As in TensorFlow's summary, whose first bracket is never closed."""
-        shapes = "".join(
-            "<unknown>"
-            if tensor.shape is None
-            else "[" + ",".join("?" if size < 0 else str(size) for size in tensor.shape) + "]"
-            for tensor in self.inputs
-        )
+        shapes = "".join(shape_text(tensor.shape) for tensor in self.inputs)
         return f"[Op={self.op}, input_shapes=[{shapes}]"
+
+
+def shape_text(shape: Shape | None) -> str:
+    if shape is None:
+        return "<unknown>"
+    return "[" + ",".join("?" if size < 0 else str(size) for size in shape) + "]"
 
 
 def size_of(*tensors: Tensor) -> int:

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from xfleet._errors import XfleetError
-from xfleet.fleet._views import Fleet
-from xfleet.graph._library import builtin_ops, default_attrs
-from xfleet.nodes._identity import canonical_attrs, hash_node
-from xfleet.nodes._tensors import recorded_inputs
-from xfleet.protos.node_pb2 import NodeDef
+from xfleet import XfleetError
+from xfleet.fleet._fleet import Fleet, views_of
+from xfleet.graph import PLUMBING, kernel_key
+from xfleet.store import Views
 
 
 @dataclass(frozen=True)
@@ -22,10 +20,21 @@ class NewNode:
     input_dtypes: list[str]
     hash: str
 
+    @property
+    def is_plumbing(self) -> bool:
+        """Whether it only hands a tensor or a variable on, as `_Arg` and `VarHandleOp` do."""
+        return self.op in PLUMBING
+
 
 def new_nodes(fleet: Fleet, baseline: str, run: str) -> list[NewNode]:
-    """Ignores the runtime's notes, and attrs at their default, since each version adds some."""
-    before, after = (_nodes_of(fleet, name) for name in (baseline, run))
+    """The nodes of one run that another lacks, whatever their notes and default attrs.
+
+    Args:
+        fleet: An output folder with node records.
+        baseline: The run to compare with.
+        run: The run whose nodes are listed.
+    """
+    before, after = (_nodes_of(views_of(fleet), name) for name in (baseline, run))
     ops = {row["op"] for row in before.values()}
     return [
         NewNode(
@@ -36,8 +45,8 @@ def new_nodes(fleet: Fleet, baseline: str, run: str) -> list[NewNode]:
     ]
 
 
-def _nodes_of(fleet: Fleet, run: str) -> dict[str, dict[str, Any]]:
-    rows = fleet._rows(
+def _nodes_of(views: Views, run: str) -> dict[str, dict[str, Any]]:
+    rows = views.rows(
         """
         SELECT DISTINCT op, input_shapes, input_dtypes, hash, record FROM stored.nodes
         WHERE run = $run ORDER BY ALL
@@ -47,25 +56,9 @@ def _nodes_of(fleet: Fleet, run: str) -> dict[str, dict[str, Any]]:
     if not rows:
         runs = [
             row["run"]
-            for row in fleet._rows("SELECT DISTINCT run FROM stored.nodes ORDER BY 1 LIMIT 20")
+            for row in views.rows("SELECT DISTINCT run FROM stored.nodes ORDER BY 1 LIMIT 20")
         ]
         raise XfleetError(
             f"there are no nodes in a run {run}; there are in: {', '.join(runs) or 'none'}"
         )
-    return {_hash_of_what_matters(row["record"]): row for row in rows}
-
-
-def _hash_of_what_matters(record: bytes) -> str:
-    node = NodeDef.FromString(record)
-    for name in list(node.attr):
-        if name.startswith("_") and not name.startswith(("_input_", "_kernel")):
-            del node.attr[name]
-    if shapes := recorded_inputs(node)[1]:
-        del node.attr["_input_shapes"].list.shape[: -len(shapes)]
-    defaults = default_attrs(builtin_ops()[node.op]) if node.op in builtin_ops() else {}
-    for name, default in defaults.items():
-        if name in node.attr and canonical_attrs({name: node.attr[name]}) == canonical_attrs(
-            {name: default}
-        ):
-            del node.attr[name]
-    return hash_node(node)
+    return {kernel_key(row["record"]): row for row in rows}

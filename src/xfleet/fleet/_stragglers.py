@@ -1,22 +1,19 @@
-"""Which hosts hold the others up."""
+"""The question `stragglers`."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
+from xfleet.fleet._fleet import Fleet, views_of
+from xfleet.fleet._names import resolve_run, runs_of
+from xfleet.fleet._summarized import SummarizedViews
+from xfleet.store import Views
 
-from xfleet.fleet._causes import UNEXPLAINED, find_causes
-from xfleet.fleet._lateness import FEWEST_HOSTS, FEWEST_STEPS, Late, late_hosts
-from xfleet.fleet._statistics import lower_median
-from xfleet.fleet._step_times import (
-    StepTimes,
-    caveats,
-    check_run,
-    lateness,
-    load_step_times,
-    runs_of,
-)
-from xfleet.fleet._views import Fleet
+_OF_THE_RUNS = "WHERE list_contains($runs::TEXT[], run) ORDER BY list_position($runs::TEXT[], run)"
+_ROWS = f"""
+    SELECT * EXCLUDE (path, commit_id, rank, culprit) REPLACE (culprit AS host)
+    FROM stored.stragglers {_OF_THE_RUNS}, rank, culprit
+"""
+_SENTENCES = f"SELECT text FROM stored.straggler_verdicts {_OF_THE_RUNS}, rank"
 
 
 @dataclass(frozen=True)
@@ -28,9 +25,15 @@ class Straggler:
     share_of_steps: float
     """In which it is late, from 0 to 1."""
     cost_ms: float
-    """The time that it costs a step, on average."""
+    """The time that it costs a step, on average. The members of a group all have the group's."""
     step_ms: float
     cause: str
+    device: str | None = None
+    """If only one of its devices is meant."""
+    kind: str = "slow_host"
+    """Or `slow_device`, `slow_group`, `slow_link`, or `outlier_step` for rare long stalls."""
+    confidence: str = "firm"
+    """Or `tentative`."""
 
 
 @dataclass(frozen=True)
@@ -40,87 +43,22 @@ class Stragglers:
     rows: list[Straggler]
     """Within each run, the costliest first."""
     findings: list[str]
-    """In sentences: the same, and the runs that are healthy or too small to judge."""
+    """In sentences: the same, any imbalance, and the runs that are healthy or cannot be judged."""
+    worst_percent: float = 0.0
+    """What the costliest firm straggler costs, of its run's overall step."""
 
 
 def find_stragglers(fleet: Fleet, run: str | None = None) -> Stragglers:
-    """In one run, or in all."""
-    if run is not None:
-        check_run(fleet, run)
-    found = [examine(fleet, load_step_times(fleet, r)) for r in ([run] if run else runs_of(fleet))]
-    return Stragglers(
-        [row for each in found for row in each.rows],
-        [finding for each in found for finding in each.findings],
-    )
+    """In the run that `run` names, or in all. Raises XfleetError if there is no such run."""
+    views = views_of(fleet)
+    if run is None:
+        return stragglers_of(views, runs_of(views))
+    runs = [resolve_run(views, run)]
+    return stragglers_of(SummarizedViews(views.catalog, runs), runs)
 
 
-def examine(fleet: Fleet, times: StepTimes) -> Stragglers:
-    if obstacle := _obstacle(times):
-        return Stragglers([], [f"Cannot tell which host is slow in {times.run}: {obstacle}."])
-    late, doubts = find_late(times), [*caveats(fleet, times), *_unjudged(fleet, times)]
-    if not late:
-        size = f"{len(times.hosts):,} hosts, {len(times.steps):,} steps"
-        return Stragglers([], [f"No host holds up {times.run} ({size}).", *doubts])
-
-    causes = find_causes(fleet, times, late)
-    step_ms = round(float(np.nanmedian(times.period)), 3)
-    rows = [
-        Straggler(
-            times.run, host, round(each.share, 3), round(each.cost_ms, 3), step_ms, causes[host]
-        )
-        for host, each in sorted(late.items(), key=lambda item: -item[1].cost_ms)
-    ]
-    findings = [*map(_sentence, rows[:5])]
-    if len(rows) > 5:
-        findings.append(f"{len(rows) - 5:,} more hosts hold up {times.run}.")
-    return Stragglers(rows, findings + doubts)
-
-
-def find_late(times: StepTimes) -> dict[str, Late]:
-    if _obstacle(times):
-        return {}
-    step_ms = float(np.nanmedian(times.period))
-    found: dict[str, Late] = {}
-    lags = lateness(times)
-    for lag in lags:
-        for index, late in late_hosts(lag, step_ms).items():
-            found.setdefault(times.hosts[index], late)
-    # Noisy ops can drown a stall that is plain in the idle time. It counts if the others wait.
-    for index, late in late_hosts(times.idle - lower_median(times.idle), step_ms).items():
-        cost_ms = float(lags[0][index, late.steps].mean()) * late.share
-        if late.share < 0.5 and cost_ms > late.cost_ms / 2:
-            found.setdefault(times.hosts[index], late._replace(cost_ms=cost_ms))
-    return found
-
-
-def _obstacle(times: StepTimes) -> str | None:
-    if not len(times.steps):
-        return (
-            "it has no steps; mark them with StepTraceAnnotation or tf.profiler.experimental.Trace"
-        )
-    if (hosts := int(np.isfinite(times.duration).sum(axis=0).max())) < FEWEST_HOSTS:
-        return f"too few hosts share its steps ({hosts}; it takes {FEWEST_HOSTS})"
-    if len(times.steps) < FEWEST_STEPS:
-        return f"too few steps ({len(times.steps)}; it takes {FEWEST_STEPS})"
-    return None
-
-
-def _unjudged(fleet: Fleet, times: StepTimes) -> Iterator[str]:
-    counts = np.isfinite(times.duration).sum(axis=1)
-    judged = {
-        host for host, steps in zip(times.hosts, counts, strict=True) if steps >= FEWEST_STEPS
-    }
-    hosts = {entry.host for entry in fleet._catalog.current.values() if entry.run == times.run}
-    if others := sorted(filter(None, hosts - judged)):
-        more = f" and {len(others) - 5:,} more" if len(others) > 5 else ""
-        yield f"Too few steps to judge in {times.run}: {', '.join(others[:5])}{more}."
-
-
-def _sentence(row: Straggler) -> str:
-    cause = (
-        "no op or annotation shows why" if row.cause == UNEXPLAINED else f"the cause is {row.cause}"
-    )
-    return (
-        f"{row.host} holds up {row.run} in {row.share_of_steps:.0%} of steps, "
-        f"costing {row.cost_ms:,.1f} ms of each {row.step_ms:,.1f} ms step: {cause}."
-    )
+def stragglers_of(views: Views, runs: Sequence[str]) -> Stragglers:
+    rows = views.rows(_ROWS, runs=runs)
+    shares = [row.pop("share") * (row["confidence"] == "firm") for row in rows]
+    sentences = [row["text"] for row in views.rows(_SENTENCES, runs=runs)]
+    return Stragglers([Straggler(**row) for row in rows], sentences, 100 * max(shares, default=0))

@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from xfleet.graph._graph import Edge, Graph, Node
+from xfleet.graph._graph import Graph
+from xfleet.graph._node import Edge, Node
 from xfleet.graph._tensors import Tensor
 from xfleet.protos.node_pb2 import AttrValue
 
-# The neutral element, and the sides that it may be on.
-_NEUTRAL = {
-    "Add": (0, (0, 1)),
-    "AddV2": (0, (0, 1)),
-    "BiasAdd": (0, (1,)),
-    "Sub": (0, (1,)),
+# The neutral element, and the sides that it may be on. Adding +0.0 would turn -0.0 into +0.0.
+_NEUTRAL: dict[str, tuple[float, tuple[int, ...]]] = {
+    "Add": (-0.0, (0, 1)),
+    "AddV2": (-0.0, (0, 1)),
+    "BiasAdd": (-0.0, (1,)),
+    "Sub": (0.0, (1,)),
     "Mul": (1, (0, 1)),
     "RealDiv": (1, (1,)),
     "Pow": (1, (1,)),
@@ -64,8 +66,12 @@ def absorb_inputs(node: Node, graph: Graph, known: dict[str, list[Tensor]]) -> N
                 node.attrs[flag] = AttrValue(b=not node.attr(flag).b)
 
 
-def _is(tensor: Tensor, wanted: object) -> bool:
-    return tensor.is_constant and bool(np.all(tensor.value == wanted))
+def _is(tensor: Tensor, wanted: ArrayLike) -> bool:
+    if tensor.value is None or not tensor.is_constant:
+        return False
+    has_signs = tensor.value.dtype.kind in "fc"
+    same_sign = not has_signs or np.all(np.signbit(tensor.value.real) == np.signbit(wanted))
+    return bool(same_sign and np.all(tensor.value == wanted))
 
 
 def _plain_source(node: Node, index: int, op: str, graph: Graph) -> Node | None:

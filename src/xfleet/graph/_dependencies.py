@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Collection
 from itertools import islice
 
-from xfleet.graph._graph import MERGES, Edge, Graph, Node, ancestors, consumers_of, in_order
+from xfleet.graph._graph import MERGES, Graph, ancestors, consumers_of, in_order
 from xfleet.graph._library import REF
+from xfleet.graph._node import Edge, Node
 from xfleet.graph._rewriting import LOWERED_FLOW
 
 # How far back to look for another path, which keeps the pass linear.

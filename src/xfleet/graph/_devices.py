@@ -8,18 +8,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from importlib import resources
 from typing import Any, NamedTuple
 
-from xfleet._errors import BadInputError, UsageError
-from xfleet._yaml import load_text_tree, suggestion
-from xfleet.graph._graph import Node
+from xfleet import BadInputError, UsageError
 from xfleet.graph._library import REF, Library, builtin_kernels, builtin_ops, kernel_for
+from xfleet.graph._node import Node
 from xfleet.protos.tensor_pb2 import DT_STRING
+from xfleet.typed_files import load_text_tree, suggestion
 
 _PART = re.compile(
     r"job:(?P<job>[\w*-]+)|replica:(?P<replica>\d+|\*)|task:(?P<task>\d+|\*)"
     r"|(?:device:)?(?P<type>[A-Za-z_]\w*|\*)(?::(?P<id>\d+|\*))?"
 )
+_BUNDLED = re.compile(r"/devices-(\w+)\.yaml$")
 _HOST_ONLY = re.compile(r"Dataset|Summary|PyFunc|Table|Reader|Queue|^(Parse|Decode|Encode|String)")
 
 
@@ -115,8 +117,13 @@ def supports(device: Device, node: Node, library: Library) -> bool:
 
 
 def read_devices(path: str | os.PathLike[str]) -> tuple[Device, ...]:
-    """From YAML or JSON that maps each name to its properties, perhaps under the key `devices`."""
-    document = load_text_tree(os.fspath(path))
+    """Reads a device file.
+
+    Args:
+        path: Of YAML or JSON that maps each name to its properties, perhaps under the key
+            `devices`. Or the name of a bundled file, such as `a100`.
+    """
+    document = load_text_tree(_device_file(os.fspath(path)))
     described = document.get("devices", document)
     if not isinstance(described, dict) or not described:
         raise UsageError(f"{path} must map device names to their properties")
@@ -127,6 +134,16 @@ def read_devices(path: str | os.PathLike[str]) -> tuple[Device, ...]:
     if len({device.name for device in devices}) < len(devices):
         raise UsageError(f"{path} names one device twice")
     return devices
+
+
+def _device_file(path: str) -> str:
+    if os.path.exists(path) and not os.path.isdir(path):
+        return path
+    files = sorted(map(str, resources.files("xfleet.configs").iterdir()))
+    bundled = {found[1]: file for file in files if (found := _BUNDLED.search(file))}
+    if path.lower() not in bundled:
+        raise UsageError(f"there is no device file {path}; those bundled are {', '.join(bundled)}")
+    return bundled[path.lower()]
 
 
 # TensorFlow has these too, and nothing that we work out depends on them.

@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterable
 
-from xfleet.graph._graph import Edge, Graph, Node
+from xfleet.graph._graph import Graph
 from xfleet.graph._library import dtypes_of
+from xfleet.graph._node import Edge, Node
 from xfleet.protos.graph_pb2 import FunctionDef, GraphDef
 from xfleet.protos.node_pb2 import NodeDef
 
@@ -39,9 +40,12 @@ def export_function(graph: Graph, original: FunctionDef) -> FunctionDef:
 def export_graph(graph: Graph) -> GraphDef:
     proto = GraphDef()
     for node in graph.nodes.values():
-        inputs = (f"{name}:{port}" if port else name for name, port in node.inputs)
-        _fill(proto.node.add(), node, inputs, node.controls)
+        _fill(proto.node.add(), node, map(tensor_name, node.inputs), node.controls)
     return proto
+
+
+def tensor_name(edge: Edge) -> str:
+    return f"{edge.node}:{edge.port}" if edge.port else edge.node
 
 
 def as_graphviz(graph: Graph) -> str:

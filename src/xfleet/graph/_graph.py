@@ -4,55 +4,20 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
 
-from xfleet._errors import BadInputError
-from xfleet.protos.node_pb2 import AttrValue, NodeDef
+from xfleet import BadInputError
+from xfleet.graph._library import Library
+from xfleet.graph._node import Node
 
-if TYPE_CHECKING:
-    from xfleet.graph._library import Library
-
-UNSET = AttrValue()
 MERGES = ("Merge", "RefMerge")
 _BACK_EDGES = ("NextIteration", "RefNextIteration")
-
-
-class Edge(NamedTuple):
-    """One output of a node."""
-
-    node: str
-    port: int = 0
-
-
-@dataclass(eq=False, slots=True)
-class Node:
-    """One operation. Attr values are shared between nodes: replace them, never change them."""
-
-    name: str
-    op: str
-    inputs: list[Edge] = field(default_factory=list)
-    controls: list[str] = field(default_factory=list)
-    """The nodes that must run first."""
-    attrs: dict[str, AttrValue] = field(default_factory=dict)
-    device: str = ""
-    _origin: NodeDef | None = field(default=None, repr=False)  # For the fields we do not know.
-
-    def attr(self, name: str) -> AttrValue:
-        return self.attrs.get(name, UNSET)
-
-    def sources(self) -> list[str]:
-        return [edge.node for edge in self.inputs] + self.controls
-
-    def copy(self) -> "Node":
-        inputs, controls, attrs = list(self.inputs), list(self.controls), dict(self.attrs)
-        return Node(self.name, self.op, inputs, controls, attrs, self.device, self._origin)
 
 
 @dataclass(eq=False)
 class Graph:
     """Nodes by name. The graph of a function has an `_Arg` and a `_Retval` node for each."""
 
-    _library: "Library" = field(repr=False)
+    _library: Library = field(repr=False)
     nodes: dict[str, Node] = field(default_factory=dict)
     args: list[str] = field(default_factory=list)
     results: list[str] = field(default_factory=list)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from xfleet._errors import BadInputError
-from xfleet.graph._graph import UNSET, Edge, Graph, Node, in_order
-from xfleet.graph._library import Library, dtypes_of
+from xfleet import BadInputError
+from xfleet.graph._graph import Graph, in_order
+from xfleet.graph._library import Library, default_attrs, dtypes_of
+from xfleet.graph._node import UNSET, Edge, Node
 from xfleet.protos.graph_pb2 import FunctionDef, OpDef
 from xfleet.protos.node_pb2 import AttrValue, NodeDef
 
@@ -28,9 +29,7 @@ def parse_edge(name: str) -> Edge:
 def import_function(function: FunctionDef, library: Library, attrs: Attrs | None = None) -> Graph:
     """`attrs` are those of the call, which a generic function's placeholders stand for."""
     signature, graph = function.signature, Graph(library)
-    call = Node(
-        signature.name, signature.name, attrs={**library.defaults(signature.name), **(attrs or {})}
-    )
+    call = Node(signature.name, signature.name, attrs={**default_attrs(signature), **(attrs or {})})
     tensors: dict[str, list[Edge]] = {}
     for position, arg in enumerate(signature.input_arg):
         dtypes = dtypes_of(arg, call)

@@ -4,16 +4,25 @@ from collections import deque
 from graphlib import CycleError, TopologicalSorter
 from itertools import count
 
-from xfleet import _limits
-from xfleet._errors import BadInputError
+from xfleet import BadInputError, limits
 from xfleet.graph._devices import parse_device
-from xfleet.graph._graph import Edge, Graph, Node
+from xfleet.graph._graph import Graph
 from xfleet.graph._importing import import_function
 from xfleet.graph._library import Library
+from xfleet.graph._node import Edge, Node
 from xfleet.protos.graph_pb2 import FunctionDef
 from xfleet.protos.node_pb2 import AttrValue
 
 _KEEP_THE_CALL = ("_noinline", "_XlaMustCompile", "_XlaCompile")
+
+
+def inline_calls(graph: Graph) -> None:
+    """For a pass that wants to see inside calls: a TF2 signature is nothing but one.
+
+    Args:
+        graph: The one that the pass was given. It is changed in place.
+    """
+    inline(graph)
 
 
 def inline(graph: Graph, *, force: bool = False) -> None:
@@ -40,7 +49,7 @@ class _Inliner:
             node.controls = [self._done.get(name, name) for name in node.controls]
         for node in graph.nodes.values():
             if node.name.startswith("Func/") and node.op == "Identity" and not node._origin:
-                node.attrs["_class"] = _colocated([node.inputs[0].node])
+                node.attrs["_class"] = colocated([node.inputs[0].node])
 
     def _callee(self, node: Node) -> FunctionDef | None:
         if not (called := self._library.callee(node)):
@@ -67,9 +76,9 @@ class _Inliner:
                 sizes[name] = _own_size(library, name) + sum(sizes[c] for c in callees[name])
         except CycleError as error:
             raise BadInputError(f"it is recursive: {' <- '.join(error.args[1][:10])}") from None
-        if sum(sizes[name] for name in roots) > _limits.GRAPH_NODES:
+        if sum(sizes[name] for name in roots) > limits.GRAPH_NODES:
             raise BadInputError(
-                f"inlined, it would have over {_limits.GRAPH_NODES:,} nodes, the limit"
+                f"inlined, it would have over {limits.GRAPH_NODES:,} nodes, the limit"
             )
 
     def _inline(self, call: Node) -> list[Node]:
@@ -149,7 +158,7 @@ def _move_into(call: Node, node: Node, names: dict[str, str], is_direct: bool) -
         same_task = parse_device(call.device)._replace(type=None, id=None)
         node.device = str(parse_device(node.device).filled_from(same_task))
     if "_class" in node.attrs:
-        node.attrs["_class"] = _colocated([names[n] for n in colocated_with(node) if n in names])
+        node.attrs["_class"] = colocated([names[n] for n in colocated_with(node) if n in names])
     if "frame_name" in node.attrs:
         node.attrs["frame_name"] = AttrValue(
             s=call.name.encode() + b"/" + node.attr("frame_name").s
@@ -162,5 +171,5 @@ def colocated_with(node: Node) -> list[str]:
     ]
 
 
-def _colocated(names: list[str]) -> AttrValue:
+def colocated(names: list[str]) -> AttrValue:
     return AttrValue(list={"s": [f"loc:@{name}".encode() for name in names]})

@@ -6,14 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from importlib import resources
 
-from xfleet._errors import BadInputError
-from xfleet.graph._graph import Node
-from xfleet.protos.graph_pb2 import FunctionDef, KernelDef, KernelList, OpDef, OpList
-from xfleet.protos.node_pb2 import AttrValue, NameAttrList
+from xfleet import BadInputError
+from xfleet.graph._node import Node
+from xfleet.protos.graph_pb2 import FunctionDef, GraphDef, KernelDef, KernelList, OpDef, OpList
+from xfleet.protos.node_pb2 import AttrValue, NameAttrList, NodeDef
 from xfleet.protos.tensor_pb2 import DT_RESOURCE
 
 REF = 100  # What a reference adds to a dtype.
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _MOST_TENSORS = 100_000
 
 
@@ -73,6 +74,13 @@ def default_attrs(signature: OpDef) -> dict[str, AttrValue]:
     return {a.name: a.default_value for a in signature.attr if a.HasField("default_value")}
 
 
+def every_node(graph: GraphDef) -> Iterator[NodeDef]:
+    """Those of its functions too."""
+    yield from graph.node
+    for function in graph.library.function:
+        yield from function.node_def
+
+
 def functions_named_by(attrs: Mapping[str, AttrValue]) -> Iterator[NameAttrList]:
     for value in attrs.values():
         for function in [value.func] if value.HasField("func") else value.list.func:
@@ -101,10 +109,6 @@ class Library:
         self._ops |= {name: function.signature for name, function in self.functions.items()}
         self._defaults: dict[str, dict[str, AttrValue]] = {}
         self._stateful: dict[str, bool] = {}
-
-    def add(self, function: FunctionDef) -> None:
-        self.functions[function.signature.name] = function
-        self._ops[function.signature.name] = function.signature
 
     def signature(self, op: str) -> OpDef:
         if op not in self._ops:

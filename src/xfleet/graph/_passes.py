@@ -1,20 +1,28 @@
 """Stage 3: the user's own passes."""
 
+import inspect
+import os
+import runpy
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
 
-from xfleet._errors import BadInputError
+from xfleet import BadInputError, UsageError
 from xfleet.graph._graph import Graph, in_order
 
-Pass = Callable[[Graph], None]
+Pass = Callable[..., None]
+AnyPass = TypeVar("AnyPass", bound=Pass)
 
 _registry: list[Pass] = []
 
 
-def register_pass(function: Pass) -> Pass:
+def register_pass(function: AnyPass) -> AnyPass:
     """A decorator. The pass changes a graph in place, after pinning and before inlining.
 
-    It is part of every TransformOptions made after it is registered. If it renames or replaces a
-    node that is a control return, it says so in `graph.control_returns`.
+    It takes the Graph, or the Graph and the TransformOptions, which have the devices. It is part of
+    every TransformOptions made after it is registered. If it renames or replaces a node that is a
+    control return, it says so in `graph.control_returns`.
     """
     _registry.append(function)
     return function
@@ -24,11 +32,37 @@ def registered_passes() -> tuple[Pass, ...]:
     return tuple(_registry)
 
 
-def run_passes(graph: Graph, passes: Sequence[Pass]) -> None:
+def load_passes(module: str) -> list[Pass]:
+    """Those that a file or a module registers. It is run, not imported, so they pickle whole."""
+    known, is_file = len(_registry), module.endswith(".py")
+    sys.path.insert(0, folder := os.path.dirname(os.path.abspath(module if is_file else "-")))
+    try:
+        (runpy.run_path if is_file else runpy.run_module)(module, run_name="<passes>")
+        if not _registry[known:]:
+            raise LookupError("none has the decorator xfleet.graph.register_pass")
+        return _registry[known:]
+    except Exception as error:
+        raise UsageError(f"cannot load the passes of {module}: {error}") from error
+    finally:
+        sys.path.remove(folder)
+        del _registry[known:]
+
+
+def run_passes(graph: Graph, passes: Sequence[Pass], options: object) -> None:
     for function in passes:
-        function(graph)
+        name = getattr(function, "__name__", repr(function))
+        try:
+            function(*_arguments(function, graph, options))
+        except Exception as error:
+            raise BadInputError(f"the pass {name} failed: {error!r}") from error
         graph.nodes = {node.name: node for node in graph.nodes.values()}  # In case of renaming.
         for node in in_order(graph):
             node.attrs = {**graph._library.defaults(node.op), **node.attrs}
         if lost := set(graph.control_returns.values()) - set(graph.nodes):
-            raise BadInputError(f"the pass {function!r} lost the control return {min(lost)}")
+            raise BadInputError(f"the pass {name} lost the control return {min(lost)}")
+
+
+def _arguments(function: Pass, graph: Graph, options: object) -> tuple[object, ...]:
+    with suppress(TypeError):
+        return inspect.signature(function).bind(graph).args
+    return graph, options

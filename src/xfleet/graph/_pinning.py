@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from xfleet._errors import BadInputError
+from xfleet import BadInputError
 from xfleet.graph._graph import Graph
 from xfleet.protos.tensor_pb2 import DT_RESOURCE
 

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from xfleet._errors import BadInputError
+from xfleet import BadInputError
 from xfleet.graph._devices import Device, DeviceName, parse_device, supports
-from xfleet.graph._graph import Graph, Node, consumers_of, in_order
+from xfleet.graph._graph import Graph, consumers_of, in_order
 from xfleet.graph._inlining import colocated_with
 from xfleet.graph._library import REF
+from xfleet.graph._node import Node
 from xfleet.protos.tensor_pb2 import DT_RESOURCE
 
 _PINNED = ("_Arg", "_Retval")

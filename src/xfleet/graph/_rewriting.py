@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Hashable
 
+from xfleet.graph._aliases import readers_of_references
 from xfleet.graph._arithmetic import absorb_inputs, same_as
-from xfleet.graph._graph import Edge, Graph, Node, in_order
+from xfleet.graph._graph import Graph, in_order
+from xfleet.graph._node import Edge, Node
 from xfleet.graph._shapes import Tensors, infer_node, inputs_of
 from xfleet.graph._tensors import Tensor, to_proto
-from xfleet.nodes._identity import canonical_attrs
+from xfleet.nodes import canonical_attrs
 from xfleet.protos.node_pb2 import AttrValue
 
 # These decide whether, and in which turn of a loop, their consumers run.
@@ -36,6 +38,7 @@ def rewrite(graph: Graph, fixed: Collection[str], stateful: Collection[str]) -> 
             merged[node.name] = twin.name
 
     order = in_order(graph)
+    readers = readers_of_references(graph, order)
     for node in order:
         redirect(node)
         inputs = inputs_of(node, known)
@@ -52,6 +55,8 @@ def rewrite(graph: Graph, fixed: Collection[str], stateful: Collection[str]) -> 
                 replaced[Edge(node.name, port)] = Edge(constant.name)
                 if constant is not node:
                     merge(constant)
+        elif not readers.isdisjoint([node.name, *(edge.node for edge in node.inputs)]):
+            pass  # To skip it, or the node before it, would read the variable at a later time.
         elif len(outputs) == 1 and (equal := same_as(node, inputs, outputs[0], graph)):
             dropped = [edge.node for edge in node.inputs if edge != equal]
             if node.inputs[0] != equal and len(node.inputs) == 1:

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from xfleet.graph._graph import Node
+from xfleet.graph._node import Node
 from xfleet.graph._tensors import UNKNOWN, Shape, Tensor, broadcast, refine, shape_from
 from xfleet.graph._values import strided_index
-from xfleet.nodes._tensors import ENCODINGS
+from xfleet.nodes import ENCODINGS
 
 Rule = Callable[..., Any]
 RULES: dict[str, Rule] = {}
@@ -24,16 +24,15 @@ SAME_SHAPE = """Abs Acos Acosh Asin Asinh Atan Atanh BiasAdd Cast Ceil CheckNume
     LogicalNot MatrixBandPart MatrixInverse Neg OnesLike Real Reciprocal ReciprocalGrad Relu Relu6
     Relu6Grad ReluGrad ReverseSequence ReverseV2 Rint Round Rsqrt RsqrtGrad Selu SeluGrad Sigmoid
     SigmoidGrad Sign Sin Sinh Softmax Softplus SoftplusGrad Softsign Sqrt SqrtGrad Square Tan Tanh
-    TanhGrad ZerosLike AddN MaxPoolGrad Assign AssignAdd AssignSub ApplyGradientDescent ApplyAdam
+    TanhGrad ZerosLike AddN MaxPoolGrad AssignAdd AssignSub ApplyGradientDescent ApplyAdam
     ApplyMomentum TensorScatterAdd TensorScatterUpdate _UnaryOpsComposition LRNGrad MaxPool3DGrad
     Roll Dequantize QuantizeV2 QuantizeAndDequantizeV2 QuantizeAndDequantizeV4 QuantizedBiasAdd
     FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars AsString Bucketize StringToNumber
-    StringToHashBucketFast"""
+    StringToHashBucketFast ComplexAbs Angle"""
 SCATTERS = "ScatterAdd ScatterDiv ScatterMax ScatterMin ScatterMul ScatterSub ScatterUpdate"
-BROADCASTING = """Add AddV2 Atan2 BitwiseAnd BitwiseOr Complex Div DivNoNan Equal FloorDiv FloorMod
+BROADCASTING = """Add AddV2 Atan2 BitwiseAnd BitwiseOr Complex Div DivNoNan FloorDiv FloorMod
     Greater GreaterEqual Less LessEqual LogicalAnd LogicalOr Maximum Minimum Mod Mul MulNoNan
-    NotEqual Pow RealDiv SelectV2 SquaredDifference Sub TruncateDiv TruncateMod Xdivy Xlogy
-    QuantizedAdd QuantizedMul"""
+    Pow RealDiv SelectV2 SquaredDifference Sub TruncateDiv TruncateMod Xdivy Xlogy"""
 
 
 def rule(ops: str) -> Callable[[Rule], Rule]:
@@ -66,7 +65,8 @@ def as_shape(tensor: Tensor) -> Shape:
     return tuple(max(int(size), -1) for size in tensor.value.reshape(-1))
 
 
-def _known(function: Callable[..., int], *sizes: int) -> int:
+def known(function: Callable[..., int], *sizes: int) -> int:
+    """Of some sizes. It is unknown if any of them is."""
     return -1 if min(sizes, default=0) < 0 else function(*sizes)
 
 
@@ -83,6 +83,10 @@ def _inserted(shape: Shape, axis: int, size: int) -> Shape:
 
 rule(f"{SAME_SHAPE} {SCATTERS}")(lambda _, x, *rest: x.shape)
 rule(BROADCASTING)(lambda _, *xs: broadcast(*map(dims, xs)))
+rule("QuantizedAdd QuantizedMul")(lambda _, x, y, *ranges: broadcast(dims(x), dims(y)))
+rule("Assign")(
+    lambda node, x, y: refine(y.shape, x.shape if node.attr("validate_shape").b else None)
+)
 rule("Select")(lambda _, condition, x, y: refine(x.shape, y.shape))
 rule(
     """Size Rank L2Loss VarHandleOp TensorListLength TensorArraySizeV3 TensorArrayWriteV3
@@ -101,13 +105,10 @@ rule("VariableShape")(lambda _, handle: (len(handle.held),))
 rule("ConcatOffset")(lambda _, axis, *shapes: [shape.shape for shape in shapes])
 rule("BroadcastGradientArgs")(lambda *_: [(-1,), (-1,)])
 rule("ReadVariableOp")(lambda _, handle: handle.held)
-rule("ResourceGather")(
-    lambda node, handle, indices: dims(indices) + handle.held[1 + node.attr("batch_dims").i :]
-)
 rule(
     """Fill RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal StridedSliceGrad
     StatelessRandomUniformV2 StatelessRandomNormalV2 AvgPoolGrad AvgPool3DGrad
-    Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput"""
+    Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput"""
 )(lambda _, shape, *rest: as_shape(shape))
 rule("BroadcastTo Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter")(
     lambda _, x, shape, *rest: as_shape(shape)
@@ -137,9 +138,7 @@ rule("GatherNd")(
 )
 rule("UnsortedSegmentSum")(lambda _, x, ids, n: as_shape(n) + dims(x)[len(dims(ids)) :])
 rule("BiasAddGrad")(lambda node, x: (dims(x)[1 if is_channels_first(node) else -1],))
-rule("SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits")(
-    lambda _, x, y: [dims(x, 2)[:1], dims(x, 2)]
-)
+rule("SparseSoftmaxCrossEntropyWithLogits")(lambda _, x, y: [dims(x, 2)[:1], dims(x, 2)])
 rule("ResizeBilinear ResizeBicubic ResizeArea ResizeNearestNeighbor ResizeNearestNeighborGrad")(
     lambda _, x, size: (dims(x, 4)[0], *as_shape(size), dims(x, 4)[3])
 )
@@ -163,6 +162,33 @@ rule("SparseTensorDenseMatMul")(
         dims(b, 2)[not node.attr("adjoint_b").b],
     )
 )
+
+
+@rule("Equal NotEqual")
+def _compare(node: Node, x: Tensor, y: Tensor) -> Shape | None:
+    """Unless it is an error, shapes that do not fit give one boolean."""
+    is_sure = node.attr("incompatible_shape_error").b or () in (x.shape, y.shape)
+    return broadcast(dims(x), dims(y)) if is_sure or (x.is_sized and x.shape == y.shape) else None
+
+
+@rule("SoftmaxCrossEntropyWithLogits")
+def _cross_entropy(_: Node, logits: Tensor, labels: Tensor) -> list[Shape]:
+    shape = broadcast(dims(logits, 2), dims(labels, 2))
+    return [shape[:1], shape]
+
+
+@rule("ResourceGather")
+def _gather_from_variable(node: Node, handle: Tensor, indices: Tensor) -> Shape | None:
+    batch, held = node.attr("batch_dims").i, handle.held
+    if held is None or batch < 0:
+        return None
+    return held[:batch] + dims(indices)[batch:] + held[batch + 1 :]
+
+
+@rule("Conv2DBackpropInput")
+def _convolve_backwards(_: Node, sizes: Tensor, *rest: Tensor) -> Shape:
+    """The sizes may also be just the height and the width."""
+    return shape if len(shape := as_shape(sizes)) == 4 else (-1,) * 4
 
 
 @rule("Reshape")
@@ -213,32 +239,32 @@ def _concat(_: Node, *inputs: Tensor) -> Shape:
     for part in parts:
         shape = refine(shape, part.shape)
     sizes = [-1 if part.shape is None else part.shape[axis] for part in parts]
-    return _with(shape or (), axis, _known(lambda *each: sum(each), *sizes))
+    return _with(shape or (), axis, known(lambda *each: sum(each), *sizes))
 
 
 @rule("Split")
 def _split(node: Node, along: Tensor, x: Tensor) -> list[Shape]:
     (axis,), parts = ints(along), node.attr("num_split").i
-    return [_with(dims(x), axis, _known(lambda size: size // parts, dims(x)[axis]))] * parts
+    return [_with(dims(x), axis, known(lambda size: size // parts, dims(x)[axis]))] * parts
 
 
 @rule("SplitV")
 def _split_unevenly(_: Node, x: Tensor, sizes: Tensor, along: Tensor) -> list[Shape]:
     (axis,) = ints(along)
-    rest = _known(lambda whole: whole - sum(ints(sizes)) - 1, dims(x)[axis])
+    rest = known(lambda whole: whole - sum(ints(sizes)) - 1, dims(x)[axis])
     return [_with(dims(x), axis, rest if size < 0 else size) for size in ints(sizes)]
 
 
 @rule("Tile")
 def _tile(_: Node, x: Tensor, times: Tensor) -> Shape:
-    return tuple(_known(int.__mul__, *pair) for pair in zip(dims(x), as_shape(times), strict=True))
+    return tuple(known(int.__mul__, *pair) for pair in zip(dims(x), as_shape(times), strict=True))
 
 
 @rule("Pad PadV2 MirrorPad")
 def _pad(_: Node, x: Tensor, paddings: Tensor, *value: Tensor) -> Shape:
     margins = ints(paddings)
     return tuple(
-        _known(int.__add__, n, margins[2 * i] + margins[2 * i + 1]) for i, n in enumerate(dims(x))
+        known(int.__add__, n, margins[2 * i] + margins[2 * i + 1]) for i, n in enumerate(dims(x))
     )
 
 
@@ -252,7 +278,7 @@ def _blocks(node: Node, x: Tensor, block: Tensor, margins: Tensor) -> Shape:
         if size >= 0:
             sizes[axis] = (size + margin) // factor if is_folding else size * factor - margin
     return (
-        _known(int.__mul__ if is_folding else int.__floordiv__, batch, math.prod(blocks)),
+        known(int.__mul__ if is_folding else int.__floordiv__, batch, math.prod(blocks)),
         *sizes,
     )
 
@@ -265,8 +291,8 @@ def _shuffle_pixels(node: Node, x: Tensor) -> Shape:
     )
     across, deep = (int.__mul__, int.__floordiv__)[:: 1 if node.op == "DepthToSpace" else -1]
     space, depth = (
-        [_known(across, size, block) for size in (height, width)],
-        _known(deep, depth, block**2),
+        [known(across, size, block) for size in (height, width)],
+        known(deep, depth, block**2),
     )
     return (batch, depth, *space) if is_channels_first(node) else (batch, *space, depth)
 
@@ -277,13 +303,15 @@ def _slice(_: Node, x: Tensor, begin: Tensor, size: Tensor) -> Shape:
         return as_shape(size)
     spans = zip(dims(x, size.elements), as_shape(begin), size.value.tolist(), strict=True)
     return tuple(
-        _known(int.__sub__, whole, at) if n == -1 else -1 if n == UNKNOWN else n
+        known(int.__sub__, whole, at) if n == -1 else -1 if n == UNKNOWN else n
         for whole, at, n in spans
     )
 
 
 @rule("StridedSlice")
 def _strided_slice(node: Node, x: Tensor, *spec: Tensor) -> Shape:
+    if not all(each.is_sized for each in spec):
+        raise ValueError
     begin, end, strides = (
         np.full(t.elements, UNKNOWN) if t.value is None else t.value for t in spec
     )
@@ -347,7 +375,7 @@ def _einsum(node: Node, *operands: Tensor) -> Shape:
 
 
 def is_channels_first(node: Node) -> bool:
-    return node.attr("data_format").s.startswith(b"NC")
+    return node.attr("data_format").s.startswith((b"NC", b"CHANNELS_FIRST"))
 
 
 def channels_last(node: Node, values: Any) -> Shape:
@@ -365,7 +393,8 @@ def _windowed(node: Node, x: Tensor, window: Shape, channels: int | None) -> Sha
     for axis, size in enumerate(space):
         reach = 1 if node.attr("padding").s == b"SAME" else (window[axis] - 1) * dilations[axis] + 1
         is_known = size >= 0 and reach > 0
-        space[axis] = (size + margins[axis] - reach) // strides[axis] + 1 if is_known else -1
+        places = (size + margins[axis] - reach) // strides[axis] + 1
+        space[axis] = max(places, -1) if is_known else -1
     depth = depth if channels is None else channels
     return (batch, depth, *space) if is_channels_first(node) else (batch, *space, depth)
 
@@ -373,13 +402,31 @@ def _windowed(node: Node, x: Tensor, window: Shape, channels: int | None) -> Sha
 @rule("Conv2D _FusedConv2D Conv3D DepthwiseConv2dNative")
 def _convolve(node: Node, x: Tensor, kernel: Tensor, *_: Tensor) -> Shape:
     *window, depth, filters = dims(kernel, 5 if node.op == "Conv3D" else 4)
-    channels = _known(int.__mul__, depth, filters) if node.op.startswith("Depthwise") else filters
+    if node.op == "Conv3D" and len({*channels_last(node, node.attr("dilations").list.i)[2:4]}) > 1:
+        raise ValueError  # TensorFlow's inference swaps those two.
+    channels = known(int.__mul__, depth, filters) if node.op.startswith("Depthwise") else filters
     return _windowed(node, x, tuple(window), channels)
+
+
+@rule("Conv")
+def _convolve_at_any_rank(node: Node, x: Tensor, kernel: Tensor) -> Shape:
+    (*window, _, filters), more = dims(kernel), node.attr("batch_dims").i - 1
+    inner = _windowed(node, x._replace(shape=dims(x)[more:]), tuple(window), filters)
+    return dims(x)[: range(len(dims(x))).index(more)] + inner
 
 
 @rule("MaxPool AvgPool MaxPool3D AvgPool3D")
 def _pool(node: Node, x: Tensor) -> Shape:
-    return _windowed(node, x, channels_last(node, node.attr("ksize").list.i)[1:-1], None)
+    batch, *window, depth = channels_last(node, node.attr("ksize").list.i)
+    batch_stride, *_, depth_stride = channels_last(node, node.attr("strides").list.i)
+    if (batch, batch_stride) != (1, 1):
+        raise ValueError
+    channels = None
+    if (depth, depth_stride) != (1, 1):  # Its kernel takes only windows that tile the channels.
+        whole = channels_last(node, dims(x, len(window) + 2))[-1]
+        is_tiled = node.op == "MaxPool" and depth == depth_stride and whole >= 0 == whole % depth
+        channels = whole // depth if is_tiled else -1
+    return _windowed(node, x, tuple(window), channels)
 
 
 @rule("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3 _FusedBatchNormEx")

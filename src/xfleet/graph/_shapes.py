@@ -5,8 +5,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from xfleet.graph._graph import MERGES, Node
+from xfleet.graph import _numeric_shapes  # noqa: F401 (it adds to RULES)
+from xfleet.graph._graph import MERGES
 from xfleet.graph._library import REF, Library
+from xfleet.graph._node import Node
 from xfleet.graph._shape_rules import RULES
 from xfleet.graph._tensors import (
     LARGEST_VALUE,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xfleet.nodes._tensors import ENCODINGS, stored_values
+from xfleet.nodes import ENCODINGS, stored_values
 from xfleet.protos import tensor_pb2 as pb
 
 Shape = tuple[int, ...]  # With -1 for an unknown dimension.
@@ -53,6 +53,7 @@ class Items:
 
     length: int
     each: Tensor
+    is_uneven: bool = False  # Whether items of different shapes went in.
 
 
 def shape_from(proto: pb.TensorShapeProto) -> Shape | None:
@@ -61,6 +62,15 @@ def shape_from(proto: pb.TensorShapeProto) -> Shape | None:
 
 def shape_proto(shape: Shape) -> pb.TensorShapeProto:
     return pb.TensorShapeProto(dim=[{"size": size} for size in shape])
+
+
+def agree(one: Shape | None, other: Shape | None) -> bool:
+    """Whether one tensor could have both shapes."""
+    if one is None or other is None:
+        return True
+    return len(one) == len(other) and all(
+        a == b or min(a, b) < 0 for a, b in zip(one, other, strict=True)
+    )
 
 
 def refine(shape: Shape | None, other: Shape | None) -> Shape | None:

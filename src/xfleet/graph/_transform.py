@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from xfleet._errors import BadInputError, UsageError
+from xfleet import BadInputError, UsageError, XfleetError, explain_bug
 from xfleet.graph._devices import ONE_CPU, Device, full_name
-from xfleet.graph._entries import entry_functions
-from xfleet.graph._exporting import export_function
+from xfleet.graph._entries import Entry, entries_of
+from xfleet.graph._exporting import export_function, export_graph
 from xfleet.graph._graph import Graph
 from xfleet.graph._importing import import_function
 from xfleet.graph._inlining import inline
@@ -33,8 +33,13 @@ class TransformOptions:
     soft_placement: bool = True
     optimize: bool = True
     passes: Sequence[Pass] = field(default_factory=registered_passes)
+    feeds: Sequence[str] = ()
+    fetches: Sequence[str] = ()
+    """With either, the one function is `main`: the part of the graph between those tensors."""
 
     def __post_init__(self) -> None:
+        if self.functions and (self.feeds or self.fetches):
+            raise UsageError("feeds and fetches are of the graph, so they go with no function")
         names = [device.name for device in self.devices]
         try:
             full_name(self.device or "")
@@ -57,12 +62,22 @@ class Transformed:
     """For each function. Arguments and results count."""
     nodes_by_device: Mapping[str, Mapping[str, int]]
     warnings: Sequence[str]
+    _entries: Sequence[Entry] = field(default=(), repr=False, compare=False)
 
 
 def transform_model(
     model: Model, options: TransformOptions | None = None, *, observe: Observer | None = None
 ) -> Transformed:
-    """`observe` is called with the function's name, a stage's name, and the graph after it."""
+    """Inlines, places and optimises a model's functions.
+
+    Args:
+        model: From `read_model`. It is not changed.
+        options: Which functions, and for which devices.
+        observe: Is called with the function's name, a stage's name, and the graph after it.
+
+    Raises:
+        BadInputError: A function is malformed, or cannot be placed.
+    """
     options = options or TransformOptions()
     by_stage: dict[str, dict[str, int]] = {}
     by_device, functions = {}, []
@@ -73,7 +88,8 @@ def transform_model(
         if observe:
             observe(name, stage, graph)
 
-    for original in entry_functions(model, options.functions):
+    entries = entries_of(model, options.functions, options.feeds, options.fetches)
+    for original, _, _ in entries:
         name = original.signature.name
         try:
             graph = _run_stages(original, model, options, after, warnings)
@@ -84,7 +100,8 @@ def transform_model(
         )
         functions.append(export_function(graph, original))
     library = FunctionDefLibrary(function=model._library.used_by(functions))
-    return Transformed(library.SerializeToString(deterministic=True), by_stage, by_device, warnings)
+    data = library.SerializeToString(deterministic=True)
+    return Transformed(data, by_stage, by_device, warnings, entries)
 
 
 def _run_stages(
@@ -104,7 +121,11 @@ def _run_stages(
     after(name, "imported", graph := import_function(function, model._library))
     pin(graph, [*map(full_name, options.input_devices)] or [device or first_cpu], device)
     after(name, "pinned", graph)
-    run_passes(graph, options.passes)
+    has_calls = any(map(model._library.callee, graph.nodes.values()))
+    before = export_graph(graph) if options.passes and has_calls else None
+    run_passes(graph, options.passes, options)
+    if before and before == export_graph(graph):
+        warnings.append(f"the passes changed nothing in {name}: inline_calls shows them its calls")
     after(name, "passes", graph)
     inline(graph)
     after(name, "inlined", graph)
@@ -120,7 +141,8 @@ def _run_stages(
         try:
             optimize(smaller := graph.copy())
         except Exception as error:
-            warnings.append(f"{name} is left as placed, because optimising failed: {error!r}")
+            cause = error if isinstance(error, XfleetError) else explain_bug(error, name)
+            warnings.append(f"{name} is left as placed, because optimising failed: {cause}")
         else:
             after(name, "optimized", graph := smaller)
     return graph

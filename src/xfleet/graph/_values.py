@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from xfleet.graph._graph import Node
-from xfleet.graph._tensors import UNKNOWN, Array, Tensor
-from xfleet.protos.tensor_pb2 import DT_DOUBLE, DT_FLOAT, DT_INT32, DT_INT64
+from xfleet.graph._node import Node
+from xfleet.graph._tensors import NUMPY_TYPES, UNKNOWN, Array, Tensor
+from xfleet.protos.tensor_pb2 import DT_INT32, DT_INT64
 
 Evaluator = Callable[..., Any]  # Takes the node and its inputs. A list for several outputs.
 
@@ -45,6 +45,19 @@ def _slice(_: Node, x: Array, begin: Array, size: Array) -> Array:
 def _gather(node: Node, x: Array, indices: Array, axis: Array) -> Array:
     _require(not node.attr("batch_dims").i and (indices >= 0).all())
     return np.take(x, indices, int(axis))
+
+
+def _split(_: Node, x: Array, sizes: Array, axis: Array) -> list[Array]:
+    """SplitV, whose sizes may leave one to be worked out."""
+    whole = x.shape[axis.item()]
+    sizes = np.where(sizes == -1, whole - sizes.sum() - 1, sizes)
+    _require(sizes.sum() == whole and (sizes >= 0).all())
+    return np.split(x, np.cumsum(sizes)[:-1], axis.item())
+
+
+def _select(_: Node, condition: Array, x: Array, y: Array) -> Array:
+    _require(x.shape == y.shape and condition.shape in ((), x.shape))  # A vector picks whole rows.
+    return np.where(condition, x, y)
 
 
 def _reduced_axes(_: Node, one: Array, other: Array) -> list[Array]:
@@ -108,11 +121,9 @@ def _reduction(function: Any) -> Evaluator:
 
 def _cast(node: Node, x: Array) -> Array:
     _require(x.dtype.kind != "c" and not node.attr("Truncate").b)
-    _require(
-        x.dtype.kind != "f"
-        or ((x >= 0) & (x < 128)).all()
-        or node.attr("DstT").type in (DT_FLOAT, DT_DOUBLE)
-    )
+    target = NUMPY_TYPES.get(node.attr("DstT").type, np.dtype("f"))
+    if x.dtype.kind == "f" and target.kind in "iu":  # Out of range, each machine has its own way.
+        _require(((x > np.iinfo(target).min - 1) & (x < np.iinfo(target).max)).all())
     return x
 
 
@@ -123,7 +134,9 @@ REARRANGING: dict[str, Evaluator] = {
     "GatherV2": _gather,
     "Pack": lambda node, *xs: np.stack(xs, node.attr("axis").i),
     "Reshape": lambda _, x, shape: x.reshape(shape),
+    "ReverseV2": lambda _, x, axes: np.flip(x, tuple(axes.tolist())),
     "Slice": _slice,
+    "SplitV": _split,
     "Squeeze": lambda node, x: x.squeeze(tuple(node.attr("squeeze_dims").list.i) or None),
     "StridedSlice": lambda node, x, *spec: x[strided_index(node, *spec)],
     "Unpack": lambda node, x: list(np.moveaxis(x, node.attr("axis").i, 0)),
@@ -155,6 +168,9 @@ EVALUATORS: dict[str, Evaluator] = {
     "Relu": lambda _, x: np.maximum(x, 0),
     # TensorFlow's is an approximation. Without this a frozen batch norm would not fold.
     "Rsqrt": _elementwise(lambda x: 1 / np.sqrt(x), "f"),
+    "Round": _elementwise(np.rint, "f"),
+    "Select": _select,
+    "Split": lambda node, axis, x: np.split(x, node.attr("num_split").i, axis.item()),
     "Sqrt": _elementwise(np.sqrt, "f"),
     "Tile": lambda _, x, times: np.tile(x, times),
     "Transpose": lambda _, x, order: x.transpose(order),

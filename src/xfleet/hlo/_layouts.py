@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from xfleet.protos.xplane_pb2 import XPlane
-from xfleet.xspace._model import Profile
+from xfleet.xspace import Profile
 
 _METADATA_PLANE = "/host:metadata"
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from xfleet._errors import XfleetError
+from xfleet import XfleetError
 from xfleet.hlo._analysis import analyse
 from xfleet.hlo._layouts import stored_protos
 from xfleet.xspace import Profile

@@ -1,14 +1,24 @@
 """The peak memory of a module, from its buffer assignment."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import NamedTuple
 
 from xfleet.protos.hlo_pb2 import BufferAllocationProto, BufferAssignmentProto, HeapSimulatorTrace
 
 _Event = HeapSimulatorTrace.Event
 
 
-def peak_bytes(assignment: BufferAssignmentProto, memory_space: int = 0) -> int:
+class Peak(NamedTuple):
+    bytes: int
+    lasting: list[BufferAllocationProto]
+    """The parameters, constants and outputs."""
+    temporary: list[int]
+    """The ids of the other buffers that are live then."""
+
+
+def find_peak(assignment: BufferAssignmentProto, memory_space: int = 0) -> Peak:
     """What lasts the whole run, plus the most that temporary buffers ever hold at once."""
     # Thread-local allocations are on a stack, not in the memory space.
     allocations = [
@@ -16,10 +26,13 @@ def peak_bytes(assignment: BufferAssignmentProto, memory_space: int = 0) -> int:
         for allocation in assignment.buffer_allocations
         if allocation.color == memory_space and not allocation.is_thread_local
     ]
-    lasting = sum(allocation.size for allocation in allocations if _lasts(allocation))
+    lasting = list(filter(_lasts, allocations))
     trace = _temporary_trace(assignment, allocations)
     sizes = {buffer.id: buffer.size for buffer in assignment.logical_buffers}
-    return lasting + (_replay(trace, sizes) if trace else 0)
+    events = trace.events if trace else []
+    heap = _Heap(events, sizes)
+    at_peak = _Heap(islice(events, heap.events_to_peak), sizes)
+    return Peak(sum(each.size for each in lasting) + heap.peak, lasting, [*at_peak.live.values()])
 
 
 def _lasts(allocation: BufferAllocationProto) -> bool:
@@ -45,22 +58,28 @@ def _temporary_trace(
     return max(in_space, key=lambda trace: len(trace.events), default=None)
 
 
-def _replay(trace: HeapSimulatorTrace, sizes: Mapping[int, int]) -> int:
-    canonical: dict[int, int] = {}
-    users: Counter[int] = Counter()
-    live = peak = 0
-    for event in trace.events:
-        if event.kind == _Event.SHARE_WITH:
-            shared = event.share_with_canonical_id
-            canonical[event.buffer_id] = canonical.get(shared, shared)
-        buffer = canonical.get(event.buffer_id, event.buffer_id)
-        if event.kind != _Event.FREE:
-            users[buffer] += 1
-            if users[buffer] == 1:
-                live += sizes.get(buffer, 0)
-                peak = max(peak, live)
-        elif users[buffer]:
-            users[buffer] -= 1
-            if not users[buffer]:
-                live -= sizes.get(buffer, 0)
-    return peak
+class _Heap:
+    """The state of a heap simulation after some events."""
+
+    def __init__(self, events: Iterable[_Event], sizes: Mapping[int, int]) -> None:
+        self.peak = self.events_to_peak = 0
+        self.live: dict[int, int] = {}  # For each stretch of memory, the buffer that claimed it.
+        canonical: dict[int, int] = {}
+        users: Counter[int] = Counter()
+        held = 0
+        for count, event in enumerate(events, start=1):
+            if event.kind == _Event.SHARE_WITH:
+                shared = event.share_with_canonical_id
+                canonical[event.buffer_id] = canonical.get(shared, shared)
+            buffer = canonical.get(event.buffer_id, event.buffer_id)
+            if event.kind != _Event.FREE:
+                users[buffer] += 1
+                if users[buffer] == 1:
+                    self.live[buffer] = event.buffer_id
+                    if (held := held + sizes.get(buffer, 0)) > self.peak:
+                        self.peak, self.events_to_peak = held, count
+            elif users[buffer]:
+                users[buffer] -= 1
+                if not users[buffer]:
+                    del self.live[buffer]
+                    held -= sizes.get(buffer, 0)

@@ -1,6 +1,6 @@
 """HLO as text, which takes XLA's own printer."""
 
-from xfleet._errors import BadInputError, XfleetError
+from xfleet import BadInputError, XfleetError
 from xfleet.protos.hlo_pb2 import HloProto
 
 

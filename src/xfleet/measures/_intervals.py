@@ -1,22 +1,24 @@
 """Arithmetic on spans of time."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xfleet.xspace._model import Times
+from xfleet.xspace import Mask, Times
+
+_PIECE = 1 << 16
 
 
-class Cover(NamedTuple):
+class Intervals(NamedTuple):
     """Spans that are sorted and do not touch."""
 
     start: Times
     end: Times
 
     @classmethod
-    def of(cls, start: Times, end: Times) -> "Cover":
+    def of(cls, start: Times, end: Times) -> "Intervals":
         """The union of spans. Sorts its arguments in place."""
         # Which end belongs to which start makes no difference to the union.
         start.sort(kind="stable")  # Which is quick on sorted runs.
@@ -26,7 +28,7 @@ class Cover(NamedTuple):
         return cls(start[opens[:-1]], end[opens[1:]])
 
     @classmethod
-    def union(cls, covers: Iterable["Cover"]) -> "Cover":
+    def union(cls, covers: Iterable["Intervals"]) -> "Intervals":
         filled = [cover for cover in covers if len(cover.start)]
         if len(filled) <= 1:
             return filled[0] if filled else cls(np.empty(0, np.int64), np.empty(0, np.int64))
@@ -37,11 +39,19 @@ class Cover(NamedTuple):
         """How much of each of some spans it covers."""
         if not len(start):
             return end - start
+        before = self._covered_before(start.min(), end.max())
+        return before(end) - before(start)
+
+    def between(self, edges: Times) -> Times:
+        """How much it covers from each of some ascending times to the next."""
+        return np.diff(self._covered_before(edges[0], edges[-1])(edges))
+
+    def _covered_before(self, earliest: int, latest: int) -> Callable[[Times], Times]:
         # Only the stretch in question, since callers walk a long capture a piece at a time.
-        part = slice(np.searchsorted(self.end, start.min()), np.searchsorted(self.start, end.max()))
+        part = slice(np.searchsorted(self.end, earliest), np.searchsorted(self.start, latest))
         starts, ends = self.start[part], self.end[part]
         if not len(starts):
-            return np.zeros(len(start), np.int64)
+            return np.zeros_like
         through = np.cumsum(ends - starts)
 
         def before(time: Times) -> Times:
@@ -49,7 +59,58 @@ class Cover(NamedTuple):
             covered: Times = through[last] - (ends[last] - time.clip(starts[last], ends[last]))
             return covered
 
-        return before(end) - before(start)
+        return before
+
+
+class Labelled(NamedTuple):
+    """Spans that are sorted and do not overlap, each with a number that is not negative."""
+
+    start: Times
+    end: Times
+    label: NDArray[np.int32]
+
+    @classmethod
+    def outermost(cls, start: Times, end: Times, label: NDArray[np.integer]) -> "Labelled":
+        """Each instant goes to the span that has been open for longest."""
+        if (order := nesting_order(start, end - start)) is not None:
+            start, end, label = start[order], end[order], label[order]
+        is_outer = np.append(True, end[1:] > np.maximum.accumulate(end)[:-1])[: len(end)]
+        start, end = start[is_outer], end[is_outer]
+        start[1:] = np.maximum(start[1:], end[:-1])
+        return cls(start, end, label[is_outer].astype(np.int32))
+
+    def around(self, others: "Labelled") -> "Labelled":
+        """Those of its spans in which some of the others start."""
+        before, through = (np.searchsorted(others.start, times) for times in self[:2])
+        return self.only(through > before)
+
+    def only(self, chosen: Mask) -> "Labelled":
+        return Labelled(self.start[chosen], self.end[chosen], self.label[chosen])
+
+    def paint(self, times: Times, labels: NDArray[np.int32]) -> Mask:
+        """Puts its label at those of some times that it covers, and returns which they are."""
+        if not (len(self.start) and len(times)):
+            return np.zeros(len(times), bool)
+        span = np.searchsorted(self.start, times, side="right") - 1
+        inside: Mask = (span >= 0) & (times < self.end[span])
+        labels[inside] = self.label[span[inside]]
+        return inside
+
+
+NO_SPANS = Labelled(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.int32))
+
+
+def distinct_times(*some: Times) -> Times:
+    """Ascending. For arrays that are sorted already, this is many times faster than `np.unique`."""
+    times = np.concatenate(some)
+    times.sort(kind="stable")
+    distinct: Times = times[np.append(True, times[1:] != times[:-1])[: len(times)]]
+    return distinct
+
+
+def in_pieces(times: Times, overlap: int = 0) -> Iterator[Times]:
+    """To bound the memory that is needed for working on them."""
+    return (times[at : at + _PIECE + overlap] for at in range(0, len(times) - overlap, _PIECE))
 
 
 def nesting_order(start: Times, duration: Times) -> NDArray[np.intp] | None:

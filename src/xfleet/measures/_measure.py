@@ -1,150 +1,74 @@
-"""A profile's measures, as columns."""
+"""Works out where the time of one host went."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 
-from xfleet._arrow import Columns, labels
+from xfleet import limits
 from xfleet.hlo import HloProtoMap
-from xfleet.measures._account import Account
-from xfleet.measures._activity import Activity, add_to_tally, new_tally
-from xfleet.measures._classify import Op, Role
-from xfleet.measures._intervals import Cover
-from xfleet.measures._steps import Steps, find_steps
-from xfleet.xspace._model import Plane, Profile
-
-OTHER_OPS = Op(None, "(other ops)", "other", Role.COMPUTE)
-_CELLS_AT_A_TIME = 1 << 17
-_LARGE_PLANE_EVENTS = 750_000
+from xfleet.measures._capture import Capture, plane_ops_of
+from xfleet.measures._devices import Peaks, describe_devices
+from xfleet.measures._doubts import NOT_MEASURED, find_doubts
+from xfleet.measures._find_steps import find_steps
+from xfleet.measures._steps import main_kind
+from xfleet.xspace import Plane, Profile, Times, captures_in
 
 
-def measure_profile(profile: Profile) -> Mapping[str, pa.Table]:
-    """The tables `ops`, `kernels`, `steps` and `step_ops` of one host. An empty one is left out."""
-    modules = HloProtoMap()
-    modules.add_profile(profile)
-    parts: dict[str, list[pa.Table]] = {}
-    for table, columns in measure(profile, modules):
-        if len(rows := pa.table(columns)):
-            parts.setdefault(table, []).append(rows)
-    return {name: pa.concat_tables(each, promote_options="default") for name, each in parts.items()}
+class Measures:
+    """All that the tables of a profile are built from."""
+
+    def __init__(self, profile: Profile, peaks: Sequence[Peaks] = ()) -> None:
+        """`peaks` are from a device file, and win over what the profile says."""
+        self.profile = profile
+        self.modules = HloProtoMap()
+        self.modules.add_profile(profile)
+        is_left_out = why_not_measured(profile) is not None
+        captures = [] if is_left_out else named_captures(profile)
+        self.captures = [Capture(planes, self.modules) for planes in captures]
+        self.planes = {n: t for each in self.captures for n, t in each.layers[0].planes.items()}
+        self.devices = {
+            device.device: device
+            for each in self.captures
+            for device in describe_devices(each, peaks)
+        }
+        self.doubts = [NOT_MEASURED] if is_left_out else find_doubts(profile, self.captures)
 
 
-def steps_of(profile: Profile) -> list[Steps]:
-    """The steps of each plane that has events."""
-    return find_steps([Activity(plane, HloProtoMap()) for plane in profile.planes if len(plane)])
+def why_not_measured(profile: Profile) -> str | None:
+    """If it is past the limit on planes. Its tables then have only its modules."""
+    size = sum(len(plane.data) for plane in profile.planes)
+    most = limits.MEASURED_PLANES + size // limits.BYTES_A_PLANE
+    if (planes := sum(len(plane) > 0 for plane in profile.planes)) <= most:
+        return None
+    return f"it has {planes:,} planes with events, and the limit for a file of its size is {most:,}"
 
 
-def measure(profile: Profile, modules: HloProtoMap) -> Iterator[tuple[str, Columns]]:
-    """Works everything out at once, but lays the rows out only as they are asked for."""
-    activities = [Activity(plane, modules) for plane in profile.planes if len(plane)]
-    accounts = list(map(_account, activities, find_steps(activities)))
-    devices = [a for a in accounts if a.activity.is_device and len(a.steps.number)]
-    workers = devices or accounts  # With no accelerator, the host runs the ops.
-    busy = Cover.union(account.busy for account in workers)
-    for account in accounts:
-        account.hide_behind(busy)
-    return _tables(accounts, workers)
-
-
-def _account(activity: Activity, steps: Steps) -> Account:
-    account = Account(activity, steps)
-    if len(activity.plane) > _LARGE_PLANE_EVENTS:
-        pa.system_memory_pool().release_unused()  # malloc keeps the gaps that NumPy left.
-    return account
-
-
-def _tables(
-    accounts: Sequence[Account], workers: Sequence[Account]
-) -> Iterator[tuple[str, Columns]]:
-    names = device_names([account.activity.plane for account in accounts])
-    for account, device in zip(accounts, names, strict=True):
-        yield "ops", _ops(account, device)
-        if account.activity.has_kernels:
-            yield "kernels", _kernels(account.activity, device)
-        if account in workers:
-            yield "steps", _steps(account, device)
-        for columns in _step_ops(account, device):
-            yield "step_ops", columns
+def steps_of(profile: Profile) -> list[tuple[Times, Times, Times]]:
+    """The numbers, starts and ends of the main kind of step, on each plane that has events."""
+    found = []
+    for planes in named_captures(profile):
+        timelines = find_steps([*plane_ops_of(planes, HloProtoMap()).values()])[0]
+        for steps in timelines:
+            rows = np.flatnonzero(steps.name == main_kind([steps]))
+            found.append((steps.numbers()[rows], steps.start[rows], steps.end[rows]))
+    return found
 
 
 def device_names(planes: Sequence[Plane]) -> list[str]:
     """The planes' names, with `#2` and so on after one that repeats."""
-    seen: dict[str, int] = {}
-    names = []
+    names: dict[str, None] = {}
+    repeats: dict[str, int] = {}
     for plane in planes:
-        seen[plane.name] = number = seen.get(plane.name, 0) + 1
-        names.append(plane.name if number == 1 else f"{plane.name}#{number}")
-    return names
+        name = plane.name
+        while name in names:
+            repeats[plane.name] = repeats.get(plane.name, 1) + 1
+            name = f"{plane.name}#{repeats[plane.name]}"
+        names[name] = None
+    return list(names)
 
 
-def _identify(device: str, ops: Sequence[Op], indices: NDArray[np.integer]) -> Columns:
-    columns = {name: labels([op[i] for op in ops], indices) for i, name in enumerate(Op._fields)}
-    return {"device": labels([device], np.zeros(len(indices), np.int32)), **columns}
-
-
-def _ops(account: Account, device: str) -> Columns:
-    ran = np.flatnonzero(account.tally[:, 0])
-    occurrences, total, shortest, longest = account.tally[ran].T
-    only_aggregates = shortest > longest
-    return {
-        **_identify(device, account.activity.ops, ran),
-        "occurrences": occurrences,
-        "total_ps": total,
-        "self_ps": account.self_ps[ran],
-        "min_ps": np.where(only_aggregates, total // occurrences, shortest),
-        "max_ps": np.where(only_aggregates, total // occurrences, longest),
-    }
-
-
-def _kernels(gpu: Activity, device: str) -> Columns:
-    keys = [(op, k.name) for op, k in zip(gpu.op_of_kind.tolist(), gpu.plane.kinds, strict=True)]
-    index = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-    of_kind = np.array([index[key] for key in keys], np.int32)
-    tally = new_tally(len(index))
-    for line in gpu.lines:
-        add_to_tally(tally, of_kind[gpu.plane.kind[line.rows]], gpu.plane.duration_ps[line.rows])
-    ran = np.flatnonzero(tally[:, 0])
-    op = _identify(device, [gpu.ops[op] for op, _ in index], ran)
-    return {
-        "device": op["device"],
-        "module": op["module"],
-        "op": op["name"],
-        "name": labels([name for _, name in index], ran),
-        **dict(zip(["occurrences", "total_ps", "min_ps", "max_ps"], tally[ran].T, strict=True)),
-    }
-
-
-def _steps(account: Account, device: str) -> Columns:
-    number, start, end, source = account.steps
-    busy = account.busy.within(start, end)
-    constant = np.zeros(len(number), np.int32)
-    return {
-        "device": labels([device], constant),
-        "step": number,
-        "start_ps": start,
-        "duration_ps": end - start,
-        "compute_ps": account.compute_ps,
-        "collective_ps": busy - account.compute_ps,
-        "idle_ps": end - start - busy,
-        "gap_ps": start - np.append(start[:1], end[:-1]),
-        "source": labels([source], constant),
-    }
-
-
-def _step_ops(account: Account, device: str) -> Iterator[Columns]:
-    ops = [*(account.activity.ops[index] for index in account.detailed), OTHER_OPS]
-    numbers = account.steps.number
-    # Op by op, which turns the columns of names into long runs.
-    ops_at_a_time = max(_CELLS_AT_A_TIME // max(len(numbers), 1), 1)
-    for at in range(0, len(ops), ops_at_a_time):
-        part = slice(at, at + ops_at_a_time)
-        cells = account.self_by_step[part]
-        ran = cells > 0
-        yield {
-            **_identify(device, ops[part], np.repeat(np.arange(len(ran)), ran.sum(axis=1))),
-            "step": np.broadcast_to(numbers, ran.shape)[ran],
-            "self_ps": cells[ran],
-            "exposed_ps": (cells - account.hidden_by_step[part])[ran],
-        }
+def named_captures(profile: Profile) -> list[dict[str, Plane]]:
+    """The planes of each, by the names that they have in the tables."""
+    planes = sorted(profile.planes, key=lambda plane: not len(plane))
+    names = dict(zip(planes, device_names(planes), strict=True))
+    return [{names[plane]: plane for plane in each} for each in captures_in(profile.planes)]

@@ -3,9 +3,9 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from xfleet.xspace._model import Times
+from xfleet.xspace import Times
 
-class Nature(IntEnum):
+class SpanType(IntEnum):
     MARKER = ...
     OP = ...
     ANNOTATION = ...
@@ -15,7 +15,7 @@ class Nature(IntEnum):
 
 class Sweep:
     def __init__(
-        self, ops: NDArray[np.int32], natures: NDArray[np.uint8], edges: Times, tally: Times
+        self, ops: NDArray[np.int32], span_types: NDArray[np.uint8], edges: Times, tally: Times
     ) -> None: ...
     def feed(
         self, start: Times, duration: Times, kind: NDArray[np.int32], is_last: bool

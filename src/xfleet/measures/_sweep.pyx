@@ -5,7 +5,7 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
 
 import numpy as np
 
-cpdef enum Nature:
+cpdef enum SpanType:
     MARKER  # Takes no part.
     OP
     ANNOTATION  # Looks like the user's, but inside a runtime span it is the runtime's.
@@ -14,7 +14,7 @@ cpdef enum Nature:
     RUNTIME  # Leaves its time to what it is inside, unless it has an op of its own.
 
 cdef enum:
-    END, CHARGED, NATURE  # The columns of the stack.
+    END, CHARGED, SPAN_TYPE  # The columns of the stack.
 
 
 cdef class Sweep:
@@ -24,15 +24,15 @@ cdef class Sweep:
     """
 
     cdef const int32_t[::1] ops
-    cdef const uint8_t[::1] natures
+    cdef const uint8_t[::1] span_types
     cdef const int64_t[::1] edges
     cdef int64_t[:, ::1] tally, stack, segments
     cdef Py_ssize_t depth, count, slot
     cdef int64_t now
 
-    def __cinit__(self, ops, natures, edges, tally):
-        self.ops, self.natures, self.edges, self.tally = ops, natures, edges, tally
-        if len(ops) != len(natures) or ops.max(initial=-1) >= len(tally) or tally.shape[1] != 4:
+    def __cinit__(self, ops, span_types, edges, tally):
+        self.ops, self.span_types, self.edges, self.tally = ops, span_types, edges, tally
+        if len(ops) != len(span_types) or ops.max(initial=-1) >= len(tally) or tally.shape[1] != 4:
             raise ValueError("the tables do not fit together")
         self.stack = np.empty((0, 3), np.int64)
 
@@ -49,7 +49,7 @@ cdef class Sweep:
         self.stack, self.segments, self.count = stack, segments, 0
         with nogil:
             for row in range(size):
-                if 0 <= kind[row] < self.ops.shape[0] and self.natures[kind[row]] != MARKER:
+                if 0 <= kind[row] < self.ops.shape[0] and self.span_types[kind[row]] != MARKER:
                     self.advance(start[row])
                     self.push(kind[row], start[row], duration[row])
             if is_last:
@@ -79,13 +79,13 @@ cdef class Sweep:
         self.now = max(self.now, until)
 
     cdef inline void push(self, int32_t kind, int64_t start, int64_t duration) noexcept nogil:
-        cdef int64_t op = self.ops[kind], nature = self.natures[kind]
+        cdef int64_t op = self.ops[kind], span_type = self.span_types[kind]
         cdef int64_t outer_op = self.stack[self.depth - 1, CHARGED] if self.depth else -1
-        cdef int64_t outer = self.stack[self.depth - 1, NATURE] if self.depth else PYTHON
+        cdef int64_t outer = self.stack[self.depth - 1, SPAN_TYPE] if self.depth else PYTHON
         if (
-            nature == ANNOTATION and outer == RUNTIME
-            or nature == CALLBACK and outer != OP and outer != CALLBACK
-            or nature == PYTHON and outer != PYTHON
+            span_type == ANNOTATION and outer == RUNTIME
+            or span_type == CALLBACK and outer != OP and outer != CALLBACK
+            or span_type == PYTHON and outer != PYTHON
         ):
             return
         if op >= 0:
@@ -93,9 +93,11 @@ cdef class Sweep:
             self.tally[op, 1] = min(self.tally[op, 1], INT64_MAX - duration) + duration
             self.tally[op, 2] = min(self.tally[op, 2], duration)
             self.tally[op, 3] = max(self.tally[op, 3], duration)
+        elif outer_op >= 0:  # It may outlast the op that it began in, but cannot prolong it.
+            duration = min(duration, self.stack[self.depth - 1, END] - start)
         self.stack[self.depth, END] = start + duration
         self.stack[self.depth, CHARGED] = op if op >= 0 else outer_op
-        self.stack[self.depth, NATURE] = nature
+        self.stack[self.depth, SPAN_TYPE] = span_type
         self.depth += 1
 
 

@@ -1,9 +1,19 @@
 """The NodeDef record files in which TensorFlow notes each kernel that it runs."""
 
-from xfleet.nodes._distinct import Node, NodeFile, merge_nodes, read_node_file
-from xfleet.nodes._identity import node_hash
-from xfleet.nodes._records import frame_record
-from xfleet.nodes._writer import KernelInput, NodeFileWriter
+from xfleet.nodes._distinct import (
+    Node,
+    NodeFile,
+    Sightings,
+    merge_nodes,
+    node_of,
+    read_node_file,
+    sightings_in,
+)
+from xfleet.nodes._identity import canonical_attrs, hash_node, node_hash
+from xfleet.nodes._records import frame_record, looks_like_records
+from xfleet.nodes._table import NODES
+from xfleet.nodes._tensors import ENCODINGS, FLOATS, recorded_inputs, stored_values
+from xfleet.nodes._writer import KernelInput, NodeFileWriter, file_name, record_of
 
 __all__ = [
     "KernelInput",

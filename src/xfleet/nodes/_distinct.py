@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from xfleet._errors import BadInputError
+from xfleet import BadInputError
 from xfleet.nodes._identity import hash_node
 from xfleet.nodes._records import split_records
 from xfleet.nodes._scan import with_attrs_sorted
@@ -41,20 +41,30 @@ class NodeFile(NamedTuple):
     """Why some records could not be read."""
 
 
+class Sightings(NamedTuple):
+    """The nodes of one file. One that is written in two ways is there twice."""
+
+    descriptions: list[_Description]
+    occurrences: list[int]
+    devices: tuple[str, ...]
+    damage: str | None
+
+
 def read_node_file(data: bytes, name: str = "") -> NodeFile:
     """The distinct nodes in the contents of a record file. Only its name tells their device.
 
     Raises BadInputError if the file is damaged and no record is whole.
     """
-    columns, damage = node_columns(data, name)
+    found = sightings_in(data, name)
     nodes: dict[str, Node] = {}
-    for node in map(Node, *columns.values()):
+    for description, occurrences in zip(found.descriptions, found.occurrences, strict=True):
+        node = Node(*description, found.devices, occurrences)
         nodes[node.hash] = merge_nodes([nodes[node.hash], node]) if node.hash in nodes else node
-    return NodeFile(list(nodes.values()), damage)
+    return NodeFile(list(nodes.values()), found.damage)
 
 
-def node_columns(data: bytes, name: str) -> tuple[dict[str, Sequence[Any]], str | None]:
-    """The same by field, which is quicker. A node that is written in two ways has two rows."""
+def sightings_in(data: bytes, name: str) -> Sightings:
+    """What `read_node_file` adds up, for whoever adds up many files."""
     records, torn = split_records(data)
     # Every process writes the attrs in another order.
     counts = Counter(map(with_attrs_sorted, records))
@@ -67,10 +77,7 @@ def node_columns(data: bytes, name: str) -> tuple[dict[str, Sequence[Any]], str 
         damage.append(f"records that are not NodeDefs: {unparsable:,}")
     if damage and not occurrences:
         raise BadInputError(f"no record is whole: {'; '.join(damage)}")
-    columns: dict[str, Sequence[Any]] = dict.fromkeys(Node._fields, ())
-    columns.update(zip(Node._fields, zip(*filter(None, found), strict=True), strict=False))
-    columns.update(devices=[_devices(name)] * len(occurrences), occurrences=occurrences)
-    return columns, "; ".join(damage) or None
+    return Sightings([*filter(None, found)], occurrences, _devices(name), "; ".join(damage) or None)
 
 
 def node_of(record: bytes, devices: tuple[str, ...], occurrences: int) -> Node:

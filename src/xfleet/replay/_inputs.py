@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 
-from xfleet.graph._library import builtin_ops
-from xfleet.graph._tensors import Array, from_proto
-from xfleet.nodes._tensors import FLOATS, recorded_inputs
+from xfleet.graph import Array, builtin_ops, from_proto
+from xfleet.nodes import FLOATS, recorded_inputs
 from xfleet.protos.node_pb2 import NodeDef
+from xfleet.protos.tensor_pb2 import DT_BOOL, DT_COMPLEX64, DT_COMPLEX128
 
 _POSITIVE_DEFINITE = re.compile(
     r"Cholesky|MatrixInverse|Matrix(Triangular)?Solve$|MatrixSquareRoot|^Lu$"
@@ -32,6 +32,10 @@ def make_inputs(node: NodeDef, seed: int) -> list[Array]:
             inputs.append(value)
         elif dtype in FLOATS:
             inputs.append(_floats(node.op, index, sizes, random))
+        elif dtype in (DT_COMPLEX64, DT_COMPLEX128):
+            inputs.append(_floats(node.op, index, sizes, random) * np.exp(0.5j))
+        elif dtype == DT_BOOL:
+            inputs.append(np.asarray(random.random(sizes) < 0.5))
         else:
             inputs.append(np.zeros(sizes, np.int32))  # The one index that is always in range.
     return inputs

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from xfleet.graph._library import builtin_ops
-from xfleet.nodes._tensors import recorded_inputs
+from xfleet.graph import builtin_ops, tensorflow_error
+from xfleet.nodes import recorded_inputs
 from xfleet.protos.node_pb2 import NodeDef
 from xfleet.replay._inputs import make_inputs
 from xfleet.replay._options import ReplayOptions, Verdict
@@ -50,7 +50,9 @@ def replay(tf: Any, node: NodeDef, options: ReplayOptions) -> Verdict:
         )
 
     feeds = {t: v.astype(t.dtype.as_numpy_dtype) for t, v in zip(inputs, values, strict=True)}
-    scratch = {i for i, arg in enumerate(operation.op_def.output_arg) if _SCRATCH.search(arg.name)}
+    scratch = {
+        i for i, arg in enumerate(operation.op_def.output_arg) if _is_unwritten(arg.name, node)
+    }
     outputs = [
         output
         for index, output in enumerate(operation.outputs)
@@ -75,6 +77,12 @@ def replay(tf: Any, node: NodeDef, options: ReplayOptions) -> Verdict:
         ]
     found = [difference for difference in differences if difference is not None]
     return Verdict("nondeterministic", None, max(found)) if found else Verdict("deterministic")
+
+
+def _is_unwritten(output: str, node: NodeDef) -> bool:
+    """A decomposition that is asked for no vectors leaves those outputs as it finds them."""
+    switches = (node.attr[name].b for name in ("compute_v", "compute_uv") if name in node.attr)
+    return bool(_SCRATCH.search(output)) or (output in ("u", "v") and not all(switches))
 
 
 def _difference(one: Any, other: Any) -> float | None:
@@ -108,7 +116,9 @@ def serve(options: ReplayOptions) -> None:
         replay(tf, NodeDef(op="NoOp"), options)
     except Exception as error:
         print(
-            json.dumps(f"TensorFlow cannot use the device {options.device}: {_gist(error)}"),
+            json.dumps(
+                f"TensorFlow cannot use the device {options.device}: {tensorflow_error(error)}"
+            ),
             file=answers,
         )
         return
@@ -121,16 +131,9 @@ def serve(options: ReplayOptions) -> None:
         try:
             verdict = replay(tf, NodeDef.FromString(bytes.fromhex(line)), options)
         except Exception as error:
-            verdict = Verdict("failed", _gist(error))
+            verdict = Verdict("failed", tensorflow_error(error))
         signal.setitimer(signal.ITIMER_REAL, 0)
         print(json.dumps(verdict), file=answers)
-
-
-def _gist(error: Exception) -> str:
-    cause = error.__context__ if hasattr(error.__context__, "message") else error
-    return " ".join(str(getattr(cause, "message", cause)).partition("[[")[0].split())[:500] or repr(
-        error
-    )
 
 
 if __name__ == "__main__":

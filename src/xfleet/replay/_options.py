@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from xfleet._errors import UsageError
+from xfleet import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)

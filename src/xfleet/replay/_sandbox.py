@@ -1,6 +1,5 @@
 """Keeps TensorFlow in a process of its own, so that a crash or a hang costs one row."""
 
-import importlib.util
 import json
 import signal
 import subprocess
@@ -9,15 +8,11 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from xfleet._errors import XfleetError
+from xfleet import XfleetError
+from xfleet.graph import require_tensorflow
 from xfleet.protos.node_pb2 import NodeDef
 from xfleet.replay._options import ReplayOptions, Verdict
 from xfleet.replay._screening import objection
-
-
-def require_tensorflow() -> None:
-    if importlib.util.find_spec("tensorflow") is None:
-        raise XfleetError("replaying needs TensorFlow: install xfleet's `replay` extra")
 
 
 class Replayer:
@@ -49,7 +44,7 @@ class Replayer:
                 process.communicate()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        require_tensorflow()
+        require_tensorflow("replaying")
         command = [
             sys.executable,
             "-P",

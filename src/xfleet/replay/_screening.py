@@ -3,8 +3,8 @@
 import math
 import re
 
-from xfleet.graph._library import builtin_ops
-from xfleet.nodes._tensors import ENCODINGS, recorded_inputs
+from xfleet.graph import builtin_ops
+from xfleet.nodes import ENCODINGS, recorded_inputs
 from xfleet.protos.node_pb2 import NodeDef
 
 _RANDOM = re.compile(

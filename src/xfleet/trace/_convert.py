@@ -1,20 +1,23 @@
 """A profile to the traces that its options ask for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import IO
 
 import numpy as np
 
+from xfleet import BadInputError
+from xfleet.measures import Spans
 from xfleet.trace import _trim
-from xfleet.trace._gzip import write_gzip
+from xfleet.trace._formats import write_trace
+from xfleet.trace._guides import with_guides
 from xfleet.trace._options import TraceOptions
-from xfleet.trace._overlaps import spread_overlaps
+from xfleet.trace._overlaps import count_dropped, safe_from_rounding, spread_overlaps
 from xfleet.trace._processes import Process, choose_planes, lay_out
-from xfleet.trace._select import select
+from xfleet.trace._select import Range, select, windows_of_steps
+from xfleet.trace._sizes import why_too_large
 from xfleet.trace._templates import Rows
-from xfleet.trace._write import json_pieces, write_proto
-from xfleet.xspace._model import Mask, Plane, Profile
+from xfleet.xspace import Mask, Plane, Profile
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,7 @@ class Traces:
     _options: TraceOptions
     _processes: Sequence[Process]
     _parts: Sequence[Sequence[Rows]]
+    _refusal: str | None = None
 
     @property
     def parts(self) -> int:
@@ -37,17 +41,12 @@ class Traces:
         return len(self._parts)
 
     def write(self, file: IO[bytes], *, part: int = 0, threads: int = 1) -> None:
-        """Writes gzipped JSON or a proto. The bytes do not depend on `threads`."""
-        processes = self._processes_of(part)
-        if self._options.format == "json":
-            write_gzip(file, json_pieces(processes, self._metadata(part)), threads)
-        else:
-            write_proto(file, processes, self._metadata(part))
+        """Writes one part, gzipped unless it is a `proto`. The bytes do not depend on `threads`.
 
-    def _processes_of(self, part: int) -> list[Process]:
-        pairs = zip(self._processes, self._parts[part], strict=True)
-        processes = [replace(process, rows=rows) for process, rows in pairs]
-        return [*map(spread_overlaps, processes)] if self._options.spread_overlaps else processes
+        Raises BadInputError, before it writes anything, if the trace is past the limit of its size.
+        """
+        its, processes = self._options.format, processes_of(self, part)
+        write_trace(file, its, processes, self._metadata(part), its != "proto", threads)
 
     def _metadata(self, part: int) -> dict[str, int | str]:
         metadata: dict[str, int | str] = {
@@ -69,8 +68,16 @@ class Traces:
 def convert_profile(profile: Profile, options: TraceOptions | None = None) -> Traces:
     """Selects and trims the events of a profile."""
     options = options or TraceOptions()
+    windows = list(windows_of_steps(profile, options.steps)) if options.steps else None
+    return convert_within(profile, options, windows)
+
+
+def convert_within(
+    profile: Profile, options: TraceOptions, step_windows: Sequence[Range] | None
+) -> Traces:
+    """The same, given when the chosen steps ran."""
     planes = choose_planes(profile.planes, options.planes)
-    selected = select(profile, planes, options)
+    selected = select(planes, options, step_windows)
     events = sum(int(np.count_nonzero(mask)) for mask in selected)
 
     over_limit = 0 < options.max_events < events
@@ -86,7 +93,40 @@ def convert_profile(profile: Profile, options: TraceOptions | None = None) -> Tr
     dropped = events - sum(len(rows) for part in parts for rows in part)
     dropped_from = _first_dropped(planes, selected, kept) if dropped else None
     processes = lay_out(profile.planes, planes)
-    return Traces(events, dropped, dropped_from, profile, options, processes, parts)
+    refusal = why_too_large(profile, (pair for p in parts for pair in zip(planes, p, strict=True)))
+    return Traces(events, dropped, dropped_from, profile, options, processes, parts, refusal)
+
+
+def processes_of(
+    traces: Traces, part: int = 0, steps: Mapping[str, Spans] | None = None
+) -> list[Process]:
+    """What is written of one part. `steps`, by device, fill the row of steps that it may lack."""
+    if reason := why_refused(traces):
+        raise BadInputError(f"the trace of a profile is refused: {reason}")
+    processes, options = _with_events(traces, part), traces._options
+    if options.format == "perfetto":
+        return with_guides(traces._profile, processes, steps)
+    if options.spread_overlaps and options.format == "json":
+        processes = [*map(safe_from_rounding, processes)]
+    return [*map(spread_overlaps, processes)] if options.spread_overlaps else processes
+
+
+def why_refused(traces: Traces) -> str | None:
+    """If it is past the limit of a trace."""
+    return traces._refusal
+
+
+def dropped_by_viewer(traces: Traces) -> int:
+    """How many of its events Perfetto would not show."""
+    if traces._options.format != "json" or traces._options.spread_overlaps or traces._refusal:
+        return 0
+    parts = (_with_events(traces, part) for part in range(traces.parts))
+    return sum(count_dropped(process) for processes in parts for process in processes)
+
+
+def _with_events(traces: Traces, part: int) -> list[Process]:
+    pairs = zip(traces._processes, traces._parts[part], strict=True)
+    return [replace(process, rows=rows) for process, rows in pairs]
 
 
 def _first_dropped(planes: Sequence[Plane], selected: Sequence[Mask], kept: Sequence[Mask]) -> int:

@@ -8,6 +8,7 @@ import struct
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 from typing import IO, NamedTuple
 
 from isal import isal_zlib
@@ -18,6 +19,7 @@ _HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # No name and no time, so reruns give
 _FINAL_BLOCK = b"\x03\0"
 _RAW_DEFLATE = -15
 _LEVEL = 1
+_PRIMER_BYTES = 8
 
 
 class _Deflated(NamedTuple):
@@ -38,15 +40,23 @@ def write_gzip(file: IO[bytes], pieces: Iterable[Piece], threads: int) -> None:
 
 
 def _deflate(blocks: Piece) -> _Deflated:
-    compressor = isal_zlib.compressobj(_LEVEL, wbits=_RAW_DEFLATE, memLevel=9)
-    chunks = []
-    crc = size = 0
-    for block in blocks:
+    """With no history, what ISA-L writes depends on its own address. So it is given some."""
+    blocks = filter(None, blocks)
+    first = memoryview(next(blocks, b""))
+    primer = bytes(first[:_PRIMER_BYTES])
+    compressor = isal_zlib.compressobj(_LEVEL, wbits=_RAW_DEFLATE, memLevel=9, zdict=primer)
+    chunks = [_stored_block(primer)]
+    crc, size = isal_zlib.crc32(primer), len(primer)
+    for block in chain([first[_PRIMER_BYTES:]], blocks):
         chunks.append(compressor.compress(block))
         crc = isal_zlib.crc32(block, crc)
         size += len(block)
     chunks.append(compressor.flush(isal_zlib.Z_FULL_FLUSH))
     return _Deflated(chunks, crc, size)
+
+
+def _stored_block(data: bytes) -> bytes:
+    return struct.pack("<BHH", 0, len(data), len(data) ^ 0xFFFF) + data
 
 
 def _deflate_ahead(pieces: Iterable[Piece], threads: int) -> Iterator[_Deflated]:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from xfleet._errors import UsageError
+from xfleet import UsageError
 
-FORMATS = ("json", "proto")
+Format = Literal["json", "proto", "perfetto"]
+FORMATS = ("json", "proto", "perfetto")
 TRIMS = ("earliest", "longest", "split")
 
 
@@ -13,7 +14,7 @@ TRIMS = ("earliest", "longest", "split")
 class TraceOptions:
     """Which events a trace holds, and how it is written. docs/traces.md explains each."""
 
-    format: Literal["json", "proto"] = "json"
+    format: Format = "json"
     planes: str = "all"
     max_events: int = 1_000_000
     trim: Literal["earliest", "longest", "split"] = "earliest"

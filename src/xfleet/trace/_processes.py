@@ -1,7 +1,7 @@
 """Planes as the processes of a trace, and lines as their threads."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import count
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet.trace._templates import Rows
-from xfleet.xspace._model import HOST_PLANE, Plane
+from xfleet.xspace import HOST_PLANE, Mask, Plane, Times
 
 _HOST_PROCESS_ID = 701
 _DEVICE_FAMILIES = ("/device:GPU:", "/device:TPU:", "/device:CUSTOM:")
@@ -21,6 +21,19 @@ class Thread(NamedTuple):
     sort_index: int  # 0 sorts by id.
 
 
+class Arrows(NamedTuple):
+    """For each event of a plane, the range of the ids of the arrows that start or end at it."""
+
+    first: Times
+    number: Times
+
+    @classmethod
+    def of(cls, plane: Plane, rows: Times, first: Times, number: Times | Mask) -> "Arrows":
+        arrows = cls(np.zeros(len(plane), np.int64), np.zeros(len(plane), np.int64))
+        arrows.first[rows], arrows.number[rows] = first, number
+        return arrows
+
+
 @dataclass(frozen=True, eq=False)
 class Process:
     id: int
@@ -30,7 +43,8 @@ class Process:
     line_threads: Rows  # The thread id of each line.
     rows: Rows  # The events to write.
     row_threads: Rows | None = None  # The thread id of each of those, if not that of its line.
-    shift_ps: int = 0
+    shift_ps: int = 0  # Whole nanoseconds.
+    arrows: Arrows | None = None
 
     def thread_ids(self, part: slice) -> Rows:
         """The thread id of each of `rows[part]`."""
@@ -46,16 +60,31 @@ def choose_planes(planes: Sequence[Plane], choice: str) -> list[Plane]:
     original = host + next(filter(None, families), [])
     if choice == "tensorflow":
         return original
-    everything = original + [plane for plane in planes if len(plane) and plane not in original]
+    everything = dict.fromkeys([*original, *filter(len, planes)])
     return [plane for plane in everything if choice == "all" or fnmatchcase(plane.name, choice)]
 
 
 def lay_out(all_planes: Sequence[Plane], chosen: Sequence[Plane]) -> list[Process]:
     """A process, with no events yet, for each chosen plane."""
-    planes = [plane for plane in all_planes if plane in chosen]
+    planes = list(filter(set(chosen).__contains__, all_planes))
     wanted = [_HOST_PROCESS_ID if p.name == HOST_PLANE else 1 + p.id for p in planes]
     ids = dict(zip(planes, distinct_ids(wanted), strict=True))
     return [_process(ids[plane], plane) for plane in chosen]
+
+
+def side_by_side(hosts: Iterable[tuple[str, int, Sequence[Process]]]) -> list[Process]:
+    """The processes of several hosts in one trace. Each host has a name, and a shift in time."""
+    numbers: dict[tuple[str, int], int] = {}
+    joined = []
+    for index, (host, shift_ps, processes) in enumerate(hosts):
+        for process in processes:
+            number = numbers.setdefault((host, process.id), len(numbers) + 1)
+            arrows = process.arrows and process.arrows._replace(
+                first=process.arrows.first + (index << 40)
+            )
+            name = f"{host} {process.name}"
+            joined.append(replace(process, id=number, name=name, shift_ps=shift_ps, arrows=arrows))
+    return joined
 
 
 def distinct_ids(wanted: Sequence[int]) -> list[int]:

@@ -17,10 +17,17 @@ cpdef enum Syntax:
     JSON  # Chrome trace events, each after a comma.
     ARGS  # The args alone, one JSON object a line.
     PROTO  # Occurrences of Trace.trace_events.
+    PERFETTO  # Packets that begin events. The process is their sequence, and a thread a track.
 
 cdef enum:
     BLOCK = 1 << 18  # Small enough that the compressor finds it in the cache.
     SLACK = 160 + OVERRUN  # Room for all the numbers and punctuation of one event or one arg.
+
+cdef enum:  # Of protos/perfetto.proto.
+    BEGIN_EVENT = 1
+    END_EVENT = 2
+    INSTANT_EVENT = 3
+    USES_INTERNED_TEXT = 2
 
 
 cdef class Texts:
@@ -78,6 +85,34 @@ cdef inline uint8_t* put_double(Output* out, uint8_t* at, double value) noexcept
     return put(at, out.last_text, out.last_size)
 
 
+cdef inline uint8_t* open_packet(uint8_t* at, uint64_t picoseconds,
+                                 uint32_t sequence) noexcept nogil:
+    """Its body begins two bytes on."""
+    at = put_varint(put_varint(open_field(at, 1), 8 << 3), picoseconds // 1000)
+    return put_varint_field(at, 10, sequence)
+
+
+def end_packets(const int64_t[::1] end_ps, const uint32_t[::1] tracks, uint32_t sequence):
+    """Perfetto's packets that end the latest event on a track."""
+    if tracks.shape[0] != end_ps.shape[0]:
+        raise ValueError("tracks needs an entry for each end")
+    cdef Output out
+    cdef Py_ssize_t index
+    cdef uint8_t* event
+    cdef uint8_t* at
+    buffer = bytearray()
+    out.buffer, out.start, out.at, out.end = <void*>buffer, NULL, NULL, NULL
+    reserve(&out, 0)
+    with nogil:
+        for index in range(end_ps.shape[0]):
+            reserve(&out, 0)
+            event = open_field(open_packet(out.at, end_ps[index], sequence), 11)
+            at = put_varint_field(put_varint_field(event, 9, END_EVENT), 11, tracks[index])
+            out.at = close_field(out.at + 2, close_field(event, at))
+    resize(&out, 0)
+    return buffer
+
+
 cdef class Renderer:
     """Renders the events of one plane. Several threads may use it at once.
 
@@ -88,7 +123,7 @@ cdef class Renderer:
     cdef Syntax syntax
     cdef const uint8_t[::1] data
     cdef const uint32_t[::1] position
-    cdef const int64_t[::1] start, duration, first_key, ref_ids
+    cdef const int64_t[::1] start, duration, first_key, ref_ids, first_arrow, arrows
     cdef const int32_t[::1] kind
     cdef Texts heads, keys, refs
 
@@ -102,6 +137,13 @@ cdef class Renderer:
         self.ref_ids, self.refs = np.array(ids, np.int64), Texts([refs[key] for key in ids])
         if self.first_key.shape[0] != len(plane.kinds):
             raise ValueError("first_key needs an entry for each kind")
+        self.first_arrow = self.arrows = np.empty(0, np.int64)
+
+    def add_arrows(self, const int64_t[::1] first, const int64_t[::1] number):
+        """For each event, the range of the ids of Perfetto's flows that it takes part in."""
+        if not first.shape[0] == number.shape[0] == self.kind.shape[0]:
+            raise ValueError("the arrows need an entry for each event")
+        self.first_arrow, self.arrows = first, number
 
     def block(self, const uint32_t[::1] rows, const uint32_t[::1] threads, uint32_t process,
               int64_t shift):
@@ -123,6 +165,8 @@ cdef class Renderer:
                         raise IndexError(row)
                 if self.syntax == PROTO:
                     self.proto_event(&out, row, process, threads[done], shift)
+                elif self.syntax == PERFETTO:
+                    self.begin_packet(&out, row, process, threads[done], shift)
                 else:
                     self.json_event(&out, row, process, threads[done], shift)
                 done += 1
@@ -165,6 +209,25 @@ cdef class Renderer:
         out.at = close_field(out.start + body, out.at)
         return 0
 
+    cdef inline int begin_packet(self, Output* out, uint32_t row, uint32_t sequence,
+                                 uint32_t track, int64_t shift) except -1 nogil:
+        cdef Cursor head = self.heads.get(self.kind[row])
+        reserve(out, head.end - head.at)
+        cdef Py_ssize_t packet = out.at + 2 - out.start
+        cdef uint8_t* at = open_packet(out.at, <uint64_t>self.start[row] + shift, sequence)
+        at = open_field(put_varint_field(at, 13, USES_INTERNED_TEXT), 11)
+        cdef Py_ssize_t event = at - out.start
+        cdef int64_t index, arrow
+        at = put_varint_field(at, 9, BEGIN_EVENT if self.duration[row] else INSTANT_EVENT)
+        out.at = put(put_varint_field(at, 11, track), head.at, head.end - head.at)
+        self.args(out, row)
+        for index in range(self.arrows[row] if self.arrows.shape[0] else 0):
+            reserve(out, 0)
+            arrow = self.first_arrow[row] + index
+            out.at = put(put_varint(out.at, 47 << 3 | FIXED64), &arrow, 8)
+        out.at = close_field(out.start + packet, close_field(out.start + event, out.at))
+        return 0
+
     cdef inline int args(self, Output* out, uint32_t row) except -1 nogil:
         cdef Cursor whole = Cursor(&self.data[0], &self.data[0] + self.data.shape[0])
         cdef Cursor event = body_at(whole, self.position[row]), found, key, ref = whole
@@ -190,10 +253,28 @@ cdef class Renderer:
                 entry = open_field(out.at, 11)
                 value = open_field(put(entry, key.at, key.end - key.at), 2)
                 out.at = close_field(entry, close_field(value, self.value(out, value, &stat, ref)))
+            elif self.syntax == PERFETTO:
+                entry = open_field(out.at, 4)
+                value = put(entry, key.at, key.end - key.at)
+                out.at = close_field(entry, self.typed_value(out, value, &stat, ref))
             else:
                 value = put_padded(out.at, key.at, key.end - key.at)
                 out.at = put(self.value(out, value, &stat, ref), '",', 2)
         return 0
+
+    cdef inline uint8_t* typed_value(self, Output* out, uint8_t* at, Stat* stat,
+                                     Cursor ref) noexcept nogil:
+        cdef double real
+        if stat.field.tag == STAT_REF and ref.at != ref.end:
+            return put(at, ref.at, ref.end - ref.at)
+        if stat.field.tag == STAT_INT or stat.field.tag == STAT_UINT:
+            at = put_varint(at, (4 if stat.field.tag == STAT_INT else 3) << 3)
+            return put_varint(at, stat.field.value)
+        if stat.field.tag == STAT_DOUBLE:
+            real = double_of(stat)
+            return put(put_varint(at, 5 << 3 | FIXED64), &real, 8)
+        at = open_field(at, 6)
+        return close_field(at, self.value(out, at, stat, ref))
 
     cdef inline uint8_t* value(self, Output* out, uint8_t* at, Stat* stat,
                                Cursor ref) noexcept nogil:
@@ -204,7 +285,7 @@ cdef class Renderer:
         if stat.field.tag == STAT_UINT:
             return put_unsigned(at, stat.field.value)
         if stat.field.tag == STAT_TEXT:
-            return put_text(at, stat.field.body.at, stat.field.body.end, self.syntax != PROTO)
+            return put_text(at, stat.field.body.at, stat.field.body.end, self.syntax <= ARGS)
         if stat.field.tag == STAT_DOUBLE:
             return put_double(out, at, double_of(stat))
         return put(at, "<opaque bytes>", 14)

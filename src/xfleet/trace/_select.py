@@ -4,17 +4,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from xfleet.measures._measure import steps_of
+from xfleet.measures import steps_of
 from xfleet.trace._options import TraceOptions
 from xfleet.trace._templates import visible
-from xfleet.xspace._model import Mask, Plane, Profile
+from xfleet.xspace import Mask, Plane, Profile
 
 Range = tuple[int | None, int | None]
 
 
-def select(profile: Profile, planes: Sequence[Plane], options: TraceOptions) -> list[Mask]:
+def select(
+    planes: Sequence[Plane], options: TraceOptions, step_windows: Sequence[Range] | None
+) -> list[Mask]:
     masks = [visible(plane) for plane in planes]
-    step_windows = list(_step_windows(profile, options.steps)) if options.steps else None
     for plane, mask in zip(planes, masks, strict=True):
         if options.window_ps != (None, None):
             mask &= _overlapping(plane, [options.window_ps])
@@ -31,14 +32,14 @@ def _overlapping(plane: Plane, windows: Sequence[Range]) -> Mask:
     return mask
 
 
-def _step_windows(profile: Profile, ranges: Sequence[Range]) -> Iterator[Range]:
+def windows_of_steps(profile: Profile, ranges: Sequence[Range]) -> Iterator[tuple[int, int]]:
     """From when the first plane begins a range of steps to when the last one ends it."""
     planes = steps_of(profile)
     for first, last in ranges:
         spans = []
-        for steps in planes:
-            chosen = (steps.number >= (first or 0)) & (last is None or steps.number <= last)
+        for number, start, end in planes:
+            chosen = (number >= (first or 0)) & (last is None or number <= last)
             if chosen.any():
-                spans.append((int(steps.start[chosen].min()), int(steps.end[chosen].max())))
+                spans.append((int(start[chosen].min()), int(end[chosen].max())))
         if spans:
             yield min(start for start, _ in spans), max(end for _, end in spans)

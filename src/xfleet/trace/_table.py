@@ -6,20 +6,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xfleet._arrow import Columns, labels
-from xfleet.measures._measure import device_names
-from xfleet.trace._render import Syntax
-from xfleet.trace._templates import compile_renderer, title, visible
+from xfleet.measures import Measures, device_names
+from xfleet.tables import INTEGER, LABEL, LONG_TEXT, Column, Columns, Table, labels, repeated
+from xfleet.trace._sizes import why_too_large
+from xfleet.trace._templates import ARGS, compile_renderer, title, visible
 from xfleet.trace._trim import rows_of
-from xfleet.xspace._model import Profile
+from xfleet.xspace import Profile
 
 _BLOCKS_A_BATCH = 16
 
 
+def why_no_event_rows(profile: Profile) -> str | None:
+    return why_too_large(profile, ((plane, rows_of(visible(plane))) for plane in profile.planes))
+
+
 def event_rows(profile: Profile) -> Iterator[Columns]:
-    planes = [plane for plane in profile.planes if len(plane)]
+    planes = [] if why_no_event_rows(profile) else [*filter(len, profile.planes)]
     for plane, device in zip(planes, device_names(planes), strict=True):
-        renderer = compile_renderer(plane, Syntax.ARGS)
+        renderer = compile_renderer(plane, ARGS)
         titles = [title(kind) for kind in plane.kinds]
         thread_names = [line.name for line in plane.lines]
         thread_ids = np.array([line.id for line in plane.lines], np.int64)
@@ -35,7 +39,7 @@ def event_rows(profile: Profile) -> Iterator[Columns]:
             line, start = plane.line_of(rows), plane.start_ps[rows]
             wall_clock = profile.wall_clock_ns
             yield {
-                "device": labels([device], np.zeros(count, np.int32)),
+                "device": repeated(device, count),
                 "thread": labels(thread_names, line),
                 "thread_id": thread_ids[line],
                 "name": labels(titles, plane.kind[rows]),
@@ -44,6 +48,30 @@ def event_rows(profile: Profile) -> Iterator[Columns]:
                 "args": _lines(b"".join(texts)),
                 **({} if wall_clock is None else {"wall_clock_ns": wall_clock + start // 1000}),
             }
+
+
+EVENTS: Table[Measures] = Table(
+    name="events",
+    version=1,
+    row="An event, with `--events`",
+    columns=[
+        Column("device", LABEL, "Its plane"),
+        Column("thread", LABEL, "The name of its line"),
+        Column("name", LABEL, "As in the trace"),
+        Column("thread_id", INTEGER, "The id of its line"),
+        Column("start_ps", INTEGER, "When it began"),
+        Column("duration_ps", INTEGER, "How long it took"),
+        Column("wall_clock_ns", INTEGER, "Its start since the epoch, where the profile says"),
+        Column("args", LONG_TEXT, "Its stats, as JSON"),
+    ],
+    build=lambda measures: event_rows(measures.profile),
+    view="""
+        SELECT * EXCLUDE (path, commit_id) REPLACE (args::JSON AS args),
+               make_timestamp(wall_clock_ns // 1000) AS wall_time
+        FROM {rows}
+    """,
+    view_columns=[Column("wall_time", pa.timestamp("us"), "The same, as a timestamp in UTC")],
+)
 
 
 def _lines(text: bytes) -> pa.Array:

@@ -1,6 +1,6 @@
 """How each kind of event looks in a trace: its name and its args, escaped once."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from json.encoder import encode_basestring
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from xfleet.protos.trace_pb2 import Device, TraceEvent
 from xfleet.trace._render import Renderer, Syntax
-from xfleet.xspace._model import Kind, Mask, Plane, Signature, Value
+from xfleet.xspace import Kind, Kinds, Mask, Plane, Signature, Value
 
 Rows = NDArray[np.uint32]
 
@@ -23,7 +23,10 @@ _HIDDEN_STATS = frozenset(["_pt", "_p", "_ct", "_c", "_r", "flops", "program_id"
 
 def visible(plane: Plane) -> Mask:
     """Which events a trace shows."""
-    is_shown = np.array([kind.name not in HIDDEN_EVENTS for kind in plane.kinds], bool)
+    kinds = plane.kinds
+    is_shown: Mask = kinds.once(
+        visible, lambda: np.array([kind.name not in HIDDEN_EVENTS for kind in kinds], bool)
+    )
     return np.ones(len(plane), bool) if is_shown.all() else is_shown[plane.kind]
 
 
@@ -40,31 +43,42 @@ class _Form(NamedTuple):
     own: frozenset[str]  # The stats on the event, which override those on its metadata.
 
 
-def compile_renderer(plane: Plane, syntax: Syntax) -> Renderer:
+class Spelling(NamedTuple):
+    """How a syntax writes what is known before the events are."""
+
+    syntax: Syntax
+    head: Callable[[str, Mapping[str, str], bool], bytes]
+    """Given a kind's name, its shared args, and whether each event has more."""
+    key: Callable[[str], bytes]
+    ref: Callable[[str], bytes]
+    """For a value that is in the plane's dictionary."""
+
+
+def compile_renderer(plane: Plane, spelling: Spelling) -> Renderer:
+    kinds = plane.kinds
+    templates = kinds.once(_templates, lambda: _templates(kinds, spelling), spelling)
+    refs = {key: spelling.ref(name) for key, name in plane.stat_names.items()}
+    return Renderer(spelling.syntax, plane, *templates, refs)
+
+
+def _templates(kinds: Kinds, spelling: Spelling) -> tuple[list[bytes], list[int], list[bytes]]:
     keys: list[bytes] = []
     forms: dict[int, _Form] = {}
     heads, first_keys = [], []
-    head = _proto_head if syntax == Syntax.PROTO else _json_head
-    is_whole_event = syntax != Syntax.ARGS
-    for kind in plane.kinds:
+    for kind in kinds:
         signature = kind.signature
         if (form := forms.get(signature.key)) is None:
-            shown = [_key(name, syntax) for name in _shown_stats(signature)]
+            shown = [
+                b"" if name is None else spelling.key(name) for name in _shown_stats(signature)
+            ]
             first_key = len(keys) if any(shown) else -1
             own = frozenset(name for name in signature.stats if name is not None)
             form = _Form(first_key, _shown(signature.labels), own)
             forms[signature.key] = form
             keys += shown
-        name = title(kind) if is_whole_event else None
-        heads.append(head(name, _shared_args(kind, form), form.first_key >= 0))
+        heads.append(spelling.head(title(kind), _shared_args(kind, form), form.first_key >= 0))
         first_keys.append(form.first_key)
-
-    is_proto = syntax == Syntax.PROTO
-    refs = {
-        key: (name if is_proto else encode_basestring(name)[1:-1]).encode()
-        for key, name in plane.stat_names.items()
-    }
-    return Renderer(syntax, plane, heads, first_keys, keys, refs)
+    return heads, first_keys, keys
 
 
 def blocks(
@@ -107,25 +121,36 @@ def _shared_args(kind: Kind, form: _Form) -> dict[str, str]:
     return args
 
 
-def _key(name: str | None, syntax: Syntax) -> bytes:
-    if name is None:
-        return b""
-    if syntax == Syntax.PROTO:
-        # A map entry's key is field 1, like a device's name. Protobuf leaves an empty one out.
-        return Device(name=name).SerializeToString() or b"\n\0"
-    return f'{encode_basestring(name)}:"'.encode()
-
-
-def _proto_head(name: str | None, args: Mapping[str, str], more_args: bool) -> bytes:
+def _proto_head(name: str, args: Mapping[str, str], more_args: bool) -> bytes:
     return TraceEvent(name=name, args=args).SerializeToString(deterministic=True)
 
 
-def _json_head(name: str | None, args: Mapping[str, str], more_args: bool) -> bytes:
-    """With no name, the start of the args alone."""
-    shared = ""
-    for key, value in args.items():
-        shared += f"{encode_basestring(key)}:{encode_basestring(value)},"
-    if name is None:
-        return ("{" + shared if shared or more_args else "{}").encode()
-    opening = ',"args":{' if shared or more_args else ""
-    return f',"name":{encode_basestring(name)}{opening}{shared}'.encode()
+def _proto_key(name: str) -> bytes:
+    # A map entry's key is field 1, like a device's name. Protobuf leaves an empty one out.
+    return Device(name=name).SerializeToString() or b"\n\0"
+
+
+def _json_head(name: str, args: Mapping[str, str], more_args: bool) -> bytes:
+    opening = ',"args":{' if args or more_args else ""
+    return f',"name":{encode_basestring(name)}{opening}{_json_args(args)}'.encode()
+
+
+def _args_head(name: str, args: Mapping[str, str], more_args: bool) -> bytes:
+    return ("{" + _json_args(args) if args or more_args else "{}").encode()
+
+
+def _json_args(args: Mapping[str, str]) -> str:
+    return "".join([f"{encode_basestring(k)}:{encode_basestring(v)}," for k, v in args.items()])
+
+
+def _json_key(name: str) -> bytes:
+    return f'{encode_basestring(name)}:"'.encode()
+
+
+def _json_ref(text: str) -> bytes:
+    return encode_basestring(text)[1:-1].encode()
+
+
+JSON = Spelling(Syntax.JSON, _json_head, _json_key, _json_ref)
+ARGS = Spelling(Syntax.ARGS, _args_head, _json_key, _json_ref)
+PROTO = Spelling(Syntax.PROTO, _proto_head, _proto_key, str.encode)

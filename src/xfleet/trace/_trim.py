@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from xfleet.trace._templates import Rows
-from xfleet.xspace._model import Mask, Plane, Times
+from xfleet.xspace import Mask, Plane, Times
 
 _CHUNK = 1 << 20
 

@@ -2,17 +2,15 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import IO
 
 from xfleet.protos import trace_pb2
 from xfleet.trace._gzip import Piece
 from xfleet.trace._processes import Process
-from xfleet.trace._render import Renderer, Syntax
-from xfleet.trace._templates import blocks, compile_renderer
+from xfleet.trace._render import Renderer
+from xfleet.trace._sizes import pieces_of
+from xfleet.trace._templates import JSON, PROTO, Spelling, blocks, compile_renderer
 
 Metadata = Mapping[str, int | str]
-
-_PIECE_EVENTS = 1 << 14
 
 
 def json_pieces(processes: Sequence[Process], metadata: Metadata) -> Iterator[Piece]:
@@ -25,11 +23,11 @@ def json_pieces(processes: Sequence[Process], metadata: Metadata) -> Iterator[Pi
     # The events go inside the closing brackets.
     opening = json.dumps(document, ensure_ascii=False, separators=(",", ":")).removesuffix("]}")
     yield [opening.encode()]
-    yield from _event_pieces(processes, Syntax.JSON)
+    yield from _all_events(processes, JSON)
     yield [b"]}\n"]
 
 
-def write_proto(file: IO[bytes], processes: Sequence[Process], metadata: Metadata) -> None:
+def proto_pieces(processes: Sequence[Process], metadata: Metadata) -> Iterator[Piece]:
     """A serialized Trace. The events follow the devices as further occurrences of their field."""
     trace = trace_pb2.Trace(metadata={key: str(value) for key, value in metadata.items()})
     for process in processes:
@@ -38,18 +36,19 @@ def write_proto(file: IO[bytes], processes: Sequence[Process], metadata: Metadat
         for thread_id, (name, sort_index) in process.threads.items():
             resource = device.resources[thread_id]
             resource.name, resource.resource_id, resource.sort_index = name, thread_id, sort_index
-    file.write(trace.SerializeToString(deterministic=True))
-    for piece in _event_pieces(processes, Syntax.PROTO):
-        for block in piece:
-            file.write(block)
+    yield [trace.SerializeToString(deterministic=True)]
+    yield from _all_events(processes, PROTO)
 
 
-def _event_pieces(processes: Sequence[Process], syntax: Syntax) -> Iterator[Piece]:
+def _all_events(processes: Sequence[Process], spelling: Spelling) -> Iterator[Piece]:
     for process in processes:
         if len(process.rows):
-            renderer = compile_renderer(process.plane, syntax)
-            for at in range(0, len(process.rows), _PIECE_EVENTS):
-                yield _piece(renderer, process, slice(at, at + _PIECE_EVENTS))
+            yield from event_pieces(compile_renderer(process.plane, spelling), process)
+
+
+def event_pieces(renderer: Renderer, process: Process) -> Iterator[Piece]:
+    for part in pieces_of(process.plane, process.rows):
+        yield _piece(renderer, process, part)
 
 
 def _piece(renderer: Renderer, process: Process, part: slice) -> Piece:

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xfleet.xspace._captures import captures_in, start_of
 from xfleet.xspace._model import Plane, Times
 
 # About 53 days. A start plus a duration still fits.
 MAX_PS = (1 << 62) - 1
+PS_PER_MS = 1e9
+CLAMPED = "negative durations, or times more than 53 days apart, were clamped"
 _INT64 = np.iinfo(np.int64)
 
 
@@ -24,16 +27,27 @@ class _Offsets(NamedTuple):
     def is_epoch(self) -> bool:
         return self.timestamp_ns * 1000 > MAX_PS
 
+    def delayed(self, nanoseconds: int) -> "_Offsets":
+        """For a line that counts from the start of a later capture."""
+        later = self._replace(timestamp_ns=self.timestamp_ns + nanoseconds)
+        return self if self.is_epoch or later.is_epoch else later
+
 
 def rebase(planes: Sequence[Plane], warnings: list[str]) -> tuple[int, int | None]:
     """Turns offsets into start times, in place. Returns the time base and the wall clock."""
+    captures = captures_in(planes)
+    starts = list(map(start_of, captures))
+    capture_ns = min((start for start in starts if start is not None), default=None)
     lines = [
-        _Offsets(line.timestamp_ns, offsets, int(offsets.min()), int(offsets.max()))
-        for plane in planes
+        _Offsets(line.timestamp_ns, offsets, int(offsets.min()), int(offsets.max())).delayed(delay)
+        for capture, start in zip(captures, starts, strict=True)
+        for delay in [0 if start is None or capture_ns is None else start - capture_ns]
+        for plane in capture
         for line in plane.lines
         if len(offsets := plane.start_ps[line.rows])
     ]
-    capture_ns = _capture_start(planes)
+    if len(set(starts) - {None}) > 1:
+        warnings.append(f"it joins {len(captures)} captures, which were put on one clock")
     epoch_ns = _epoch_base(lines, capture_ns, warnings)
     origins = [(line.timestamp_ns - line.is_epoch * epoch_ns) * 1000 for line in lines]
 
@@ -49,18 +63,13 @@ def rebase(planes: Sequence[Plane], warnings: list[str]) -> tuple[int, int | Non
             durations.clip(0, MAX_PS, out=durations)
             clamped = True
     if clamped:
-        warnings.append("negative durations, or times more than 53 days apart, were clamped")
+        warnings.append(CLAMPED)
 
     zero_ns = epoch_ns or capture_ns
     time_base_ns = min(max(epoch_ns + shift_ns, _INT64.min), _INT64.max)
     if zero_ns is None or not 0 < zero_ns + shift_ns < _INT64.max - MAX_PS // 1000:
         return time_base_ns, None
     return time_base_ns, zero_ns + shift_ns
-
-
-def _capture_start(planes: Sequence[Plane]) -> int | None:
-    stats = (plane.stats.get("profile_start_time") for plane in planes)
-    return next((value for value in stats if isinstance(value, int)), None)
 
 
 def _epoch_base(lines: Sequence[_Offsets], capture_ns: int | None, warnings: list[str]) -> int:

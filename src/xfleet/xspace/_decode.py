@@ -1,21 +1,22 @@
 """Bytes to a Profile. The kernel takes the events out, and protobuf parses what is left."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
 from google.protobuf.message import DecodeError, Message
 from numpy.typing import NDArray
 
-from xfleet import _limits
-from xfleet._errors import BadInputError
-from xfleet.protos.xplane_pb2 import XEvent, XLine, XPlane, XSpace
+from xfleet import BadInputError, limits
+from xfleet.protos.xplane_pb2 import XLine, XPlane, XSpace
 from xfleet.xspace import _scan
 from xfleet.xspace._clock import rebase
 from xfleet.xspace._dictionary import Dictionary, text
-from xfleet.xspace._model import Kind, Line, Plane, Profile, Signature, Times
+from xfleet.xspace._kinds import Kinds
+from xfleet.xspace._model import Line, Plane, Profile, Times
+from xfleet.xspace._recognising import Examples, describe_kinds, distinct_kinds
+from xfleet.xspace._surplus import OTHER_NAMES, add_entries, keep_longest, most_kinds
 
 M = TypeVar("M", bound=Message)
 T = TypeVar("T")
@@ -31,8 +32,8 @@ def decode_profile(data: bytes | memoryview, *, threads: int = 1) -> Profile:
     """
     space = memoryview(data).toreadonly()
     positions, rest, sound = _scan.separate(space, XSpace.PLANES_FIELD_NUMBER)
-    if len(positions) > _limits.PLANES:
-        raise BadInputError(f"it has more than {_limits.PLANES:,} planes, which is the limit")
+    if len(positions) > limits.PLANES:
+        raise BadInputError(f"it has more than {limits.PLANES:,} planes, which is the limit")
     try:
         header = XSpace.FromString(rest)
     except DecodeError:
@@ -42,24 +43,48 @@ def decode_profile(data: bytes | memoryview, *, threads: int = 1) -> Profile:
     warnings = [f"profiler error: {text(error)}" for error in header.errors]
     warnings += [f"profiler warning: {text(warning)}" for warning in header.warnings]
     # Side by side, so that Python names the events of one while the kernel scans another.
-    decode = partial(_decode_if_whole, space, threads)
-    for position, plane in zip(positions, _map(decode, positions.tolist(), threads), strict=True):
+    bodies = [space[_scan.body(space, position)] for position in positions.tolist()]
+    work = list(zip(bodies, most_kinds([*map(len, bodies)]), strict=True))
+    decoded = _map(lambda each: _decode_if_whole(*each, threads), work, threads)
+    for position, plane in zip(positions, decoded, strict=True):
         if plane is None:
             damage.append(f"the plane at byte offset {position} is corrupt")
             continue
         planes.append(plane)
-        if plane.missing_ids:
-            warnings.append(
-                f"{plane.name}: {plane.missing_ids} ids are missing from its dictionaries "
-                "and were given placeholder names"
-            )
+        warnings += _what_was_renamed(plane)
     if sound < len(space):
         damage.append(f"it is cut short or corrupt from byte offset {sound} of {len(space)}")
     if damage and not planes:
         raise BadInputError(f"{damage[0]}, and no plane is whole; or it is not an XSpace")
 
+    _shorten_if_too_wordy(planes, limits.KIND_TEXT_BYTES + 2 * len(space), warnings)
     time_base_ns, wall_clock_ns = rebase(planes, warnings)
     return Profile(planes, warnings, "; ".join(damage[:3]) or None, time_base_ns, wall_clock_ns)
+
+
+def _what_was_renamed(plane: Plane) -> Iterator[str]:
+    if plane.missing_ids:
+        yield (
+            f"{plane.name}: {plane.missing_ids} ids are missing from its dictionaries "
+            "and were given placeholder names"
+        )
+    if plane.unnamed_kinds:
+        yield (
+            f"{plane.name}: it is past the limit on kinds of event, so the "
+            f"{plane.unnamed_kinds:,} with the least time are all called {OTHER_NAMES.name}"
+        )
+
+
+def _shorten_if_too_wordy(planes: Sequence[Plane], most: int, warnings: list[str]) -> None:
+    """One long text can be referred to by thousands of kinds, and each would get a copy."""
+    if sum(sum(plane.kinds.text_sizes) for plane in planes) > most:
+        kinds = (kind for plane in planes for kind in plane.kinds)
+        longest = most // 8 // sum(2 + len(k.constants) + len(k.signature.labels) for k in kinds)
+        warnings.append(
+            f"its names and stats repeat too much text, and were cut to {longest:,} letters"
+        )
+        for plane in planes:
+            plane.kinds, plane.is_shortened = plane.kinds.shortened(longest), True
 
 
 def _map(function: Callable[[T], R], items: Sequence[T], threads: int) -> Iterable[R]:
@@ -69,39 +94,58 @@ def _map(function: Callable[[T], R], items: Sequence[T], threads: int) -> Iterab
         return pool.map(function, items)
 
 
-def _split(message: memoryview, schema: type[M], number: int) -> tuple[M, NDArray[np.int64]]:
+def split_field(message: memoryview, schema: type[M], number: int) -> tuple[M, NDArray[np.int64]]:
     """A message without one repeated field, and where each occurrence of that field is."""
-    positions, rest, sound = _scan.separate(message, number)
-    if sound < len(message):
-        raise _scan.MalformedError(sound)
+    positions, rest = _without_field(message, number)
     return schema.FromString(rest), positions
 
 
-def _decode_if_whole(space: memoryview, threads: int, position: int) -> Plane | None:
+def _without_field(message: memoryview, number: int) -> tuple[NDArray[np.int64], bytes]:
+    positions, rest, sound = _scan.separate(message, number)
+    if sound < len(message):
+        raise _scan.MalformedError(sound)
+    return positions, rest
+
+
+def _decode_if_whole(data: memoryview, most_kinds: int, threads: int) -> Plane | None:
     try:
-        return _decode_plane(space[_scan.body(space, position)], threads)
+        return _decode_plane(data, most_kinds, threads)
     except (_scan.MalformedError, DecodeError):
         return None
 
 
-def _decode_plane(data: memoryview, threads: int) -> Plane:
-    if len(data) > _limits.PLANE_BYTES:
+def _decode_plane(data: memoryview, most_kinds: int, threads: int) -> Plane:
+    if len(data) > limits.PLANE_BYTES:
         raise BadInputError("one of its planes is over 4 GiB, which is the limit")
-    header, line_positions = _split(data, XPlane, XPlane.LINES_FIELD_NUMBER)
-    if len(line_positions) > _limits.LINES:
-        raise BadInputError(f"a plane has more than {_limits.LINES:,} lines, which is the limit")
+    line_positions, rest = _without_field(data, XPlane.LINES_FIELD_NUMBER)
+    if len(line_positions) > limits.LINES:
+        raise BadInputError(f"a plane has more than {limits.LINES:,} lines, which is the limit")
     lines, positions = _find_events(data, line_positions)
 
+    source = memoryview(rest)
+    entries, besides = _without_field(source, XPlane.EVENT_METADATA_FIELD_NUMBER)
+    has_surplus = len(entries) > most_kinds and len(positions) > 0
+    header = XPlane.FromString(besides if has_surplus else rest)
     dictionary = Dictionary(header)
-    offset, duration, kind, kinds = _decode_events(data, positions, dictionary, threads)
+    offset, duration, kind, examples = _decode_events(data, positions, dictionary, source, threads)
+    found = len(examples.position)
+    if found > most_kinds:
+        examples = examples.take(keep_longest(kind, duration, most_kinds))
+    if has_surplus:
+        add_entries(header, source, entries, examples.metadata_id)
+    kinds, first_position = describe_kinds(data, dictionary, examples), examples.position
+    if unnamed_kinds := found - len(kinds):
+        kinds, first_position = Kinds([*kinds, OTHER_NAMES]), np.append(first_position, len(data))
     return Plane(
         id=header.id,
         name=text(header.name),
         stats=dictionary.stats(header.stats),
         lines=lines,
         kinds=kinds,
+        first_position=first_position,
         stat_names=dictionary.stat_names,
         missing_ids=dictionary.missing,
+        unnamed_kinds=unnamed_kinds,
         header=header,
         data=data,
         position=positions,
@@ -112,12 +156,18 @@ def _decode_plane(data: memoryview, threads: int) -> Plane:
 
 
 def _decode_events(
-    plane: memoryview, positions: NDArray[np.uint32], dictionary: Dictionary, threads: int
-) -> tuple[Times, Times, NDArray[np.int32], list[Kind]]:
+    plane: memoryview,
+    positions: NDArray[np.uint32],
+    dictionary: Dictionary,
+    header: memoryview,
+    threads: int,
+) -> tuple[Times, Times, NDArray[np.int32], Examples]:
     """Each thread numbers the kinds in its share of the events; they are renumbered here."""
     size = len(positions)
     offset, duration = np.empty((2, size), np.int64)
     kind = np.empty(size, np.int32)
+    if not size:
+        return offset, duration, kind, Examples._make(np.empty((4, 0), np.int64))
     ids = np.array(sorted(dictionary.stat_names), np.int64)
     is_label = np.array(
         [dictionary.stat_names[key] in dictionary.labels for key in ids.tolist()], np.uint8
@@ -130,18 +180,14 @@ def _decode_events(
 
     share = max(-(-size // threads), _SMALLEST_SHARE)
     parts = [slice(at, at + share) for at in range(0, size, share)]
-    kinds: dict[tuple[int, int], int] = {}
-    signatures: dict[int, Signature] = {}
-    for part, found in zip(parts, _map(scan, parts, threads), strict=True):
-        numbers = []
-        for metadata_id, key, position in zip(*found.T.tolist(), strict=True):
-            if key not in signatures:
-                example = XEvent.FromString(bytes(plane[_scan.body(plane, position)]))
-                signatures[key] = dictionary.signature(key, example)
-            numbers.append(kinds.setdefault((metadata_id, key), len(kinds)))
-        if part.start:
-            kind[part] = np.array(numbers, np.int32)[kind[part]]
-    return offset, duration, kind, [dictionary.kind(id, signatures[key]) for id, key in kinds]
+    found = list(_map(scan, parts, threads))
+    counts, joined = [*map(len, found)], np.concatenate(found)
+    del found
+    examples, numbers = distinct_kinds(header, *joined.T)
+    for part, count in zip(parts, counts, strict=True):
+        numbers[:count].take(kind[part], out=kind[part], mode="clip")
+        numbers = numbers[count:]
+    return offset, duration, kind, examples
 
 
 def _find_events(
@@ -152,7 +198,7 @@ def _find_events(
     count = 0
     for line_position in line_positions.tolist():
         span = _scan.body(plane, line_position)
-        line, found = _split(plane[span], XLine, XLine.EVENTS_FIELD_NUMBER)
+        line, found = split_field(plane[span], XLine, XLine.EVENTS_FIELD_NUMBER)
         found += span.start
         positions.append(found.astype(np.uint32))
         name = text(line.display_name or line.name)

@@ -3,7 +3,15 @@
 from collections.abc import Iterable, Mapping
 
 from xfleet.protos import xplane_pb2
-from xfleet.xspace._model import DEVICE_LABELS, LABELS, Kind, Signature, Value
+from xfleet.xspace._kinds import Kind, Signature, Value
+
+# Stats that say what an event is, rather than how one occurrence of it went.
+LABELS = frozenset(
+    "allocator_name cpu_op graph_type hlo_category hlo_module hlo_op program_id step_name".split()
+)
+# On the host, the others are on allocations too.
+DEVICE_LABELS = LABELS | {"level 0", "name", "tf_op"}
+DEVICE_LABELS |= {"Collective name", "Process Group Ranks", "dtype"}  # PyTorch's.
 
 
 def text(raw: bytes) -> str:
@@ -17,7 +25,8 @@ class Dictionary:
         self._events = plane.event_metadata
         self._described: dict[int, tuple[str, str, Mapping[str, Value]]] = {}
         self.stat_names = {key: text(entry.name) for key, entry in plane.stat_metadata.items()}
-        self.labels = DEVICE_LABELS if plane.name.startswith(b"/device:") else LABELS
+        self.is_of_a_device = plane.name.startswith(b"/device:")
+        self.labels = DEVICE_LABELS if self.is_of_a_device else LABELS
         self.missing = 0
 
     def stats(self, stats: Iterable[xplane_pb2.XStat]) -> dict[str, Value]:

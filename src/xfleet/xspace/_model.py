@@ -5,7 +5,7 @@ when they share their metadata, carry the same stats in the same order, and agre
 Python reasons about kinds; NumPy and the kernel apply the result to the events.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,35 +14,14 @@ from numpy.typing import NDArray
 
 from xfleet.protos import xplane_pb2
 from xfleet.xspace import _scan
+from xfleet.xspace._dictionary import Dictionary
+from xfleet.xspace._kinds import Kind, Kinds, Value
 
-Value = int | float | str | bytes
 Times = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 HOST_PLANE = "/host:CPU"
-
-# Stats that say what an event is, rather than how one occurrence of it went.
-LABELS = frozenset(["hlo_category", "hlo_module", "hlo_op", "program_id", "step_name"])
-DEVICE_LABELS = LABELS | {"tf_op"}  # On the host, it is on every allocation.
-
-
-class Signature(NamedTuple):
-    """What the events of one kind have in common, apart from their metadata."""
-
-    key: int
-    stats: tuple[str | None, ...]  # In wire order. None for a stat with no value.
-    labels: Mapping[str, Value]
-    occurrences: int | None  # Set on an aggregate, which has no start.
-
-
-class Kind(NamedTuple):
-    name: str
-    display_name: str
-    constants: Mapping[str, Value]  # The stats on the metadata.
-    signature: Signature
-
-    def label(self, name: str) -> Value | None:
-        return self.signature.labels.get(name, self.constants.get(name))
+ENVIRONMENT_PLANE = "Task Environment"
 
 
 class Line(NamedTuple):
@@ -58,7 +37,8 @@ class Plane:
     name: str
     stats: Mapping[str, Value]
     lines: list[Line]
-    kinds: list[Kind]
+    kinds: Kinds
+    first_position: Times  # For each kind, that of its first event.
     stat_names: Mapping[int, str]
     missing_ids: int  # Of those that it uses, and its dictionaries lack.
     header: xplane_pb2.XPlane = field(repr=False)  # All but the lines.
@@ -68,6 +48,8 @@ class Plane:
     start_ps: Times
     duration_ps: Times
     kind: NDArray[np.int32]
+    is_shortened: bool = False  # Whether the text of its kinds was cut.
+    unnamed_kinds: int = 0  # Those past the limit, which share its last kind.
 
     def __len__(self) -> int:
         return len(self.kind)
@@ -81,6 +63,24 @@ class Plane:
         if ids := sorted(key for key, name in self.stat_names.items() if name == stat):
             _scan.integers(self.data, positions, np.array(ids, np.int64), values)
         return values
+
+    def sample(self, stat: str, most: int) -> Iterator[tuple[Kind, list[Value]]]:
+        """The kinds that have a stat, each with its values on some evenly spaced events."""
+        dictionary, order = Dictionary(self.header), np.argsort(self.kind, kind="stable")
+        ends = np.cumsum(np.bincount(self.kind, minlength=len(self.kinds)))
+        for kind, rows in zip(self.kinds, np.split(order, ends), strict=False):
+            if stat in kind.signature.stats:
+                positions = self.position[rows[:: len(rows) // most + 1]].tolist()
+                bodies = (bytes(self.data[_scan.body(self.data, each)]) for each in positions)
+                found = (
+                    dictionary.stats(xplane_pb2.XEvent.FromString(body).stats) for body in bodies
+                )
+                yield kind, [stats[stat] for stats in found if stat in stats]
+
+    def referred_sizes(self, rows: NDArray[np.integer]) -> Times:
+        """The letters that the stats of each of some events take from the dictionary."""
+        ids, sizes = np.array([(k, len(v)) for k, v in sorted(self.stat_names.items())]).T.copy()
+        return _scan.referred_sizes(self.data, self.position[rows], ids, sizes)
 
     def line_of(self, rows: NDArray[np.integer]) -> NDArray[np.intp]:
         """The index of the line that each of some events, in ascending order, is on."""

@@ -14,6 +14,13 @@ def events(
     duration: NDArray[np.int64],
     kind: NDArray[np.int32],
 ) -> NDArray[np.int64]: ...
+def entry_hashes(plane: memoryview, number: int) -> NDArray[np.int64]: ...
+def referred_sizes(
+    plane: memoryview,
+    positions: NDArray[np.uint32],
+    stat_ids: NDArray[np.int64],
+    sizes: NDArray[np.int64],
+) -> NDArray[np.int64]: ...
 def integers(
     plane: memoryview,
     positions: NDArray[np.uint32],

@@ -214,6 +214,55 @@ def events(
     return np.asarray(kinds.rows)[: kinds.count]
 
 
+def entry_hashes(const uint8_t[::1] plane, int number):
+    """The key of each entry of a dictionary, and a hash of its value without that value's id."""
+    cdef const int64_t[::1] positions = separate(plane, number)[0]
+    found = np.zeros((2, positions.shape[0]), np.int64)
+    cdef int64_t[:, ::1] entries = found
+    cdef Cursor whole = over(plane), entry
+    cdef Field field, inner
+    cdef Py_ssize_t row
+    with nogil:
+        for row in range(positions.shape[0]):
+            entry = body_at(whole, positions[row])
+            while next_field(&entry, &field) == FOUND:
+                if field.tag == 1 << 3 | VARINT:
+                    entries[0, row] = field.value
+                elif field.tag == 2 << 3 | DELIMITED:
+                    while next_field(&field.body, &inner) == FOUND:
+                        if inner.tag != 1 << 3 | VARINT:
+                            entries[1, row] = mix_value(entries[1, row], &inner)
+                else:  # For which protobuf passes the entry over.
+                    entries[1, row] = mix_value(entries[1, row] + 1, &field)
+    return found
+
+
+def referred_sizes(
+    const uint8_t[::1] plane,
+    const uint32_t[::1] positions,
+    const int64_t[::1] stat_ids,
+    const int64_t[::1] sizes,
+):
+    """For each event, the total size of the texts that its stats refer to, as names or values."""
+    if sizes.shape[0] != stat_ids.shape[0]:
+        raise ValueError("sizes needs an entry for each id")
+    found = np.zeros(positions.shape[0], np.int64)
+    cdef int64_t[::1] totals = found
+    cdef Cursor whole = over(plane), event, body
+    cdef Stat stat
+    cdef Py_ssize_t row, entry
+    with nogil:
+        for row in range(positions.shape[0]):
+            event = body_at(whole, positions[row])
+            while next_stat(&event, &body) and read_stat(body, &stat):
+                entry = index_of(stat.id, &stat_ids[0], stat_ids.shape[0])
+                totals[row] += sizes[entry] if entry >= 0 else 0
+                if stat.field.tag == STAT_REF:
+                    entry = index_of(stat.field.value, &stat_ids[0], stat_ids.shape[0])
+                    totals[row] += sizes[entry] if entry >= 0 else 0
+    return found
+
+
 def integers(
     const uint8_t[::1] plane,
     const uint32_t[::1] positions,

@@ -126,7 +126,12 @@ cdef inline int next_field(Cursor* cursor, Field* field) noexcept nogil:
 cdef inline int next_field_of_any_form(Cursor* cursor, Field* field) noexcept nogil:
     if not read_token(cursor, field) or field.tag < 8 or field.tag & 7 == GROUP_END:
         return MALFORMED
-    return MALFORMED if field.tag & 7 == GROUP_START and not skip_group(cursor) else FOUND
+    if field.tag & 7 == GROUP_START:
+        field.value, field.body.at = 0, cursor.at
+        if not skip_group(cursor):
+            return MALFORMED
+        field.body.end = cursor.at
+    return FOUND
 
 
 cdef inline Cursor body_at(Cursor whole, uint64_t position) noexcept nogil:

@@ -1,1 +1,0 @@
-"""The main job without Beam: which files to read, and what each adds to the output."""

@@ -1,1 +1,0 @@
-"""The output folder: immutable shards, made current by commit files. See docs/output.md."""

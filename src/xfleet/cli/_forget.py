@@ -1,0 +1,47 @@
+"""Drop runs from an output folder, with their rows, traces and unshared modules."""
+
+import argparse
+
+from xfleet import UsageError
+from xfleet.cli import _values
+from xfleet.cli._console import Exit, say
+from xfleet.cli._folder import add_folder_argument, folder_at
+from xfleet.cli._rows import add_format_argument, print_records
+from xfleet.words import counted
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_folder_argument(parser)
+    add = parser.add_argument_group("which runs (one must meet all that are given)").add_argument
+    add("--run", metavar="GLOB", action="append", default=[], help="by name; may be repeated")
+    add("--older_than", metavar="AGE", type=_values.age, help="captured that long ago, as in 30d")
+    add("--missing", action="store_true", help="none of its inputs is there any more")
+    parser.add_argument("--dry_run", action="store_true", help="only say what would be dropped")
+    add_format_argument(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if not (arguments.run or arguments.missing or arguments.older_than is not None):
+        raise UsageError("say which runs: --run GLOB, --older_than AGE or --missing")
+    from xfleet.fleet import Criteria, Forgotten, fleet_of, forget_runs, write_report
+    from xfleet.store import REPORT_FILE, Catalog, Ownership
+
+    catalog = Catalog.of_output(folder := folder_at(arguments, arguments.folder), to_mend=True)
+    criteria = Criteria(
+        globs=arguments.run, older_than_seconds=arguments.older_than, missing=arguments.missing
+    )
+    runs, modules = forget_runs(catalog, criteria, dry_run=arguments.dry_run)
+    print_records(Forgotten, runs, arguments.format)
+    if not runs:
+        say("There is no such run, so nothing was dropped.")
+    elif arguments.dry_run:
+        say(f"Would drop {counted(len(runs), 'run')}. Nothing was changed.")
+    else:
+        files, unshared = (
+            counted(sum(run.files for run in runs), "file"),
+            counted(modules, "module"),
+        )
+        say(f"Dropped {counted(len(runs), 'run')}, with {files} and {unshared} that no other has.")
+        if folder.size_of(REPORT_FILE) and not Ownership(catalog).clashes([REPORT_FILE]):
+            write_report(fleet_of(catalog))
+    return Exit.DONE

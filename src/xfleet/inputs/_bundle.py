@@ -1,0 +1,98 @@
+"""Writes what was made of one worker's inputs to the output folder, as commits."""
+
+import time
+from functools import partial
+from typing import NamedTuple
+
+from xfleet import UsageError
+from xfleet.inputs._input import tables_of
+from xfleet.inputs._steps import LoadedInput, batches_of, rejected
+from xfleet.measures import Measures
+from xfleet.nodes import NODES, Sightings
+from xfleet.store import (
+    Folder,
+    InputEntry,
+    PendingCommit,
+    Stamp,
+    module_name,
+    trace_name,
+    trace_stamp,
+)
+
+# Bounds the work that a crash loses, and paces the progress bar.
+_COMMIT_SECONDS = 3
+
+
+class Committed(NamedTuple):
+    paths: list[str]
+    hashes: list[tuple[str, str]]  # The kind of input, and a module or node that it had.
+
+
+class Bundle:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._stored_modules: set[str] = set()
+        self._begin()
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self._began > _COMMIT_SECONDS
+
+    def add(self, loaded: LoadedInput) -> InputEntry:
+        """Writes its traces and modules, and keeps its rows for the commit. Returns its entry."""
+        if loaded._work.output != self._folder.root:
+            raise UsageError(f"{loaded.path} was not matched by the job that is to commit it")
+        entry = loaded._entry
+        try:
+            entry = entry.replace(files=self._write_traces(loaded))
+            self._store_modules(loaded)
+            if entry.status == "rejected":
+                self._pending.add(entry)
+            elif isinstance(nodes := loaded._source, Sightings):  # Thousands of small files.
+                count = len(nodes.occurrences)
+                self._pending.add_unbuilt(entry.replace(versions={}), NODES, nodes, count)
+            else:  # It gets the versions of just those tables that are built.
+                tables = tables_of(entry) if loaded._source is not None else []
+                rows = [(table, batches_of(loaded, table)) for table in tables]
+                self._pending.add(entry.replace(versions={}), rows)
+        except Exception as error:
+            self._folder.delete(entry.files)
+            self._pending.add(entry := rejected(loaded, error)._entry)
+        return entry
+
+    def commit(self) -> list[str]:
+        """Returns the keys of the inputs."""
+        entries = self._pending.entries
+        if entries:
+            self._pending.finish()
+        self._begin()
+        return [entry.key for entry in entries]
+
+    def _begin(self) -> None:
+        self._pending = PendingCommit(self._folder)
+        self._began = time.monotonic()
+
+    def _write_traces(self, loaded: LoadedInput) -> dict[str, Stamp]:
+        stamps = {}
+        if (traces := loaded.traces) and (options := loaded._work.settings.traces):
+            for part in range(traces.parts):
+                number = part if options.trim == "split" else None
+                name = trace_name(f"{loaded.run}/{loaded.host}", options.format, number)
+                write = partial(traces.write, part=part, threads=loaded._work.threads)
+                stamps[name] = trace_stamp(name, self._folder.write(name, write))
+        return stamps
+
+    def _store_modules(self, loaded: LoadedInput) -> None:
+        """Straight from the worker, under a name made of the content: no bytes are shuffled."""
+        for module in loaded._source.modules if isinstance(loaded._source, Measures) else ():
+            if (name := module_name(module.sha256)) not in self._stored_modules:
+                self._folder.write_once(name, module.data)
+            self._stored_modules.add(name)
+
+
+def hashes_in(loaded: LoadedInput) -> set[tuple[str, str]]:
+    """Those of its modules or its nodes, each with the kind of input."""
+    source, kind = loaded._source, loaded._entry.kind
+    if isinstance(source, Measures):
+        return {(kind, module.sha256) for module in source.modules}
+    return {(kind, each) for each, *_ in source.descriptions} if source else set()

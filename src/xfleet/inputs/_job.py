@@ -1,0 +1,88 @@
+"""The settings of the main job."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from xfleet import UsageError
+from xfleet.inputs._input import Settings
+from xfleet.measures import Peaks, gpu_flops
+from xfleet.storage import absolute, printable
+from xfleet.trace import TraceOptions
+
+if TYPE_CHECKING:
+    from xfleet.graph import Device
+
+_CPU_FLOPS_A_CYCLE = 32  # Two fused multiply-adds, on eight floats each.
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to read, where to write, and what to make of each profile."""
+
+    inputs: Sequence[str]
+    """Files, folders, globs or URLs."""
+    output: str
+    traces: TraceOptions | None = field(default=TraceOptions(), kw_only=True)
+    """None writes no traces."""
+    events: bool = field(default=False, kw_only=True)
+    """Whether to write every event to the table `events`."""
+    merge_runs_within: float | None = field(default=None, kw_only=True)
+    """Seconds within which folders named by their time are taken for one run."""
+    name_pattern: str | None = field(default=None, kw_only=True)
+    """A regular expression. Its groups `run` and `host` name each profile whose path it matches."""
+    devices: Sequence["Device"] = field(default=(), kw_only=True)
+    """From `read_devices`. Their peaks win over those in a profile, which has none for a CPU."""
+    tags: Mapping[str, str] = field(default_factory=dict, kw_only=True, hash=False)
+    """Noted on the runs, such as a commit. The tag `job` names the job that they belong to."""
+
+    def __post_init__(self) -> None:
+        inputs = [self.inputs] if isinstance(self.inputs, str | os.PathLike) else self.inputs
+        if not self.output:
+            raise UsageError("the job needs an output folder")
+        try:
+            groups = re.compile(self.name_pattern or "(?P<run>)").groupindex
+        except re.error as error:
+            raise UsageError(f"the name pattern is no regular expression: {error}") from None
+        if not groups.keys() & {"run", "host"}:
+            raise UsageError("the name pattern needs a group (?P<run>...) or (?P<host>...)")
+        object.__setattr__(self, "inputs", tuple(map(absolute, inputs)))
+        object.__setattr__(self, "devices", tuple(self.devices))
+        tags = {printable(str(key)): printable(str(value)) for key, value in self.tags.items()}
+        object.__setattr__(self, "tags", tags)
+        object.__setattr__(self, "output", absolute(self.output))
+
+
+def settings_of(job: Job) -> Settings:
+    return Settings(job.traces, job.events, tuple(map(_peaks_of, job.devices)))
+
+
+def _peaks_of(device: "Device") -> Peaks:
+    hertz, flops = device.frequency * 1e6, None
+    if device.type == "CPU":
+        flops = device.num_cores * hertz * _CPU_FLOPS_A_CYCLE
+    elif found := re.fullmatch(r"(\d+)\.?(\d*)", device.environment.get("architecture", "")):
+        flops = gpu_flops(device.num_cores, hertz, (int(found[1]), int(found[2] or 0)), False)
+    name = device.name.rpartition("/device:")[2]
+    return Peaks(name, device.gigaops * 1e9 or flops or None, device.bandwidth * 1e3 or None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watching:
+    """How a job without end hears of new files."""
+
+    subscription: str | None = None
+    """A Pub/Sub subscription to Cloud Storage notifications. Without one, inputs are listed."""
+    poll_seconds: float | None = None
+    """Between listings, and the length of a window. By default, what suits the runner."""
+    settle_seconds: float = 60
+    """How long a file that is not whole must stay unchanged to be partial or rejected."""
+    report: bool = True
+    notify: str | None = field(default=None, repr=False)
+    """A chat's webhook, to be told what is wrong with each run once it has settled."""
+
+    def __post_init__(self) -> None:
+        if self.notify is not None and not re.fullmatch(r"https?://[!-~]+", self.notify):
+            raise UsageError("the webhook to notify must be an http:// or https:// URL")

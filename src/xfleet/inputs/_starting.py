@@ -1,0 +1,79 @@
+"""The start of a job: refuse it while nothing is written yet, then get the folder ready."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
+
+from xfleet.inputs._discovery import FoundFile
+from xfleet.inputs._input import NODE_FILE
+from xfleet.inputs._job import Job
+from xfleet.inputs._known import Watch
+from xfleet.inputs._reconcile import Plan, apply, reconcile
+from xfleet.store import (
+    REPORT_FILE,
+    Catalog,
+    Entry,
+    Folder,
+    InputEntry,
+    clashes_of_any_job,
+    exclusive,
+    prepare,
+    preview,
+    refuse_clashes,
+    sweep,
+)
+
+
+class Start(NamedTuple):
+    catalog: Catalog
+    plan: Plan
+    lost: list[str]  # The keys of the entries whose rows were found to be damaged.
+    entries: Mapping[str, Entry]  # As they were before any reading.
+
+    def still_to_read(self) -> list[str]:
+        """Workers may have planned for themselves, so any newer entry will do."""
+        before, now = self.entries, self.catalog.latest
+        keys = (work.entry.key for work in self.plan.to_read)
+        return [key for key in keys if _sequence(now.get(key)) == _sequence(before.get(key))]
+
+
+@contextmanager
+def starting(
+    job: Job,
+    found: Sequence[FoundFile],
+    folder: Folder,
+    *,
+    report: bool = False,
+    lock: bool = True,
+    watch: Watch | None = None,
+) -> Iterator[Start]:
+    """Plans a job, and holds the folder's lock until the block ends.
+
+    Raises XfleetError, with the folder untouched, if the job would replace a file of the user's.
+    """
+    catalog = Catalog(folder, to_mend=True)
+    previewed = preview(catalog)
+    plan, planned_for = _plan(job, found, previewed, report, watch), previewed.latest
+    with exclusive(folder) if lock else nullcontext():
+        lost = prepare(catalog)
+        if catalog.latest is not planned_for:
+            plan = _plan(job, found, catalog, report, watch)
+        apply(plan, catalog)
+        entries = catalog.current(InputEntry)
+        planned = [entries[key] for key in plan.named if key in entries]
+        sweep(catalog, [*planned, *(work.entry for work in plan.to_read)], is_alone=lock)
+        yield Start(catalog, plan, lost, catalog.latest)
+
+
+def _sequence(entry: Entry | None) -> int | None:
+    return entry.sequence if entry else None
+
+
+def _plan(
+    job: Job, found: Sequence[FoundFile], catalog: Catalog, report: bool, watch: Watch | None
+) -> Plan:
+    plan = reconcile(job, found, catalog, watch)
+    has_nodes = any(each.kind == NODE_FILE for each in found)
+    clashes = clashes_of_any_job(catalog, [REPORT_FILE] * report, has_nodes=has_nodes)
+    refuse_clashes(catalog.folder, [*clashes, *(n for some in plan.clashes.values() for n in some)])
+    return plan

@@ -1,0 +1,26 @@
+"""Sizes past which input is refused. docs/inputs.md states them for users."""
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+FILE_BYTES = 16 * GIB
+DECOMPRESSED_BYTES = 8 * GIB
+# Real profiles shrink 3 to 20 times. Small files are exempt: they cannot do harm.
+COMPRESSION_RATIO = 200
+RATIO_EXEMPT_BYTES = 128 * MIB
+# Event positions within a plane are stored in 32 bits.
+PLANE_BYTES = 4 * GIB - 1
+# Events refer to their text, and a trace spells it out. Real traces are up to 50 times their file.
+TRACE_RATIO = 1000
+KIND_TEXT_BYTES = 32 * MIB  # And twice the file.
+# Each kind of event, and each plane, is work for Python. A larger file may have more of them.
+KINDS, BYTES_A_KIND = 250_000, 500
+MEASURED_PLANES, BYTES_A_PLANE = 256, 100_000
+PLANES = 10_000
+LINES = 1_000_000
+JSON_VALUE_BYTES = 64 * MIB  # One event of a JSON trace, or all that comes before the events.
+JSON_KINDS = 2_000_000
+RECORD_BYTES = 64 * MIB
+CONFIG_BYTES = 1 * MIB
+MODEL_BYTES = 2 * GIB  # Which is protobuf's own limit.
+GRAPH_NODES = 2_000_000

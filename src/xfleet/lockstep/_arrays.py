@@ -1,0 +1,77 @@
+"""Robust statistics, and arithmetic by group."""
+
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+
+def spread(deviations: Floats, quantile: float) -> float:
+    """A standard deviation that the values beyond a quantile have no say in."""
+    return float(np.quantile(np.abs(deviations), quantile)) / NormalDist().inv_cdf(
+        0.5 + quantile / 2
+    )
+
+
+def lower_median(values: Floats) -> Floats:
+    """Along the first axis, passing over NaN. Of two hosts in the middle, the faster is normal."""
+    middle = (np.isfinite(values).sum(axis=0, keepdims=True) - 1) // 2
+    result: Floats = np.take_along_axis(np.sort(values, axis=0), middle, axis=0)[0]
+    return result
+
+
+def numbered(*columns: NDArray[np.generic]) -> Indices:
+    """A number for each distinct row of some columns, from 0 up."""
+    numbers = np.zeros(len(columns[0]), np.intp)
+    for column in columns:
+        values, codes = np.unique(column, return_inverse=True)
+        numbers = np.unique(numbers * len(values) + codes, return_inverse=True)[1]
+    return numbers
+
+
+def members_of(group: Indices) -> list[Indices]:
+    """The positions that have each value, for the values that occur."""
+    order = np.argsort(group, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(group[order])) + 1) if len(group) else []
+
+
+def place_in_run(*columns: Indices) -> Indices:
+    """How many equal rows come directly before each."""
+    position = np.arange(len(columns[0]))
+    opens = np.any([np.diff(column, prepend=-1) != 0 for column in columns], axis=0)
+    return position - np.maximum.accumulate(np.where(opens, position, 0))
+
+
+def greatest_by(group: Indices, values: Floats) -> Floats:
+    """For each value, the greatest of its group."""
+    greatest = np.full(group.max(initial=0) + 1, -np.inf)
+    np.maximum.at(greatest, group, values)
+    return greatest[group]
+
+
+def mean_by(group: Indices, values: Floats, weights: Floats) -> Floats:
+    """For each value, the mean of its group. NaN if that has no weight."""
+    with np.errstate(invalid="ignore"):
+        return (np.bincount(group, values * weights) / np.bincount(group, weights))[group]
+
+
+def ratio(part: Floats, whole: Floats) -> Floats:
+    """Of nothing, all is done."""
+    return np.divide(part, whole, out=np.ones_like(part), where=whole > 0)
+
+
+def quantile_by(group: Indices, values: Floats, quantile: float = 0.5) -> Floats:
+    """For each group from 0 up, of which none may be empty. Of two values, the lower."""
+    sizes = np.bincount(group)
+    chosen = np.cumsum(sizes) - sizes + ((sizes - 1) * quantile).astype(np.intp)
+    result: Floats = values[np.lexsort((values, group))[chosen]]
+    return result
+
+
+def evenly(size: int, most: int) -> Indices:
+    """Up to `most` positions from the first to the last."""
+    return np.linspace(0, size - 1, min(most, size)).astype(np.intp)

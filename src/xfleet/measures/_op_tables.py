@@ -1,0 +1,126 @@
+"""The tables of a profile's ops and kernels."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from xfleet.measures._classify import Role
+from xfleet.measures._columns import DEVICE, MODULE, OP, ROLE, SELF, identify
+from xfleet.measures._devices import Peaks, roofline
+from xfleet.measures._measure import Measures
+from xfleet.measures._op_facts import kernel_names, op_facts
+from xfleet.measures._plane_ops import add_to_tally, new_tally
+from xfleet.measures._plane_times import PlaneTimes
+from xfleet.measures._stamps import Rows
+from xfleet.tables import FLOAT, INTEGER, LABEL, TEXT, Column, Columns, Table
+from xfleet.xspace import Times
+
+_OCCURRENCES = Column("occurrences", INTEGER, "How many events there were")
+_TOTAL = Column("total_ps", INTEGER, "Their time, with what ran inside them")
+_EXTREMES = [Column("min_ps", INTEGER, "The shortest"), Column("max_ps", INTEGER, "The longest")]
+
+
+def _ops(measures: Measures) -> Iterator[Columns]:
+    for device, times in measures.planes.items():
+        if not len(ran := np.flatnonzero(times.tally[:, 0])):
+            continue
+        occurrences, total, shortest, longest = times.tally[ran].T
+        only_aggregates = shortest > longest
+        columns = {
+            **identify(device, times.plane_ops.ops, ran),
+            "occurrences": occurrences,
+            "total_ps": total,
+            "self_ps": times.self_ps[ran],
+            "min_ps": np.where(only_aggregates, total // occurrences, shortest),
+            "max_ps": np.where(only_aggregates, total // occurrences, longest),
+            **_what_they_are(measures, device, times, ran),
+        }
+        order = times.plane_ops.in_file_order(times.plane_ops.op_of_kind, ran)
+        yield {name: column.take(order) for name, column in columns.items()}
+
+
+def _what_they_are(measures: Measures, device: str, times: PlaneTimes, ran: Rows) -> Columns:
+    about = measures.devices.get(device)
+    peaks = Peaks(device, about.peak_flops, about.peak_bytes_per_second) if about else Peaks()
+    facts, executions = op_facts(times.plane_ops, ran, times.tally, measures.modules)
+    # The time of a copy or a collective is mostly spent elsewhere, or in waiting.
+    computing_ps = times.plane_ops.with_role(Role.COMPUTE)[ran] * times.tally[ran, 1]
+    seconds = computing_ps / 1e12 / executions.clip(1)
+    bound, efficiency = roofline(facts.flops, facts.hbm_bytes, seconds, peaks)
+    return {
+        "executions": executions,
+        "flops": _in_all(executions, facts.flops),
+        "bytes_accessed": _in_all(executions, facts.bytes_accessed),
+        "scope": facts.scope,
+        "source": facts.source,
+        "source_from": facts.source_from,
+        "bound": bound,
+        "efficiency": efficiency,
+    }
+
+
+def _in_all(executions: Times, each: Times) -> pa.Array:
+    is_too_large = each > np.iinfo(np.int64).max // executions.clip(1)
+    return pa.array(executions * each, mask=(each < 0) | is_too_large)
+
+
+_FACTS = [
+    Column("executions", INTEGER, "How often it ran. On a GPU, one may take several kernels."),
+    Column("flops", INTEGER, "Of all its executions"),
+    Column("bytes_accessed", INTEGER, "That they all read and wrote"),
+    Column("scope", TEXT, "Its name in the framework, such as `jit(step)/layer3/attn/dot_general`"),
+    Column("source", TEXT, "The line of code that it comes from, as `file:line`"),
+    Column("source_from", TEXT, "For a copy with no source of its own, the op that lent it one"),
+    Column("bound", TEXT, "`compute` or `memory`: the peak that it comes nearer to"),
+    Column("efficiency", FLOAT, "Its share of that peak"),
+]
+
+
+OPS = Table(
+    name="ops",
+    version=2,
+    row="An op on a device",
+    columns=[*OP, _OCCURRENCES, _TOTAL, SELF, *_EXTREMES, ROLE, *_FACTS],
+    build=_ops,
+)
+
+
+def _kernels(measures: Measures) -> Iterator[Columns]:
+    for device, times in measures.planes.items():
+        gpu, plane = times.plane_ops, times.plane_ops.plane
+        if not (gpu.has_kernels and gpu.ops):
+            continue
+        names = kernel_names(plane.kinds)
+        keys = gpu.op_of_kind.astype(np.int64) * len(names) + names.indices.to_numpy()
+        _, kind, of_kind = np.unique(keys, return_index=True, return_inverse=True)
+        tally = new_tally(len(kind))
+        for line in gpu.lines:
+            add_to_tally(tally, of_kind[plane.kind[line.rows]], gpu.durations(line.rows))
+        ran = np.flatnonzero((tally[:, 0] > 0) & (gpu.op_of_kind[kind] >= 0))
+        ran = ran[gpu.in_file_order(of_kind, ran)]
+        op = identify(device, gpu.ops, gpu.op_of_kind[kind[ran]])
+        yield {
+            "device": op["device"],
+            "module": op["module"],
+            "op": op["name"],
+            "name": names.take(kind[ran]),
+            **dict(zip(["occurrences", "total_ps", "min_ps", "max_ps"], tally[ran].T, strict=True)),
+        }
+
+
+KERNELS = Table(
+    name="kernels",
+    version=2,
+    row="A GPU kernel of an op",
+    columns=[
+        DEVICE,
+        MODULE,
+        Column("op", LABEL, "The op, as `ops` names it"),
+        Column("name", LABEL, "The kernel"),
+        _OCCURRENCES,
+        _TOTAL,
+        *_EXTREMES,
+    ],
+    build=_kernels,
+)

@@ -1,0 +1,115 @@
+"""The tables of a profile's measures."""
+
+from collections.abc import Iterator, Mapping
+
+import pyarrow as pa
+
+from xfleet.measures._collective_table import COLLECTIVE_SPANS
+from xfleet.measures._columns import DEVICE
+from xfleet.measures._measure import Measures
+from xfleet.measures._op_tables import KERNELS, OPS
+from xfleet.measures._step_tables import (
+    ALL_STEP_OPS,
+    ALL_STEPS,
+    OTHER_STEP_OPS,
+    OTHER_STEPS,
+    STEP_OPS,
+    STEP_PARTS,
+    STEPS,
+)
+from xfleet.measures._step_views import STEP_JOINS
+from xfleet.tables import BOOLEAN, FLOAT, INTEGER, TEXT, Column, Columns, Table, by_column
+from xfleet.xspace import Profile
+
+
+def _modules(measures: Measures) -> Iterator[Columns]:
+    modules = measures.modules
+    yield {
+        "name": [module.name for module in modules],
+        "program_id": [str(module.program_id) for module in modules],
+        "sha256": [module.sha256 for module in modules],
+        "instructions": [module.instructions for module in modules],
+        "heap_trace_events": [module.heap_trace_events for module in modules],
+        "peak_bytes": [module.peak_bytes for module in modules],
+        "bytes": [len(module.data) for module in modules],
+    }
+
+
+MODULES = Table(
+    name="modules",
+    version=1,
+    row="An XLA module on a host",
+    columns=[
+        Column("name", TEXT, "As `name(program_id)`"),
+        Column("program_id", TEXT, "Text, since it can pass 2^63"),
+        Column("sha256", TEXT, "Of its bytes, and the name of its file in `hlo/`"),
+        Column("instructions", INTEGER, "In all its computations"),
+        Column("heap_trace_events", INTEGER, "The length of its heap simulation"),
+        Column("peak_bytes", INTEGER, "The most memory that it holds at once"),
+        Column("bytes", INTEGER, "The size of its file"),
+    ],
+    build=_modules,
+)
+
+
+def _devices(measures: Measures) -> Iterator[Columns]:
+    yield by_column([*measures.devices.values()], DEVICES.columns)
+
+
+DEVICES = Table(
+    name="devices",
+    version=1,
+    row="A device that a host used. With no accelerator, that is its CPU",
+    columns=[
+        DEVICE,
+        Column("kind", TEXT, "Such as `TPU v6 Lite`, or a GPU's maker and compute capability"),
+        Column("peak_flops", FLOAT, "The most that it can do in a second, on 16-bit numbers"),
+        Column("peak_bytes_per_second", FLOAT, "The bandwidth of its main memory"),
+        Column("peak_bytes", INTEGER, "The most that its allocator held during the capture"),
+        Column("capacity_bytes", INTEGER, "What that allocator may hold, else the device's memory"),
+        Column("framework", TEXT, "`jax`, `keras`, `tensorflow` or `pytorch`"),
+    ],
+    build=_devices,
+)
+
+
+def _doubts(measures: Measures) -> Iterator[Columns]:
+    yield by_column(measures.doubts, DOUBTS.columns)
+
+
+DOUBTS = Table(
+    name="doubts",
+    version=1,
+    row="Something that is wrong with a host's profile",
+    columns=[
+        Column("problem", TEXT, "What it is"),
+        Column("is_grave", BOOLEAN, "Whether it keeps the host's times out of every verdict"),
+    ],
+    build=_doubts,
+)
+
+# The tables that every profile gets. To add one, write its spec and list it here.
+PROFILE_TABLES: list[Table[Measures]] = [
+    MODULES,
+    OPS,
+    KERNELS,
+    STEPS,
+    OTHER_STEPS,
+    STEP_OPS,
+    OTHER_STEP_OPS,
+    STEP_PARTS,
+    COLLECTIVE_SPANS,
+    DEVICES,
+    DOUBTS,
+]
+# These have no rows of their own.
+PROFILE_VIEWS: list[Table[Measures]] = [ALL_STEPS, ALL_STEP_OPS, STEP_JOINS]
+
+
+def measure_profile(profile: Profile) -> Mapping[str, pa.Table]:
+    """The tables `ops`, `kernels`, `steps` and `step_ops` of one host. An empty one is left out."""
+    measures, tables = Measures(profile), {}
+    for table in (OPS, KERNELS, STEPS, STEP_OPS):
+        if batches := list(table.batches(measures)):
+            tables[table.name] = pa.Table.from_batches(batches)
+    return tables

@@ -1,0 +1,110 @@
+"""The formats of profile: how to know each, and how to read it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from xfleet import BadInputError, limits
+from xfleet.readers._contents import Stream, head_of, read_contents, refuse_pointer, size_of
+from xfleet.readers._jax_json import read_jax_json
+from xfleet.readers._json_heads import HEAD_BYTES, is_json, is_utf16, json_head
+from xfleet.readers._kineto import read_kineto
+from xfleet.readers._riegeli import SIGNATURE, read_riegeli
+from xfleet.readers._xspace import read_xspace
+from xfleet.storage import Storage
+from xfleet.xspace import Profile
+
+_PEEK_FIRST_ABOVE = 64 * limits.MIB
+
+
+class Reader(NamedTuple):
+    recognises: Callable[[bytes], bool]
+    """Given the start of the contents."""
+    read: Callable[[Iterable[bytes], int], Profile]
+    """Given the contents in pieces, and how many threads it may use."""
+
+
+def _is_riegeli(head: bytes) -> bool:
+    return SIGNATURE.startswith(head[: len(SIGNATURE)])
+
+
+def is_named_json(path: str) -> bool:
+    return path.endswith((".json", ".json.gz"))
+
+
+def _whole(read: Callable[[bytes, int], Profile]) -> Callable[[Iterable[bytes], int], Profile]:
+    return lambda pieces, threads: read(b"".join(pieces), threads)
+
+
+# To add a format, list its reader here and its file names in `inputs/_file_names.py`.
+READERS = [
+    Reader(_is_riegeli, _whole(read_riegeli)),
+    Reader(lambda head: json_head(head).writer == "kineto", read_kineto),
+    Reader(lambda head: json_head(head).writer == "jax", read_jax_json),
+    Reader(lambda head: head[0] >= 8 and not is_json(head), _whole(read_xspace)),
+]
+
+
+class ProfileFile:
+    def __init__(self, storage: Storage, path: str, size: int) -> None:
+        self._storage, self._path, self._size = storage, path, size
+        self.digest: str | None = None
+        """Once it has been read, even if it was no profile."""
+
+    def read(self, threads: int = 1) -> Profile:
+        """Raises BadInputError if it is no profile."""
+        if is_named_json(self._path):
+            return self._read_in_pieces(threads)
+        if _PEEK_FIRST_ABOVE < self._size <= limits.FILE_BYTES:
+            _reader_for(self._path, head_of(self._storage, self._path, HEAD_BYTES))
+        contents = read_contents(self._storage, self._path, self._size)
+        self.digest, reader = contents.digest, _reader_for(self._path, contents.data[:HEAD_BYTES])
+        return _with_damage(lambda: reader.read([contents.data], threads), lambda: contents.damage)
+
+    def _read_in_pieces(self, threads: int) -> Profile:
+        """JSON is many times the size of its events, so it is never held whole."""
+        pieces: Iterator[bytes] = iter(stream := Stream(self._storage, self._path, self._size))
+        first = next(pieces, b"")
+        reader = _reader_for(self._path, first[:HEAD_BYTES])
+        profile = _with_damage(
+            lambda: reader.read(chain([first], pieces), threads), lambda: stream.damage
+        )
+        self.digest = stream.digest
+        return profile
+
+
+def read_profile(storage: Storage, path: str) -> Profile:
+    """Raises BadInputError if there is no profile at that path."""
+    return ProfileFile(storage, path, size_of(storage, path)).read()
+
+
+def _with_damage(read: Callable[[], Profile], outer: Callable[[], str | None]) -> Profile:
+    try:
+        profile = read()
+    except BadInputError as error:
+        if type(error) is BadInputError and outer():
+            raise BadInputError(f"{outer()}; {error}") from None
+        raise
+    profile.damage = "; ".join(filter(None, [outer(), profile.damage])) or None
+    return profile
+
+
+def _reader_for(path: str, head: bytes) -> Reader:
+    refuse_pointer(head)
+    if not head:
+        cause = ", which is what a capture over 2 GB leaves: capture fewer steps"
+        raise BadInputError(f"it is empty (0 bytes){'' if is_named_json(path) else cause}")
+    if is_utf16(head):
+        raise BadInputError("it is text in UTF-16: save it as UTF-8")
+    if path.endswith(".riegeli") and not _is_riegeli(head):
+        raise BadInputError("it is not in Riegeli format: it is corrupt from byte offset 0")
+    if is_named_json(path) and not is_json(head):
+        raise BadInputError('it is not a JSON trace: it does not begin with "{"')
+    for reader in READERS:
+        if reader.recognises(head):
+            return reader
+    if json_head(head).writer == "xfleet":
+        raise BadInputError("it is JSON that xfleet wrote: pass the profile that it was made from")
+    if is_json(head):
+        raise BadInputError("it is JSON, but not a trace of PyTorch's or JAX's")
+    raise BadInputError("it is not an XSpace: it is corrupt from byte offset 0")

@@ -1,0 +1,9 @@
+"""The page that shows what was found."""
+
+from xfleet.report._links import CommandLinks, ServerLinks, steps_around
+from xfleet.report._notices import begin_notices, send_notices
+from xfleet.report._page import Page, render_page, write_page
+from xfleet.report._snapshots import refresh_snapshots
+from xfleet.report._templates import asset, content_policy, template
+
+__all__: list[str] = []

@@ -1,0 +1,116 @@
+"""Tells a chat of what is wrong with each run, once the run has settled."""
+
+import hashlib
+import html
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from itertools import pairwise
+
+from xfleet.fleet import all_tables, changed_runs, history, runs_by_job
+from xfleet.report._alarms import regressions_in
+from xfleet.report._webhook import NotPostedError, post
+from xfleet.store import (
+    Catalog,
+    InputEntry,
+    NoticeEntry,
+    RunEntry,
+    Views,
+    commit_entries,
+    next_sequence,
+)
+
+_BEGINNING = "#notices"
+_MOST_LINES, _LONGEST_LINE = 8, 400  # Chats refuse a message of over 4,000 letters.
+_FINDINGS = """
+    SELECT run, text FROM findings
+    WHERE list_contains($runs::TEXT[], run) AND confidence = 'firm'
+      AND (kind ^@ 'slow_' OR kind IN ('imbalance', 'memory'))
+    ORDER BY run, rank
+"""
+
+
+def begin_notices(catalog: Catalog) -> NoticeEntry:
+    """The first time that a folder is watched with a webhook, the runs that it has are no news."""
+    if not isinstance(first := catalog.latest.get(_BEGINNING), NoticeEntry):
+        runs = Counter(entry.run for entry in catalog.current(InputEntry).values())
+        first = NoticeEntry(key=_BEGINNING, sequence=next_sequence(first), older_runs=dict(runs))
+        commit_entries(catalog.folder, [first])
+        catalog.refresh()
+    return first
+
+
+def send_notices(
+    catalog: Catalog, url: str, settle_seconds: float, tell: Callable[[str], None]
+) -> None:
+    """Posts a message for each settled run that has something new. The folder notes what was sent.
+
+    What cannot be posted is told of, and stays due.
+    """
+    catalog.refresh()
+    settled = _settled_runs(catalog, settle_seconds)
+    untold = [run for run, basis in settled.items() if _last_notice(catalog, run).basis != basis]
+    for run, lines in _what_is_wrong(catalog, untold, settled).items():
+        last, message_id = _last_notice(catalog, run), _id_of(catalog.folder.root, run, lines)
+        notice = last.replace(basis=settled[run], message_id=message_id)
+        if lines and message_id != last.message_id:
+            try:
+                post(url, _text(run, lines, message_id), message_id)
+            except NotPostedError as error:
+                tell(f"The notice of {run} was not posted, and will be tried again: {error}")
+                notice = last.replace(basis="")
+        if notice != last:
+            commit_entries(catalog.folder, [notice.replace(sequence=next_sequence(last))])
+
+
+def _last_notice(catalog: Catalog, run: str) -> NoticeEntry:
+    last = catalog.latest.get(key := f"{_BEGINNING}/{run}")
+    return last if isinstance(last, NoticeEntry) else NoticeEntry(key=key, sequence=0)
+
+
+def _settled_runs(catalog: Catalog, settle_seconds: float) -> dict[str, str]:
+    """The basis of each, of those that have had a new input since the notices began."""
+    first = begin_notices(catalog)  # A job from a template has had no launcher to do so.
+    inputs = catalog.current(InputEntry).values()
+    recent = {entry.run for entry in inputs if entry.modified > first.sequence / 1e9}
+    recent.update(Counter(entry.run for entry in inputs) - Counter(first.older_runs))
+    recent.difference_update(changed_runs(catalog))
+    return {
+        entry.run: entry.basis
+        for entry in catalog.current(RunEntry).values()
+        if entry.run in recent and entry.sequence / 1e9 < time.time() - settle_seconds
+    }
+
+
+def _what_is_wrong(
+    catalog: Catalog, untold: Sequence[str], settled: Collection[str]
+) -> dict[str, list[str]]:
+    """With those runs, and before them with the runs that they are now the baselines of."""
+    if not untold:
+        return {}
+    past = history(views := Views(catalog, all_tables()))
+    pairs = (pair for runs in runs_by_job(past).values() for pair in pairwise(runs))
+    later = [after.run for before, after in pairs if before.run in untold and after.run in settled]
+    lines: dict[str, list[str]] = {run: [] for run in [*later, *untold]}
+    for regression in regressions_in(views, past, of=lines):
+        lines[regression.run].append(f"Against {regression.baseline}: {regression.text}")
+    for row in views.rows(_FINDINGS, runs=list(lines)):
+        lines[row["run"]].append(row["text"])
+    return lines
+
+
+def _id_of(folder: str, run: str, lines: Sequence[str]) -> str:
+    return hashlib.blake2b(repr((folder, run, lines)).encode(), digest_size=6).hexdigest()
+
+
+def _text(run: str, lines: Sequence[str], message_id: str) -> str:
+    shown = [f"• {_plain(line)}" for line in lines[:_MOST_LINES]]
+    if more := len(lines) - len(shown):
+        shown.append(f"• and {more} more: see xfleet explain")
+    return "\n".join([f"xfleet: {_plain(run)}", *shown, f"id {message_id}"])
+
+
+def _plain(text: str) -> str:
+    """So that a name in a profile cannot make a link, or call everyone in the room."""
+    text = html.escape(" ".join(text.split()), quote=False).replace("@", "@\N{ZERO WIDTH SPACE}")
+    return text if len(text) <= _LONGEST_LINE else f"{text[: _LONGEST_LINE - 1]}…"

@@ -1,0 +1,43 @@
+
+"use strict";
+// Hands a trace to the viewer in the frame. It goes by a message, so it never leaves the browser.
+
+const PATIENCE_MS = 15000;
+const frame = document.querySelector("iframe");
+const viewer = new URL(frame.src).origin;
+const say = (text) => (document.getElementById("status").textContent = text);
+
+function viewerAnswers() {
+  return new Promise((resolve) => {
+    const pings = setInterval(() => frame.contentWindow.postMessage("PING", "*"), 50);
+    const worry = setTimeout(say, PATIENCE_MS, `${viewer} does not answer. --perfetto URL names another viewer.`);
+    addEventListener("message", (message) => {
+      if (message.source !== frame.contentWindow || message.data !== "PONG") return;
+      clearInterval(pings);
+      clearTimeout(worry);
+      resolve();
+    });
+  });
+}
+
+async function show() {
+  document.getElementById("title").textContent = document.title;
+  const isReady = viewerAnswers();
+  const response = await fetch(`trace${location.search}`);
+  if (!response.ok) throw new Error(await response.text());
+  const about = JSON.parse(response.headers.get("X-Timeline"));
+  const buffer = await response.arrayBuffer();
+  say("Waiting for the viewer…");
+  await isReady;
+  frame.contentWindow.postMessage({ perfetto: { buffer, title: document.title } }, viewer, [buffer]);
+
+  const [events, kept] = [about.events, about.events - about.events_dropped].map((n) => n.toLocaleString("en"));
+  say([...about.notes, about.events_dropped ? `These are the longest ${kept} of ${events} events.` : `${events} events.`].join(" "));
+  const whole = document.getElementById("whole");
+  if (whole) Object.assign(whole, { href: `${location.search}&whole`, hidden: !about.events_dropped });
+}
+
+show().catch((error) => {
+  frame.remove();
+  say(`There is no timeline: ${error.message}`);
+});

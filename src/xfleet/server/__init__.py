@@ -1,0 +1,5 @@
+"""The report of an output folder, live, with timelines that open in Perfetto."""
+
+from xfleet.server._app import listen
+
+__all__: list[str] = []

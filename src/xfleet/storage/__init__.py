@@ -1,0 +1,17 @@
+"""Files on disks and in buckets, behind one protocol."""
+
+from xfleet.storage._access import BUCKET_FLAGS, BucketAccess
+from xfleet.storage._disk import TEMPORARY_PREFIX
+from xfleet.storage._patterns import Pattern
+from xfleet.storage._protocol import FileInfo, Unreadable, Writer
+from xfleet.storage._storage import (
+    Storage,
+    absolute,
+    extra_for,
+    is_url,
+    place_of,
+    printable,
+    side_by_side,
+)
+
+__all__: list[str] = []

@@ -1,0 +1,181 @@
+"""Reads shards, whichever version of their table they hold."""
+
+import io
+import threading
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from xfleet.store._catalog import Catalog, Shard
+from xfleet.store._entries import Entry
+from xfleet.store._folder import DamagedFileError, Folder
+from xfleet.tables import LABEL, TEXT, Table, conformed
+
+REMOTE_PROTOCOL = "xfleet"  # By which DuckDB asks us for a shard in a bucket.
+_READ_WHOLE_BYTES = 1 << 20  # Below this, one request costs less than a request for each part.
+_OPENED_AT_ONCE = 32
+
+
+class ShardFile(io.RawIOBase):
+    """A shard as a file, in which each thread has a position of its own.
+
+    DuckDB seeks and then reads, from several threads, on one handle.
+    """
+
+    def __init__(self, folder: Folder, name: str, size: int, whole: bytes | None = None) -> None:
+        self._folder, self._name, self._size = folder, name, size
+        # Not a threading.local: DuckDB's threads would lose that between the two calls.
+        self._positions: dict[int, int] = {}
+        self._whole = whole or (self._fetch(0, size) if size <= _READ_WHOLE_BYTES else None)
+
+    def reopened(self) -> "ShardFile":
+        """Another handle, which does not fetch again what this one holds."""
+        return ShardFile(self._folder, self._name, self._size, self._whole)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._positions.get(threading.get_ident(), 0)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self.tell(), self._size)[whence]
+        self._positions[threading.get_ident()] = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        start = min(self.tell(), self._size)
+        end = self.seek(self._size if size < 0 else min(start + size, self._size))
+        return self._fetch(start, end - start) if self._whole is None else self._whole[start:end]
+
+    def _fetch(self, start: int, size: int) -> bytes:
+        try:
+            data = self._folder.storage.read(self._folder.path(self._name), size, start=start)
+        except FileNotFoundError:
+            data = b""
+        if len(data) < size:
+            raise damage_to(self._folder, self._name, self._size)
+        return data
+
+
+def damage_to(folder: Folder, name: str, expected_size: int) -> DamagedFileError:
+    return DamagedFileError.about(folder.path(name), folder.size_of(name), expected_size)
+
+
+class ShardReader:
+    """An open shard. Its text comes as dictionaries, since most of it repeats."""
+
+    def __init__(self, folder: Folder, shard: Shard) -> None:
+        self._folder, self.shard = folder, shard
+        file = ShardFile(folder, shard.name, shard.size)
+        with self._naming_damage():
+            metadata = pq.read_metadata(file)
+            fields = metadata.schema.to_arrow_schema()
+            text = [field.name for field in fields if field.type == TEXT]
+            self._parquet = pq.ParquetFile(
+                file, metadata=metadata, read_dictionary=text, pre_buffer=False
+            )
+        self.schema = pa.schema([f.with_type(LABEL) if f.type == TEXT else f for f in fields])
+
+    def row_groups(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """The rows that count. They have `path`, and those of the columns that the shard has."""
+        names = [name for name in self.schema.names if name in ("path", *(columns or [name]))]
+        for group in range(self._parquet.num_row_groups):
+            with self._naming_damage():
+                rows = self._parquet.read_row_group(group, names, use_threads=False)
+            if len(rows := _without(rows, self.shard.hidden)):
+                yield rows
+
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except PermissionError:
+            raise
+        except (pa.ArrowInvalid, OSError) as error:
+            raise damage_to(self._folder, self.shard.name, self.shard.size) from error
+
+
+def _without(rows: pa.Table, keys: Collection[str]) -> pa.Table:
+    if not keys or not len(rows):
+        return rows
+    paths = rows["path"].combine_chunks()
+    is_kept = np.array([path not in keys for path in paths.dictionary.to_pylist()])
+    return rows.filter(is_kept[paths.indices.to_numpy()])
+
+
+def read_shard(folder: Folder, shard: Shard, schema: pa.Schema) -> Iterator[pa.Table]:
+    """The rows of a shard that count, a row group at a time, with just those columns."""
+    groups = ShardReader(folder, shard).row_groups(schema.names)
+    return (conformed(rows, schema) for rows in groups)
+
+
+def read_moving_shard(
+    folder: Folder, shard: Shard, keys: Collection[str], schema: pa.Schema
+) -> Iterator[pa.Table]:
+    """The rows of some entries: from that shard, or from where `tidy` has moved them since."""
+    if (
+        folder.size_of(shard.name) is not None
+        or shard.commit_id in (now := Catalog(folder)).commits
+    ):
+        yield from read_shard(folder, shard, schema)
+        return
+    for later in now.shards(shard.table):
+        entries = now.commits[later.commit_id].entries
+        others = {entry.key for entry in entries}.difference(keys)
+        if len(others) < len(entries):
+            yield from read_shard(folder, later._replace(hidden={*later.hidden, *others}), schema)
+
+
+def read_shards(folder: Folder, shards: Sequence[Shard], schema: pa.Schema) -> Iterator[pa.Table]:
+    """As `read_shard` does, but opening several at once."""
+    for at in range(0, len(shards), _OPENED_AT_ONCE):
+        for reader in open_shards(folder, shards[at : at + _OPENED_AT_ONCE]):
+            yield from (conformed(rows, schema) for rows in reader.row_groups(schema.names))
+
+
+def rows_by_entry(
+    catalog: Catalog, table: Table[Any], runs: Collection[str], columns: Sequence[str]
+) -> Iterator[tuple[Entry, pa.Table]]:
+    """The current rows of some runs, with all those of one entry together, in one chunk."""
+    catalog, schema = catalog.copy(), pa.schema(map(table.stored_schema.field, columns))
+    pending = {key: entry for key, entry in catalog.latest.items() if entry.run in runs}
+    while True:
+        try:
+            for shard in catalog.shards(table.name, runs):
+                others = {e.key for e in catalog.commits[shard.commit_id].entries} - pending.keys()
+                reader = ShardReader(
+                    catalog.folder, shard._replace(hidden={*shard.hidden, *others})
+                )
+                pieces = (piece for rows in reader.row_groups(columns) for piece in _by_path(rows))
+                for key, its in groupby(pieces, key=itemgetter(0)):
+                    rows = pa.concat_tables(conformed(piece, schema) for _, piece in its)
+                    yield pending.pop(key), rows.combine_chunks()
+            return
+        except DamagedFileError:
+            if not catalog.refresh():  # Else `tidy` may have moved the rest.
+                raise
+
+
+def _by_path(rows: pa.Table) -> Iterator[tuple[str, pa.Table]]:
+    paths = rows["path"].combine_chunks()
+    starts = np.flatnonzero(np.diff(paths.indices.to_numpy(), prepend=-1)).tolist()
+    for start, end in pairwise([*starts, len(rows)]):
+        yield paths[start].as_py(), rows.slice(start, end - start)
+
+
+def open_shards(folder: Folder, shards: Sequence[Shard]) -> list[ShardReader]:
+    return folder.map(lambda shard: ShardReader(folder, shard), shards)
+
+
+def columns_of(table: Table[Any], *names: str) -> pa.Schema:
+    return pa.schema([table.plain_schema.field(name) for name in names])

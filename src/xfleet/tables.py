@@ -1,0 +1,100 @@
+"""What a table is: a spec that says what its rows mean, and how they are built."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Source = TypeVar("Source")
+Columns = Mapping[str, Any]  # Lists, NumPy arrays or Arrow arrays, all of one length.
+
+BOOLEAN = pa.bool_()
+BYTES = pa.binary()
+FLOAT = pa.float64()
+INTEGER = pa.int64()
+LABEL = pa.dictionary(pa.int32(), pa.string())  # Text that repeats. Plain text in a file.
+LONG_TEXT = pa.large_string()
+TEXT = pa.string()
+TEXT_BY_TEXT = pa.map_(TEXT, TEXT)
+TEXTS = pa.list_(TEXT)
+
+# Every stored row starts with these. `path` is the key of the entry that the row belongs to.
+ORIGIN = pa.schema(dict.fromkeys(["path", "commit_id", "run", "host"], LABEL))
+RUN_VIEW = "SELECT * EXCLUDE (path, commit_id, host) FROM {rows}"  # For a table of whole runs.
+
+
+class Column(NamedTuple):
+    name: str
+    type: pa.DataType
+    meaning: str
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Table(Generic[Source]):
+    """Columns may be added, but never removed or given another type."""
+
+    name: str
+    version: int
+    """Raise it when `build` gives other rows than before. A rerun then builds them again."""
+    row: str
+    """What one row is."""
+    columns: Sequence[Column]
+    build: Callable[[Source], Iterable[Columns]]
+    """The rows of one source, in any number of pieces. A column that is left out is null."""
+    view: str | None = "SELECT * EXCLUDE (path, commit_id) FROM {rows}"
+    """What users query, given the stored rows. Those of another table are `stored.NAME`."""
+    view_columns: Sequence[Column] = ()
+    """Those that only the view has."""
+    is_helper: bool = False
+    """Other views read this one by name. It is small, and slow to plan, so it is worth keeping."""
+
+    @cached_property
+    def own_schema(self) -> pa.Schema:
+        return pa.schema([(column.name, column.type) for column in self.columns])
+
+    @cached_property
+    def stored_schema(self) -> pa.Schema:
+        return pa.schema([*ORIGIN, *self.own_schema])
+
+    @cached_property
+    def plain_schema(self) -> pa.Schema:
+        """For other programs: with no `commit_id`, and no dictionaries."""
+        fields = (field for field in self.stored_schema if field.name != "commit_id")
+        return pa.schema([f.with_type(TEXT) if f.type == LABEL else f for f in fields])
+
+    def batches(self, source: Source) -> Iterable[pa.RecordBatch]:
+        """What `build` gives, with the columns of `own_schema`. No batch is empty."""
+        for columns in self.build(source):
+            if unknown := columns.keys() - self.own_schema.names:
+                raise ValueError(f"{self.name} has no column {min(unknown)}")
+            if size := len(next(iter(columns.values()))):
+                arrays = [
+                    columns[name] if name in columns else pa.nulls(size, type)
+                    for name, type, _ in self.columns
+                ]
+                yield pa.record_batch(arrays, schema=self.own_schema)
+
+
+def conformed(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Rows of any version of a table, with just those columns. The ones that they lack are null."""
+    present = set(rows.column_names)
+    columns = [rows[f.name] if f.name in present else pa.nulls(len(rows), f.type) for f in schema]
+    return pa.table(columns, schema=schema)
+
+
+def labels(values: Sequence[str | None], indices: NDArray[np.integer]) -> pa.DictionaryArray:
+    """`values[indices]`, without a copy of the text for each row."""
+    return pa.array(values, pa.string()).dictionary_encode().take(indices)
+
+
+def repeated(value: str | None, times: int) -> pa.DictionaryArray:
+    return labels([value], np.zeros(times, np.int32))
+
+
+def by_column(records: Sequence[Any], columns: Sequence[Column]) -> Columns:
+    """The attributes of some objects, of which each has one for every column."""
+    return {c.name: [getattr(record, c.name) for record in records] for c in columns}

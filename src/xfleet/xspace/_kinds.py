@@ -1,0 +1,72 @@
+"""The kinds of event on a plane. Planes that run one program share them, and all that follows."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
+Value = int | float | str | bytes
+
+
+class Signature(NamedTuple):
+    """What the events of one kind have in common, apart from their metadata."""
+
+    key: int
+    stats: tuple[str | None, ...]  # In wire order. None for a stat with no value.
+    labels: Mapping[str, Value]
+    occurrences: int | None  # Set on an aggregate, which has no start.
+
+
+class Kind(NamedTuple):
+    name: str
+    display_name: str
+    constants: Mapping[str, Value]  # The stats on the metadata.
+    signature: Signature
+
+    def label(self, name: str) -> Value | None:
+        return self.signature.labels.get(name, self.constants.get(name))
+
+
+class Kinds(list[Kind]):
+    """Never changed, since other planes and threads may have it too."""
+
+    def __init__(self, kinds: Iterable[Kind] = ()) -> None:
+        super().__init__(kinds)
+        self._worked_out: dict[Hashable, tuple[object, Any]] = {}
+
+    def once(self, name: Hashable, work_out: Callable[[], T], given: object = None) -> T:
+        """Reuses the last result of that name, if it was `given` the same besides these kinds."""
+        known = self._worked_out.get(name)
+        if known is None or known[0] != given:
+            known = self._worked_out[name] = given, work_out()
+        result: T = known[1]
+        return result
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset([kind.name for kind in self])
+
+    @cached_property
+    def text_sizes(self) -> list[int]:
+        """The letters in the names and the shared stats of each."""
+        return [
+            len(name) + len(shown) + _letters(constants) + _letters(signature.labels)
+            for name, shown, constants, signature in self
+        ]
+
+    def shortened(self, most: int) -> "Kinds":
+        """With no stat longer than that."""
+
+        def cut(stats: Mapping[str, Value]) -> dict[str, Value]:
+            return {k: v[:most] if isinstance(v, str) else v for k, v in stats.items()}
+
+        return Kinds(
+            Kind(name[:most], shown[:most], cut(stats), own._replace(labels=cut(own.labels)))
+            for name, shown, stats, own in self
+        )
+
+
+def _letters(stats: Mapping[str, Value]) -> int:
+    if not stats:
+        return 0
+    return sum([len(k) + (len(v) if isinstance(v, str) else 0) for k, v in stats.items()])

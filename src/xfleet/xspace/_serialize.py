@@ -1,0 +1,75 @@
+"""Writes an XSpace whose events are in an EventTable."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from xfleet.protos.xplane_pb2 import XLine, XPlane, XSpace
+from xfleet.xspace._encode import EventTable
+from xfleet.xspace._model import Times
+
+_EVENTS_AT_A_TIME = 1 << 16
+
+
+class Column(IntEnum):
+    """Of `EventTable.columns`."""
+
+    TRACK = 0
+    KIND = 1
+    START = 2
+    DURATION = 3
+    LINK = 4
+
+
+class LineOfRows(NamedTuple):
+    header: XLine
+    rows: Times
+
+
+class Additions(NamedTuple):
+    """Further stats for some events: for each row of the table, one of `stats` or -1."""
+
+    of_row: Times = np.empty(0, np.int64)
+    stats: Sequence[bytes] = ()
+
+
+def rows_by_track(columns: Times) -> dict[int, Times]:
+    """In time order, and the longer of two that start together first."""
+    order = np.lexsort((-columns[Column.DURATION], columns[Column.START], columns[Column.TRACK]))
+    tracks, firsts = np.unique(columns[Column.TRACK][order], return_index=True)
+    return dict(zip(tracks.tolist(), np.split(order, firsts[1:]), strict=False))
+
+
+def write_plane(
+    file: io.BytesIO,
+    header: XPlane,
+    lines: Iterable[LineOfRows],
+    table: EventTable,
+    additions: Additions,
+) -> None:
+    """Appends one to a serialized XSpace."""
+    stats = list(additions.stats)
+    with _field(file, XSpace.PLANES_FIELD_NUMBER):
+        file.write(header.SerializeToString())
+        for line, rows in lines:
+            with _field(file, XPlane.LINES_FIELD_NUMBER):
+                file.write(line.SerializeToString())
+                for at in range(0, len(rows), _EVENTS_AT_A_TIME):
+                    some = np.ascontiguousarray(rows[at : at + _EVENTS_AT_A_TIME])
+                    file.write(table.encoded_events(some, additions.of_row, stats))
+
+
+@contextmanager
+def _field(file: io.BytesIO, number: int) -> Iterator[None]:
+    """Its length is filled in afterwards, as a varint of five bytes, so that nothing is copied."""
+    file.write(bytes([number << 3 | 2, 0, 0, 0, 0, 0]))
+    start = file.tell()
+    yield
+    length = file.tell() - start
+    file.seek(start - 5)
+    file.write(bytes(length >> 7 * at & 0x7F | 0x80 * (at < 4) for at in range(5)))
+    file.seek(0, io.SEEK_END)

@@ -1,0 +1,147 @@
+"""Buckets that misbehave as real ones may, and what a job asks of them."""
+
+import contextlib
+import random
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.buckets import bucket_folder
+from tests.support.commands import SAMPLE_PROFILE, SAMPLES, results, xfleet
+from tests.support.proxy import CUT, STALL, proxy_to
+from tests.support.spaces import event, host, space
+from tests.support.waiting import eventually
+from xfleet.inputs import Job, admit, announced, listing, processed
+from xfleet.storage import _bucket, _gcs, _s3
+from xfleet.store import Catalog, FolderInUseError, WorkersLease, _lock, exclusive
+
+
+@pytest.fixture(params=["gcs", "s3"])
+def bucket(request, monkeypatch):
+    """`with bucket.spoiled(fault_for) as flags` sends this process's requests through a proxy."""
+    root, flags = request.getfixturevalue(request.param)
+
+    @contextlib.contextmanager
+    def spoiled(fault_for):
+        port = request.getfixturevalue(f"{request.param}_port")
+        with proxy_to(port, fault_for) as proxy, monkeypatch.context() as patch:
+            patch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{proxy}")
+            yield [flag.replace(f":{port}", f":{proxy}") for flag in flags]
+
+    return SimpleNamespace(
+        root=root, flags=flags, folder=bucket_folder(root, flags), spoiled=spoiled
+    )
+
+
+def one_in_ten(injected):
+    chance = random.Random(0)
+
+    def fault_for(method, path):
+        injected[fault := chance.choice([429, 503, STALL, CUT, *[None] * 36])] += 1
+        return fault
+
+    return fault_for
+
+
+@pytest.mark.slow
+def test_faults_in_one_request_in_ten_change_nothing(bucket, monkeypatch):
+    for path in [*SAMPLES.glob("plugins/profile/slow-host/*"), *SAMPLES.glob("nodes/*")]:
+        bucket.folder.write_bytes(f"logs/r/{path.name}", path.read_bytes())
+    logs, clean, injected = f"{bucket.root}/logs", f"{bucket.root}/clean", Counter()
+    assert xfleet("run", logs, "--output", clean, *bucket.flags).status == 0
+
+    monkeypatch.setitem(_gcs._ONE_TRY, "timeout", 1)
+    monkeypatch.setattr(_s3, "TIMEOUT_SECONDS", 1)
+    with bucket.spoiled(one_in_ten(injected)) as flags:
+        # The second job has rows and traces to replace.
+        for more in (["--trace_format=proto", "--no_report"], []):
+            ran = xfleet("run", logs, "--output", f"{bucket.root}/out", *flags, *more)
+            assert (ran.status, ran.err) == (0, "")
+    monkeypatch.setitem(_gcs._ONE_TRY, "timeout", _bucket.TIMEOUT_SECONDS)
+
+    assert min(injected[fault] for fault in (429, 503, STALL, CUT)) > 2
+    assert results(f"{bucket.root}/out", bucket.flags) == results(clean, bucket.flags)
+    assert b"worker-3 holds up" in bucket.folder.read("out/report.html")
+
+
+def test_a_long_listing_and_many_deletes_get_to_their_ends(bucket, monkeypatch):
+    names, asked = [f"many/{index:02}" for index in range(12)], []
+    for name in names:
+        bucket.folder.write_bytes(name, b"x")
+    monkeypatch.setattr(_bucket, "PAGE_SIZE", 1)
+
+    def every_third(method, path):
+        asked.append(path)
+        return None if len(asked) % 3 else 503
+
+    with bucket.spoiled(every_third) as flags:
+        folder = bucket_folder(bucket.root, flags)
+        assert sorted(folder.files("many")) == names
+        folder.delete(["many/gone", *names])
+    assert bucket.folder.files("many") == {}
+
+
+@pytest.mark.slow
+def test_a_small_input_costs_at_most_five_requests(bucket):
+    names = [f"logs/run-{index % 4}/host-{index}.xplane.pb" for index in range(160)]
+    bucket.folder.map(lambda name: bucket.folder.write_bytes(name, space(host(event(name)))), names)
+    asked = []
+    with bucket.spoiled(lambda *request: asked.append(request)) as flags:
+        ran = xfleet("run", f"{bucket.root}/logs", "--output", f"{bucket.root}/out", *flags)
+    assert (ran.status, "160 traces" in ran.out) == (0, True)
+    assert len(asked) <= 5 * len(names)
+
+
+def test_an_object_that_cannot_be_read_is_rejected_until_it_can(bucket):
+    for name in ("open", "locked"):
+        bucket.folder.write_bytes(f"logs/{name}.xplane.pb", SAMPLE_PROFILE.read_bytes())
+    job = "run", f"{bucket.root}/logs", "--output", f"{bucket.root}/out", "--no_report"
+
+    with bucket.spoiled(lambda _, path: 403 if "locked.xplane.pb" in path else None) as flags:
+        ran = xfleet(*job, *flags)
+    assert (ran.status, "locked.xplane.pb: it cannot be opened" in ran.out) == (3, True)
+
+    again = xfleet(*job, *bucket.flags)
+    assert (again.status, "1 unchanged" in again.out, "2 traces" in again.out) == (0, True, True)
+
+
+def test_under_watch_a_new_object_that_is_forbidden_is_rejected_at_once(bucket):
+    bucket.folder.write_bytes("logs/locked.xplane.pb", b"x")
+    job = Job([f"{bucket.root}/logs"], f"{bucket.root}/out")
+    with bucket.spoiled(lambda _, path: 403 if "locked.xplane.pb" in path else None) as flags:
+        output = bucket_folder(job.output, flags)
+        (work,) = admit(listing(output.storage, job), {}, job, Catalog(output), 3600).to_read
+        assert processed(work, output.storage).status == "rejected"
+        assert "cannot be opened" in announced(output.storage, job, work.entry.path).problem
+
+
+def test_losing_the_race_to_write_a_module_is_success(bucket):
+    rival, writes = bucket.folder.storage._backend(bucket.root), []
+
+    def beaten(method, path):
+        if method in ("PUT", "POST"):
+            writes.append(rival.write(bucket.folder.path("m"), lambda to: to.write(b"hlo"), True))
+            return 429
+        return None
+
+    with bucket.spoiled(beaten) as flags:
+        bucket_folder(bucket.root, flags).write_once("m", b"hlo")
+    assert (writes, bucket.folder.read("m")) == ([3], b"hlo")
+
+
+def test_workers_hold_the_folder_with_no_launcher_until_they_let_go(bucket, monkeypatch):
+    monkeypatch.setattr(_lock, "DETACHED_RENEWAL_SECONDS", 0.1)
+    lease, renewals = WorkersLease(bucket.folder), []
+    lease.take()
+    take = WorkersLease.take
+    monkeypatch.setattr(WorkersLease, "take", lambda self: renewals.append(take(self)))
+    lease.keep_renewed()
+    eventually(lambda: len(renewals) > 1)
+    with pytest.raises(FolderInUseError, match="wait 600 s"), exclusive(bucket.folder):
+        pass
+
+    monkeypatch.setattr(WorkersLease, "take", lambda self: None)  # Not while it is released.
+    eventually(lambda: lease.release() or lease not in _lock._being_renewed)
+    with exclusive(bucket.folder):
+        assert len(bucket.folder.files(".leases")) == 1

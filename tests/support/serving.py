@@ -1,0 +1,38 @@
+"""The server, in this process."""
+
+import contextlib
+import http.client
+import threading
+from typing import NamedTuple
+
+from xfleet.fleet import Fleet
+from xfleet.server import listen
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+
+class Server(NamedTuple):
+    port: int
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.port}/"
+
+    def ask(self, path, method="GET", **headers):
+        """The path goes as it is, with no tidying."""
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
+            connection.request(method, path, headers=headers)
+            response = connection.getresponse()
+            return Answer(response.status, response.headers, response.read())
+
+
+@contextlib.contextmanager
+def serving(output, viewer="http://127.0.0.1:1/", flags=()):
+    with listen(Fleet(output, flags), 0, viewer) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        yield Server(server.port)
+        server.shutdown()

@@ -1,0 +1,55 @@
+"""The steps of one input. Runners fuse them, so a file is decoded once and never shuffled."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import apache_beam as beam
+
+from xfleet.inputs import LoadedInput, convert, measure, read
+from xfleet.storage import Storage
+from xfleet.trace import TraceOptions
+from xfleet.transforms._metrics import counted
+from xfleet.transforms._storage import storage_of
+
+
+class ReadInputs(beam.PTransform):
+    """Inputs, or the paths of files, to a `LoadedInput` each. A bad file is one that says why."""
+
+    def expand(self, inputs: beam.PCollection) -> beam.PCollection:
+        return inputs | beam.FlatMap(_read, storage_of(inputs.pipeline))
+
+
+class MeasureProfiles(beam.PTransform):
+    """Measures each profile, for `ToBatches` and `CommitResults`. Other inputs pass through."""
+
+    def expand(self, loaded: beam.PCollection) -> beam.PCollection:
+        return loaded | beam.Map(_measure)
+
+
+class ConvertToTraces(beam.PTransform):
+    """Fills in each profile's `traces`. Other inputs pass through.
+
+    Leave `options` out before `CommitResults`: the job's then apply. With no job, the defaults do.
+    """
+
+    def __init__(self, options: TraceOptions | None = None) -> None:
+        super().__init__()
+        self._options = options
+
+    def expand(self, loaded: beam.PCollection) -> beam.PCollection:
+        # Given further arguments, Beam would hold on to each file until it had read the next.
+        return loaded | "Convert" >> beam.Map(partial(_convert, options=self._options))
+
+
+def _read(work: Any, storage: Storage) -> Iterator[LoadedInput]:
+    if loaded := read(work, storage):
+        yield counted(loaded)
+
+
+def _measure(loaded: LoadedInput) -> LoadedInput:
+    return counted(measure(loaded), since=loaded)
+
+
+def _convert(loaded: LoadedInput, options: TraceOptions | None) -> LoadedInput:
+    return counted(convert(loaded, options), since=loaded)
