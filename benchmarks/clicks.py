@@ -28,8 +28,10 @@ def clicks() -> None:
 
         def measure(what: str) -> None:
             serving_seconds = min(_seconds_to_serve() for _ in range(3))
-            seconds = min(_seconds_to_open(playwright, viewer) for _ in range(3))
-            report(f"{what}: made in {serving_seconds:.1f} s, on screen in", seconds, "s", "5")
+            seconds = sorted(_seconds_to_open(playwright, viewer) for _ in range(3))
+            at_once = _seconds_to_open(playwright, viewer, reading_seconds=0)
+            others = f"made in {serving_seconds:.1f} s, at once {at_once:.1f} s"
+            report(f"{what}: {others}", seconds[1], "s", "5")
 
         job(SAMPLES)
         measure("the demo")
@@ -44,10 +46,10 @@ def clicks() -> None:
 def _seconds_to_serve() -> float:
     """The server's part alone."""
     with serving(OUTPUT) as server:
-        query = re.search(r'href="timeline(.*?)"', server.ask("/").body.decode())[1]
+        query = re.search(r'href="timeline#(.*?)"', server.ask("/").body.decode())[1]
         began = time.perf_counter()
-        answers = [server.ask(route + html.unescape(query)) for route in ("/timeline", "/trace")]
-        assert [answer.status for answer in answers] == [200, 200], answers
+        answer = server.ask(f"/trace?{html.unescape(query)}")
+        assert answer.status == 200, answer
         return time.perf_counter() - began
 
 
@@ -67,14 +69,15 @@ def _browser_for(playwright: Playwright, *servers: str) -> Iterator[Browser]:
             yield browser
 
 
-def _seconds_to_open(playwright: Playwright, viewer: str) -> float:
+def _seconds_to_open(playwright: Playwright, viewer: str, reading_seconds: float = 5) -> float:
+    """From a click that comes after the page has been open for that long."""
     with serving(OUTPUT, viewer) as server, _browser_for(playwright, viewer, server.url) as browser:
         context = browser.new_context(service_workers="block")
         page = context.new_page()
-        page.goto(server.url)
+        page.goto(server.url, wait_until="domcontentloaded")
+        page.wait_for_timeout(1000 * reading_seconds)
         began = time.perf_counter()
-        with context.expect_page() as opening:
-            page.locator("#findings a.open").first.click()
-        frame = opening.value.wait_for_selector("iframe").content_frame()
+        page.locator("#findings a.open").first.click()
+        frame = perfetto.viewer_in(page)
         frame.wait_for_function(_HAS_TRACKS, polling=100)  # A locator looks only twice a second.
         return time.perf_counter() - began

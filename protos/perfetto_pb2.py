@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cxfleet/protos/perfetto.proto\x12\x0fxfleet.perfetto\"1\n\x05Trace\x12(\n\x07packets\x18\x01 \x03(\x0b\x32\x17.xfleet.perfetto.Packet\"\xe1\x01\n\x06Packet\x12%\n\x05notes\x18\x05 \x01(\x0b\x32\x16.xfleet.perfetto.Notes\x12\x14\n\x0ctimestamp_ns\x18\x08 \x01(\x04\x12\x10\n\x08sequence\x18\n \x01(\r\x12%\n\x05\x65vent\x18\x0b \x01(\x0b\x32\x16.xfleet.perfetto.Event\x12+\n\x08interned\x18\x0c \x01(\x0b\x32\x19.xfleet.perfetto.Interned\x12\r\n\x05\x66lags\x18\r \x01(\r\x12%\n\x05track\x18< \x01(\x0b\x32\x16.xfleet.perfetto.Track\"X\n\x05Notes\x12*\n\x05notes\x18\x02 \x03(\x0b\x32\x1b.xfleet.perfetto.Notes.Note\x1a#\n\x04Note\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"\x9a\x01\n\x05Track\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06parent\x18\x05 \x01(\x04\x12\x31\n\x08ordering\x18\x0b \x01(\x0e\x32\x1f.xfleet.perfetto.Track.Ordering\x12\x0c\n\x04rank\x18\x0c \x01(\x05\"&\n\x08Ordering\x12\r\n\tUNORDERED\x10\x00\x12\x0b\n\x07\x42Y_RANK\x10\x03\"\xbb\x01\n\x05\x45vent\x12\"\n\x04\x61rgs\x18\x04 \x03(\x0b\x32\x14.xfleet.perfetto.Arg\x12)\n\x04type\x18\t \x01(\x0e\x32\x1b.xfleet.perfetto.Event.Type\x12\x0f\n\x07name_id\x18\n \x01(\x04\x12\r\n\x05track\x18\x0b \x01(\x04\x12\r\n\x05\x66lows\x18/ \x03(\x06\"4\n\x04Type\x12\x0b\n\x07NO_TYPE\x10\x00\x12\t\n\x05\x42\x45GIN\x10\x01\x12\x07\n\x03\x45ND\x10\x02\x12\x0b\n\x07INSTANT\x10\x03\"x\n\x03\x41rg\x12\x0f\n\x07name_id\x18\x01 \x01(\x04\x12\x11\n\x07natural\x18\x03 \x01(\x04H\x00\x12\x11\n\x07integer\x18\x04 \x01(\x03H\x00\x12\x0e\n\x04real\x18\x05 \x01(\x01H\x00\x12\x0e\n\x04text\x18\x06 \x01(\tH\x00\x12\x11\n\x07text_id\x18\x11 \x01(\x04H\x00\x42\x07\n\x05value\"\xc8\x01\n\x08Interned\x12\x33\n\x0b\x65vent_names\x18\x02 \x03(\x0b\x32\x1e.xfleet.perfetto.Interned.Text\x12\x31\n\targ_names\x18\x03 \x03(\x0b\x32\x1e.xfleet.perfetto.Interned.Text\x12\x32\n\narg_values\x18\x1d \x03(\x0b\x32\x1e.xfleet.perfetto.Interned.Text\x1a \n\x04Text\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04text\x18\x02 \x01(\t')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cxfleet/protos/perfetto.proto\x12\x0fxfleet.perfetto\"1\n\x05Trace\x12(\n\x07packets\x18\x01 \x03(\x0b\x32\x17.xfleet.perfetto.Packet\"\x90\x02\n\x06Packet\x12%\n\x05notes\x18\x05 \x01(\x0b\x32\x16.xfleet.perfetto.Notes\x12\x14\n\x0ctimestamp_ns\x18\x08 \x01(\x04\x12\x10\n\x08sequence\x18\n \x01(\r\x12%\n\x05\x65vent\x18\x0b \x01(\x0b\x32\x16.xfleet.perfetto.Event\x12+\n\x08interned\x18\x0c \x01(\x0b\x32\x19.xfleet.perfetto.Interned\x12\r\n\x05\x66lags\x18\r \x01(\r\x12%\n\x05track\x18< \x01(\x0b\x32\x16.xfleet.perfetto.Track\x12-\n\trecording\x18\x45 \x01(\x0b\x32\x1a.xfleet.perfetto.Recording\"-\n\tRecording\x12\x0f\n\x07started\x18\x02 \x01(\x08\x12\x0f\n\x07stopped\x18\x05 \x01(\x08\"X\n\x05Notes\x12*\n\x05notes\x18\x02 \x03(\x0b\x32\x1b.xfleet.perfetto.Notes.Note\x1a#\n\x04Note\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"\x9a\x01\n\x05Track\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06parent\x18\x05 \x01(\x04\x12\x31\n\x08ordering\x18\x0b \x01(\x0e\x32\x1f.xfleet.perfetto.Track.Ordering\x12\x0c\n\x04rank\x18\x0c \x01(\x05\"&\n\x08Ordering\x12\r\n\tUNORDERED\x10\x00\x12\x0b\n\x07\x42Y_RANK\x10\x03\"\xbb\x01\n\x05\x45vent\x12\"\n\x04\x61rgs\x18\x04 \x03(\x0b\x32\x14.xfleet.perfetto.Arg\x12)\n\x04type\x18\t \x01(\x0e\x32\x1b.xfleet.perfetto.Event.Type\x12\x0f\n\x07name_id\x18\n \x01(\x04\x12\r\n\x05track\x18\x0b \x01(\x04\x12\r\n\x05\x66lows\x18/ \x03(\x06\"4\n\x04Type\x12\x0b\n\x07NO_TYPE\x10\x00\x12\t\n\x05\x42\x45GIN\x10\x01\x12\x07\n\x03\x45ND\x10\x02\x12\x0b\n\x07INSTANT\x10\x03\"x\n\x03\x41rg\x12\x0f\n\x07name_id\x18\x01 \x01(\x04\x12\x11\n\x07natural\x18\x03 \x01(\x04H\x00\x12\x11\n\x07integer\x18\x04 \x01(\x03H\x00\x12\x0e\n\x04real\x18\x05 \x01(\x01H\x00\x12\x0e\n\x04text\x18\x06 \x01(\tH\x00\x12\x11\n\x07text_id\x18\x11 \x01(\x04H\x00\x42\x07\n\x05value\"\xc8\x01\n\x08Interned\x12\x33\n\x0b\x65vent_names\x18\x02 \x03(\x0b\x32\x1e.xfleet.perfetto.Interned.Text\x12\x31\n\targ_names\x18\x03 \x03(\x0b\x32\x1e.xfleet.perfetto.Interned.Text\x12\x32\n\narg_values\x18\x1d \x03(\x0b\x32\x1e.xfleet.perfetto.Interned.Text\x1a \n\x04Text\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0c\n\x04text\x18\x02 \x01(\t')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,23 +34,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TRACE']._serialized_start=49
   _globals['_TRACE']._serialized_end=98
   _globals['_PACKET']._serialized_start=101
-  _globals['_PACKET']._serialized_end=326
-  _globals['_NOTES']._serialized_start=328
-  _globals['_NOTES']._serialized_end=416
-  _globals['_NOTES_NOTE']._serialized_start=381
-  _globals['_NOTES_NOTE']._serialized_end=416
-  _globals['_TRACK']._serialized_start=419
-  _globals['_TRACK']._serialized_end=573
-  _globals['_TRACK_ORDERING']._serialized_start=535
-  _globals['_TRACK_ORDERING']._serialized_end=573
-  _globals['_EVENT']._serialized_start=576
-  _globals['_EVENT']._serialized_end=763
-  _globals['_EVENT_TYPE']._serialized_start=711
-  _globals['_EVENT_TYPE']._serialized_end=763
-  _globals['_ARG']._serialized_start=765
-  _globals['_ARG']._serialized_end=885
-  _globals['_INTERNED']._serialized_start=888
-  _globals['_INTERNED']._serialized_end=1088
-  _globals['_INTERNED_TEXT']._serialized_start=1056
-  _globals['_INTERNED_TEXT']._serialized_end=1088
+  _globals['_PACKET']._serialized_end=373
+  _globals['_RECORDING']._serialized_start=375
+  _globals['_RECORDING']._serialized_end=420
+  _globals['_NOTES']._serialized_start=422
+  _globals['_NOTES']._serialized_end=510
+  _globals['_NOTES_NOTE']._serialized_start=475
+  _globals['_NOTES_NOTE']._serialized_end=510
+  _globals['_TRACK']._serialized_start=513
+  _globals['_TRACK']._serialized_end=667
+  _globals['_TRACK_ORDERING']._serialized_start=629
+  _globals['_TRACK_ORDERING']._serialized_end=667
+  _globals['_EVENT']._serialized_start=670
+  _globals['_EVENT']._serialized_end=857
+  _globals['_EVENT_TYPE']._serialized_start=805
+  _globals['_EVENT_TYPE']._serialized_end=857
+  _globals['_ARG']._serialized_start=859
+  _globals['_ARG']._serialized_end=979
+  _globals['_INTERNED']._serialized_start=982
+  _globals['_INTERNED']._serialized_end=1182
+  _globals['_INTERNED_TEXT']._serialized_start=1150
+  _globals['_INTERNED_TEXT']._serialized_end=1182
 # @@protoc_insertion_point(module_scope)

@@ -14,7 +14,7 @@ class Trace(_message.Message):
     def __init__(self, packets: _Optional[_Iterable[_Union[Packet, _Mapping]]] = ...) -> None: ...
 
 class Packet(_message.Message):
-    __slots__ = ("notes", "timestamp_ns", "sequence", "event", "interned", "flags", "track")
+    __slots__ = ("notes", "timestamp_ns", "sequence", "event", "interned", "flags", "track", "recording")
     NOTES_FIELD_NUMBER: _ClassVar[int]
     TIMESTAMP_NS_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -22,6 +22,7 @@ class Packet(_message.Message):
     INTERNED_FIELD_NUMBER: _ClassVar[int]
     FLAGS_FIELD_NUMBER: _ClassVar[int]
     TRACK_FIELD_NUMBER: _ClassVar[int]
+    RECORDING_FIELD_NUMBER: _ClassVar[int]
     notes: Notes
     timestamp_ns: int
     sequence: int
@@ -29,7 +30,16 @@ class Packet(_message.Message):
     interned: Interned
     flags: int
     track: Track
-    def __init__(self, notes: _Optional[_Union[Notes, _Mapping]] = ..., timestamp_ns: _Optional[int] = ..., sequence: _Optional[int] = ..., event: _Optional[_Union[Event, _Mapping]] = ..., interned: _Optional[_Union[Interned, _Mapping]] = ..., flags: _Optional[int] = ..., track: _Optional[_Union[Track, _Mapping]] = ...) -> None: ...
+    recording: Recording
+    def __init__(self, notes: _Optional[_Union[Notes, _Mapping]] = ..., timestamp_ns: _Optional[int] = ..., sequence: _Optional[int] = ..., event: _Optional[_Union[Event, _Mapping]] = ..., interned: _Optional[_Union[Interned, _Mapping]] = ..., flags: _Optional[int] = ..., track: _Optional[_Union[Track, _Mapping]] = ..., recording: _Optional[_Union[Recording, _Mapping]] = ...) -> None: ...
+
+class Recording(_message.Message):
+    __slots__ = ("started", "stopped")
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_FIELD_NUMBER: _ClassVar[int]
+    started: bool
+    stopped: bool
+    def __init__(self, started: bool = ..., stopped: bool = ...) -> None: ...
 
 class Notes(_message.Message):
     __slots__ = ("notes",)

@@ -33,14 +33,17 @@ def server(sample_output, viewer):
         yield server
 
 
+def viewer_showing_tracks(page):
+    frame = perfetto.viewer_in(page)
+    frame.wait_for_selector(".pf-track__title:has-text('XLA Modules')", timeout=60_000)
+    return frame
+
+
 @pytest.mark.slow
 def test_from_the_demos_findings_to_their_steps_on_screen(browser, server, viewer, sample_output):
     def steps_on_screen(target):
-        with context.expect_page() as opening:
-            target.click()
-        (tab := opening.value).wait_for_load_state()
-        frame = tab.frames[1]
-        frame.wait_for_selector(".pf-track__title:has-text('XLA Modules')", timeout=60_000)
+        target.click()
+        frame = viewer_showing_tracks(page)
         start, length, drawn = frame.evaluate(ON_SCREEN)
         slices = perfetto.query(
             frame,
@@ -48,7 +51,7 @@ def test_from_the_demos_findings_to_their_steps_on_screen(browser, server, viewe
             JOIN track AS host ON host.id = track.parent_id
             WHERE ts + 1000 >= {start} AND ts + dur - 1000 <= {start + length} AND dur > 1e6""",
         )
-        tab.close()
+        page.frame_locator("iframe").get_by_text("Back to the report").click()
         assert all(host in drawn for host, _, _ in slices)
         return {(host.split()[0], name): ns / 1e6 for host, name, ns in slices}
 
@@ -66,6 +69,29 @@ def test_from_the_demos_findings_to_their_steps_on_screen(browser, server, viewe
 
         shown = steps_on_screen(page.locator(".heat [data-host=worker-0] td").nth(2 + 7))
         assert ("worker-0", "train 107") in shown
+
+
+@pytest.mark.slow
+def test_a_timeline_opens_in_a_tab_too_and_offers_the_rest(browser, server, viewer, monkeypatch):
+    def slices():
+        return perfetto.query(viewer_showing_tracks(tab), "SELECT count(*) FROM slice")[0][0]
+
+    monkeypatch.setattr(_site, "_EVENTS_AT_FIRST", 100)
+    with perfetto.offline_context(browser, viewer, server.url) as context:
+        page = context.new_page()
+        page.goto(server.url)
+        with context.expect_page() as opening:
+            page.locator(".slow_host a.open").click(modifiers=["ControlOrMeta"])
+        tab = opening.value
+        expect(page.locator("#timeline")).to_be_hidden()
+        page.close()
+        expect(tab).to_have_title(re.compile(r"slow-host, step \d+: worker-3 and worker-\d"))
+        expect(tab.locator("#status")).to_contain_text("These are the longest 100 of")
+        few = slices()
+        tab.get_by_text("Load them all").click()
+        expect(tab.locator("#status")).to_have_text(re.compile(r"^\d+ events"))
+        expect(tab.locator("#whole")).to_be_hidden()
+        assert slices() > few
 
 
 @pytest.mark.slow
@@ -126,8 +152,8 @@ def test_it_only_reads_and_only_our_files(sample_output, tmp_path):
     ("path", "status", "message"),
     [
         ("/?run=<b>", 404, "there is no run <b>"),
-        ("/timeline?run=baseline&host=x", 404, "baseline has no host x"),
-        ("/timeline?run=baseline&step=1&step_name=eval", 404, "there are: train"),
+        ("/trace?run=baseline&host=x", 404, "baseline has no host x"),
+        ("/trace?run=baseline&step=1&step_name=eval", 404, "there are: train"),
         ("/trace?run=baseline&step=5", 404, "no events in those steps"),
         ("/trace?run=baseline&step=x", 400, "not a whole number"),
     ],
@@ -149,8 +175,8 @@ def test_a_long_timeline_opens_with_its_longest_events_and_says_so(server, monke
 
 def test_the_device_of_a_cell_comes_first(shared_output):
     with serving(shared_output) as server:
-        link = re.search(rb'timeline(\?run=rocm-jax-conv[^"]*GPU%3A6)"', server.ask("/").body)[1]
-        trace = server.ask(f"/trace{html.unescape(link.decode())}&step=1").body
+        link = re.search(rb'timeline#(run=rocm-jax-conv[^"]*GPU%3A6)"', server.ask("/").body)[1]
+        trace = server.ask(f"/trace?{html.unescape(link.decode())}&step=1").body
     processes = read_perfetto(trace).processes
     assert processes[min(processes)].endswith("GPU:6")
 
@@ -173,7 +199,7 @@ def test_the_command_listens_on_loopback_until_it_is_stopped(sample_output, serv
     with background(*COMMAND, "serve", sample_output, "--port=0", stdout=subprocess.PIPE) as job:
         address = urlsplit(job.stdout.readline().split()[-1].decode())
         assert address.hostname == "127.0.0.1"
-        page = Server(address.port).ask("/timeline?run=baseline&step=103").body
+        page = Server(address.port).ask("/timeline").body
         assert b'src="https://ui.perfetto.dev#!/viewer?' in page
         job.send_signal(signal.SIGTERM)
         eventually(lambda: job.poll() is not None)

@@ -41,6 +41,12 @@ def offline_context(browser, *servers, **options):
     return context
 
 
+def viewer_in(page):
+    """Its frame, in a timeline's own tab or in the one that is open over the served page."""
+    outer = page.frame_locator("#timeline iframe") if "/timeline" not in page.url else page
+    return outer.locator("iframe").element_handle().content_frame()
+
+
 def query(frame, sql):
     return [tuple(row) for row in frame.evaluate(_QUERY, sql)]
 

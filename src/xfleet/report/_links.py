@@ -56,7 +56,7 @@ class ServerLinks:
             "step": step,
         }
         known = {key: value for key, value in query.items() if value is not None}
-        return f"timeline?{urlencode(known, doseq=True)}"
+        return f"timeline#{urlencode(known, doseq=True)}"
 
     def run(self, run: str) -> str:
         return f"?{urlencode({'run': run})}"

@@ -14,6 +14,7 @@ from xfleet.report._runs import Run, add_details, by_job, list_runs
 from xfleet.report._templates import content_policy, template
 from xfleet.store import REPORT_FILE, Ownership, Views, refuse_clashes
 
+_WHEN_SERVED = ("connect-src 'self'", "frame-src 'self'")
 _MOST_RUNS_DRAWN = 20
 _BYTES_FOR_RUNS = 3_500_000
 _RUNS_BY_COST = 5
@@ -67,7 +68,7 @@ def render_page(
             sections[run.name] = Markup(section)
     modules = distinct_modules(views.catalog)
     html = template("page").render(
-        policy=content_policy("page.js", *["connect-src 'self'"] * links.is_live),
+        policy=content_policy("page.js", *(_WHEN_SERVED if links.is_live else ())),
         links=links,
         notices=notices,
         totals=views.rows(_TOTALS)[0],

@@ -3,7 +3,7 @@
 import json
 import logging
 import socket
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlsplit
 
 import flask
 from flask import Response, abort, request
@@ -23,8 +23,10 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
-    "X-Frame-Options": "DENY",
+    "X-Frame-Options": "SAMEORIGIN",
 }
+_UNFOLD_TRACKS = json.dumps([{"id": "dev.perfetto.ExpandTracksByRegex", "args": [".*"]}])
+_VIEW = f"hideSidebar=true&startupCommands={quote(_UNFOLD_TRACKS)}"
 
 
 def listen(fleet: Fleet, port: int, viewer: str) -> BaseWSGIServer:
@@ -63,13 +65,7 @@ def create_app(site: Site, viewer: str) -> flask.Flask:
     def timeline() -> str:
         frames = f"frame-src {address.scheme}://{address.netloc}"
         policy = content_policy("timeline.js", "connect-src 'self'", frames)
-        asked, is_whole = _asked(), "whole" in request.args
-        return template("timeline").render(
-            policy=policy,
-            viewer=_opened_at(viewer, site.span_ns(asked)),
-            asked=asked,
-            is_whole=is_whole,
-        )
+        return template("timeline").render(policy=policy, viewer=f"{viewer}#!/viewer?{_VIEW}")
 
     @app.get("/trace")
     def trace() -> Response:
@@ -84,14 +80,6 @@ def create_app(site: Site, viewer: str) -> flask.Flask:
         return Response(pieces, mimetype="application/octet-stream")
 
     return app
-
-
-def _opened_at(viewer: str, span_ns: tuple[int, int] | None) -> str:
-    unfold = [{"id": "dev.perfetto.ExpandTracksByRegex", "args": [".*"]}]
-    route: dict[str, object] = {"hideSidebar": "true", "startupCommands": json.dumps(unfold)}
-    if span_ns:
-        route["visStart"], route["visEnd"] = span_ns
-    return f"{viewer}#!/viewer?{urlencode(route, quote_via=quote)}"
 
 
 def _asked() -> TimelineRequest:

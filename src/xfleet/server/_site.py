@@ -10,7 +10,8 @@ from xfleet import XfleetError
 from xfleet.fleet import Alignment, Fleet, MergedTrace, resolve_run, views_of
 from xfleet.report import ServerLinks, render_page, steps_around
 from xfleet.store import TRACE_NAME, Catalog, InputEntry, basis_of, module_name, modules_in_use
-from xfleet.trace import TraceOptions
+from xfleet.trace import TraceOptions, opening_view
+from xfleet.words import listed
 
 # Perfetto loads about this many in a second or two.
 _EVENTS_AT_FIRST = 100_000
@@ -31,6 +32,13 @@ class TimelineRequest(NamedTuple):
     def steps(self) -> tuple[tuple[int, int], ...]:
         return () if self.step is None else (steps_around(self.step),)
 
+    @property
+    def title(self) -> str:
+        step = "" if self.step is None else f", {self.step_name or 'step'} {self.step}"
+        hosts = f": {listed(self.hosts)}" if self.hosts else ""
+        device = f", from {self.device.removeprefix('/device:')}" if self.device else ""
+        return self.run + step + hosts + device
+
 
 class Site:
     """For many threads. It never writes to the folder."""
@@ -47,13 +55,6 @@ class Site:
             version = self._version()
             return version, self._pages(version, tuple(runs))
 
-    def span_ns(self, asked: TimelineRequest) -> tuple[int, int] | None:
-        """Where the step is in the trace. The viewer takes only a span that is within that."""
-        alignment = self._alignment(asked)
-        if asked.step is None or not (span := alignment.span_of(asked.step, *asked.steps)):
-            return None
-        return span[0] // 1000 + 1, span[1] // 1000 - 1
-
     def trace(self, asked: TimelineRequest, is_whole: bool) -> tuple[bytes, dict[str, Any]]:
         """In Perfetto's format, with what the page around the viewer says of it.
 
@@ -67,9 +68,11 @@ class Site:
         with self._merging:
             merged = MergedTrace(alignment, options)
             merged.write(file, gzipped=False, first_device=asked.device)
+        if asked.step is not None and (span := alignment.span_of(asked.step, *asked.steps)):
+            file.write(opening_view(*span))
         notes = [note[:500] for note in merged.notes[:4]]  # They go in a header.
         about = {"events": merged.events, "events_dropped": merged.events_dropped, "notes": notes}
-        return file.getvalue(), about
+        return file.getvalue(), {"title": asked.title[:500], **about}
 
     def stored_file(self, name: str) -> Iterator[bytes] | None:
         """Only a trace or a module that a commit names."""

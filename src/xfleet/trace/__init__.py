@@ -10,6 +10,7 @@ from xfleet.trace._convert import (
 )
 from xfleet.trace._formats import write_trace
 from xfleet.trace._options import Format, TraceOptions
+from xfleet.trace._perfetto import opening_view
 from xfleet.trace._processes import Process, side_by_side
 from xfleet.trace._read import Window, read_traces
 from xfleet.trace._select import windows_of_steps

@@ -14,7 +14,7 @@ from itertools import count
 
 import numpy as np
 
-from xfleet.protos.perfetto_pb2 import Arg, Event, Interned, Notes, Packet, Trace, Track
+from xfleet.protos.perfetto_pb2 import Arg, Event, Interned, Notes, Packet, Recording, Trace, Track
 from xfleet.trace._gzip import Piece
 from xfleet.trace._overlaps import in_nanoseconds, lanes_of, stacked
 from xfleet.trace._processes import Process
@@ -45,6 +45,13 @@ def perfetto_pieces(processes: Sequence[Process], metadata: Metadata) -> Iterato
         for at in range(0, len(process.rows), _ENDS_A_PIECE):
             yield _ends(process, slice(at, at + _ENDS_A_PIECE))
         yield from event_pieces(renderer, process)
+
+
+def opening_view(start_ps: int, end_ps: int) -> bytes:
+    """Appended to a trace, it makes the viewer show that span first."""
+    start = Packet(sequence=1, timestamp_ns=start_ps // 1000, recording=Recording(started=True))
+    end = Packet(sequence=1, timestamp_ns=end_ps // 1000, recording=Recording(stopped=True))
+    return Trace(packets=[start, end]).SerializeToString()
 
 
 def _piece(*packets: Packet) -> Piece:

@@ -5,6 +5,7 @@
 const MOST_FOUND = 12;
 const POLL_MS = 1500;
 const search = document.getElementById("search");
+const timeline = document.getElementById("timeline");
 const isLive = "live" in document.body.dataset;
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
@@ -68,11 +69,23 @@ function findHosts() {
   document.getElementById("found").replaceChildren(...items);
 }
 
-function openTimeline(cell) {
+// The viewer takes seconds to start, so one waits out of sight while the page is read.
+function prepareTimeline() {
+  timeline.replaceChildren(Object.assign(document.createElement("iframe"), { title: "Timeline", src: "timeline" }));
+}
+
+function showTimeline(address, click) {
+  click.preventDefault();
+  if (click.ctrlKey || click.metaKey || click.shiftKey) return window.open(address, "_blank", "noopener");
+  timeline.firstChild.contentWindow.location.replace(address);
+  timeline.showModal();
+}
+
+function openCell(cell, click) {
   const [row, table] = [cell.parentElement, cell.closest("table")];
   const step = Number(table.tHead.rows[1].cells[cell.cellIndex].dataset.step ?? row.dataset.step);
   if (Number.isNaN(step)) return;
-  if (isLive) return window.open(`${row.dataset.open}&step=${step}`);
+  if (isLive) return showTimeline(`${row.dataset.open}&step=${step}`, click);
   const box = cell.closest(".run").querySelector(".command");
   const steps = [step - 1, step + 1].map((each) => Math.max(each, 0)).join(":");
   box.querySelector("pre").textContent = `${row.dataset.open} --steps=${steps}`;
@@ -85,14 +98,17 @@ function showAll(table, isWanted) {
   note.classList.toggle("all-shown", table.classList.toggle("all-shown", isWanted));
 }
 
-document.addEventListener("click", ({ target }) => {
+document.addEventListener("click", (click) => {
+  const { target } = click;
+  const timelineLink = target.closest("a[href^='timeline#']");
   const link = target.closest("a[href^='#']");
   const header = target.closest(".sortable thead tr:last-child th");
   const cell = target.closest("[data-open] > *");
   const card = target.closest(".card");
-  if (link) reveal(document.getElementById(link.hash.slice(1)));
+  if (timelineLink) showTimeline(timelineLink.href, click);
+  else if (link) reveal(document.getElementById(link.hash.slice(1)));
   else if (header) sortBy(header);
-  else if (cell) openTimeline(cell);
+  else if (cell) openCell(cell, click);
   else if (target.matches(".all")) showAll(target.parentElement.previousElementSibling.firstChild);
   else if (card && !target.closest("a, .open, .name") && !getSelection().toString()) {
     card.querySelector("a.open, details.open:not([open]) summary")?.click();
@@ -130,4 +146,8 @@ async function follow() {
 document.body.classList.add("has-script");
 search.hidden = !document.querySelector("[data-host]") && !isLive;
 search.addEventListener("input", findHosts);
-if (isLive) setTimeout(follow, POLL_MS);
+if (isLive) {
+  prepareTimeline();
+  timeline.addEventListener("close", prepareTimeline);
+  setTimeout(follow, POLL_MS);
+}

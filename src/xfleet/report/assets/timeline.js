@@ -1,6 +1,7 @@
 
 "use strict";
 // Hands a trace to the viewer in the frame. It goes by a message, so it never leaves the browser.
+// The fragment of the address says which trace, so that the viewer can start before that is known.
 
 const PATIENCE_MS = 15000;
 const frame = document.querySelector("iframe");
@@ -21,23 +22,36 @@ function viewerAnswers() {
 }
 
 async function show() {
-  document.getElementById("title").textContent = document.title;
+  const asked = location.hash.slice(1);
   const isReady = viewerAnswers();
-  const response = await fetch(`trace${location.search}`);
+  const response = await fetch(`trace?${asked}`);
   if (!response.ok) throw new Error(await response.text());
   const about = JSON.parse(response.headers.get("X-Timeline"));
+  document.getElementById("title").textContent = document.title = about.title;
   const buffer = await response.arrayBuffer();
   say("Waiting for the viewer…");
   await isReady;
   frame.contentWindow.postMessage({ perfetto: { buffer, title: document.title } }, viewer, [buffer]);
+  frame.focus(); // For its keys.
 
   const [events, kept] = [about.events, about.events - about.events_dropped].map((n) => n.toLocaleString("en"));
   say([...about.notes, about.events_dropped ? `These are the longest ${kept} of ${events} events.` : `${events} events.`].join(" "));
-  const whole = document.getElementById("whole");
-  if (whole) Object.assign(whole, { href: `${location.search}&whole`, hidden: !about.events_dropped });
+  const hasMore = about.events_dropped && !new URLSearchParams(asked).has("whole");
+  Object.assign(document.getElementById("whole"), { href: `#${asked}&whole`, hidden: !hasMore });
 }
 
-show().catch((error) => {
-  frame.remove();
-  say(`There is no timeline: ${error.message}`);
-});
+function begin() {
+  onhashchange = () => location.reload(); // A viewer takes one trace.
+  show().catch((error) => {
+    frame.remove();
+    say(`There is no timeline: ${error.message}`);
+  });
+}
+
+document.getElementById("back").onclick = (click) => {
+  if (!frameElement) return;
+  click.preventDefault();
+  frameElement.closest("dialog").close();
+};
+if (location.hash) begin();
+else onhashchange = begin;
