@@ -4,6 +4,7 @@ import re
 import shutil
 import signal
 import subprocess
+from contextlib import ExitStack
 from urllib.parse import urlsplit
 
 import pytest
@@ -51,7 +52,7 @@ def test_from_the_demos_findings_to_their_steps_on_screen(browser, server, viewe
             JOIN track AS host ON host.id = track.parent_id
             WHERE ts + 1000 >= {start} AND ts + dur - 1000 <= {start + length} AND dur > 1e6""",
         )
-        page.frame_locator("iframe").get_by_text("Back to the report").click()
+        page.get_by_role("button", name="Close").click()
         assert all(host in drawn for host, _, _ in slices)
         return {(host.split()[0], name): ns / 1e6 for host, name, ns in slices}
 
@@ -92,6 +93,20 @@ def test_a_timeline_opens_in_a_tab_too_and_offers_the_rest(browser, server, view
         expect(tab.locator("#status")).to_have_text(re.compile(r"^\d+ events"))
         expect(tab.locator("#whole")).to_be_hidden()
         assert slices() > few
+
+
+@pytest.mark.slow
+def test_a_timeline_can_be_closed_when_the_server_has_gone(browser, sample_output):
+    with ExitStack() as running:
+        server = running.enter_context(serving(sample_output))
+        with perfetto.offline_context(browser, server.url) as context:
+            page = context.new_page()
+            page.goto(server.url)
+            running.close()
+            for _ in ("with a page that was ready", "with none"):
+                page.locator(".slow_host a.open").click()
+                page.get_by_role("button", name="Close").click()
+                expect(page.locator("#timeline")).to_be_hidden()
 
 
 @pytest.mark.slow

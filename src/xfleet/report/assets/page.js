@@ -71,13 +71,13 @@ function findHosts() {
 
 // The viewer takes seconds to start, so one waits out of sight while the page is read.
 function prepareTimeline() {
-  timeline.replaceChildren(Object.assign(document.createElement("iframe"), { title: "Timeline", src: "timeline" }));
+  timeline.lastChild.replaceWith(Object.assign(document.createElement("iframe"), { title: "Timeline", src: "timeline" }));
 }
 
 function showTimeline(address, click) {
   click.preventDefault();
   if (click.ctrlKey || click.metaKey || click.shiftKey) return window.open(address, "_blank", "noopener");
-  timeline.firstChild.contentWindow.location.replace(address);
+  timeline.lastChild.contentWindow.location.replace(address);
   timeline.showModal();
 }
 

@@ -48,10 +48,6 @@ function begin() {
   });
 }
 
-document.getElementById("back").onclick = (click) => {
-  if (!frameElement) return;
-  click.preventDefault();
-  frameElement.closest("dialog").close();
-};
+document.getElementById("home").hidden = !!frameElement; // The report is then right behind it.
 if (location.hash) begin();
 else onhashchange = begin;
