@@ -5,6 +5,7 @@ fit, it is skipped: the job is then slower or less discreet, but gives the same 
 """
 
 import logging
+import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -60,7 +61,25 @@ class Patch:
 
 
 def _listening_locally(listen: Callable[[Any, str], int]) -> Callable[[Any, str], int]:
-    return lambda server, address: listen(server, address.replace("[::]:", "localhost:"))
+    def listen_locally(server: Any, address: str) -> int:
+        if address != "[::]:0":
+            return listen(server, address.replace("[::]:", "localhost:"))
+        # Localhost is two addresses. gRPC would pick a port that is free on one of them, and
+        # workers that dial the other could reach some other program.
+        with _port_free_on_every_address() as port:
+            return listen(server, f"localhost:{port}")
+
+    return listen_locally
+
+
+@contextmanager
+def _port_free_on_every_address() -> Iterator[int]:
+    """Held, but not listened on, so that only a server that asks for it by number gets it."""
+    family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
+    with socket.socket(family) as holder:
+        holder.bind(("", 0))
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        yield holder.getsockname()[1]
 
 
 def _sampling_often(defaults: tuple[Any, ...]) -> tuple[int]:

@@ -6,14 +6,19 @@ import sys
 import pytest
 
 from tests.support.commands import ROOT
-from tests.support.waiting import background, eventually, free_port, is_listening
+from tests.support.waiting import background, eventually, is_listening, reserved_port
 
 ENGINES = ROOT / ".engines"
 
 
 @pytest.fixture
-def prism():
-    port = free_port()
+def port():
+    with reserved_port() as reserved:
+        yield reserved
+
+
+@pytest.fixture
+def prism(port):
     with background(ENGINES / "prism", f"-job_port={port}", "-serve_http=false", "-log_level=warn"):
         eventually(lambda: is_listening(port))
         yield [
@@ -24,18 +29,18 @@ def prism():
 
 
 @pytest.fixture
-def flink(tmp_path):
+def flink(port, tmp_path):
     """With parallelism 2, and each worker a process of its own."""
-    port, pool = free_port(), free_port()
     server = ["java", "-cp", ENGINES / "flink/*"]
     server += ["org.apache.beam.runners.flink.FlinkJobServerDriver", "--flink-master=[local]"]
     server += [f"--job-port={port}", "--artifact-port=0", "--expansion-port=0"]
     # The pool starts whichever `python` is first on the PATH.
     environment = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
-    workers = ["-m", "apache_beam.runners.worker.worker_pool_main", f"--service_port={pool}"]
+    workers = ["-m", "apache_beam.runners.worker.worker_pool_main"]
     with (
+        reserved_port() as pool,
         background(*server, f"--artifacts-dir={tmp_path}/artifacts"),
-        background(sys.executable, *workers, env=environment),
+        background(sys.executable, *workers, f"--service_port={pool}", env=environment),
     ):
         eventually(lambda: is_listening(port) and is_listening(pool))
         yield [

@@ -1,11 +1,15 @@
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 
+import grpc
 import pytest
 
 from tests.support.commands import SAMPLE_PROFILE, query
+from tests.support.waiting import is_listening
 from xfleet.pipelines import Job, _beam_internals, run
-from xfleet.pipelines._beam_internals import Patch
+from xfleet.pipelines._beam_internals import LOOPBACK_ONLY, Patch
 
 PATCHES = {name: p for name, p in vars(_beam_internals).items() if isinstance(p, Patch)}
 
@@ -14,6 +18,39 @@ PATCHES = {name: p for name, p in vars(_beam_internals).items() if isinstance(p,
 def test_each_patch_fits_this_beam(name):
     with PATCHES[name].applied():
         assert PATCHES[name].is_in_place
+
+
+@contextmanager
+def server_for_workers():
+    """Opened as Beam opens one. Yields its port."""
+    server = grpc.server(ThreadPoolExecutor(1))
+    with LOOPBACK_ONLY.applied():
+        port = server.add_insecure_port("[::]:0")
+    server.start()
+    try:
+        yield port
+    finally:
+        server.stop(0).wait()
+
+
+def test_a_server_for_workers_is_not_on_every_interface():
+    with server_for_workers() as port:
+        assert is_listening(port)
+        socket.create_server(("127.0.0.2", port)).close()  # A server on all would hold this too.
+
+
+def test_a_server_for_workers_takes_no_port_that_another_has_on_one_address_of_localhost():
+    with ExitStack() as stack:
+        others = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(250)]
+        with suppress(OSError):  # Not every machine has IPv6.
+            others += [
+                stack.enter_context(socket.create_server(("::1", 0), family=socket.AF_INET6))
+                for _ in range(250)
+            ]
+        taken = {other.getsockname()[1] for other in others}
+        for _ in range(400):
+            with server_for_workers() as port:
+                assert port not in taken
 
 
 def test_two_jobs_that_overlap_leave_beam_as_it_was(tmp_path, monkeypatch):

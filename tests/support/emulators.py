@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.waiting import background, eventually, free_port, is_listening
+from tests.support.waiting import background, eventually, is_listening, reserved_port
 
 BIN = Path(sys.executable).parent
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -15,9 +15,11 @@ QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 @pytest.fixture(scope="session")
 def gcs_port():
-    port = free_port()
-    options = ["-H", "127.0.0.1", "--port", port, "--in-memory", "--default-bucket", "bucket"]
-    with background(BIN / "gcp-storage-emulator", "start", *options, **QUIET):
+    options = ["-H", "127.0.0.1", "--in-memory", "--default-bucket", "bucket"]
+    with (
+        reserved_port() as port,
+        background(BIN / "gcp-storage-emulator", "start", "--port", port, *options, **QUIET),
+    ):
         eventually(lambda: is_listening(port))
         yield port
 
@@ -26,8 +28,10 @@ def gcs_port():
 def s3_port():
     import boto3
 
-    port = free_port()
-    with background(BIN / "moto_server", "-H", "127.0.0.1", "-p", port, **QUIET):
+    with (
+        reserved_port() as port,
+        background(BIN / "moto_server", "-H", "127.0.0.1", "-p", port, **QUIET),
+    ):
         eventually(lambda: is_listening(port))
         keys = {"aws_access_key_id": "key", "aws_secret_access_key": "secret"}
         client = boto3.client("s3", "us-east-1", endpoint_url=f"http://127.0.0.1:{port}", **keys)
