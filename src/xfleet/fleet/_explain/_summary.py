@@ -127,7 +127,7 @@ class StepSummary:
         """Ops that run side by side share the time, so each role adds up to at most its part."""
         facts = {(row.pop("module"), row.pop("name")): row for row in self.run.rows(_FACTS)}
         totals = self.run.once(sum_ops)[self.kind.name].totals
-        ops = [OpCost(*total, **facts.get(total[:2], {})) for total in totals]
+        ops = [OpCost(**total._asdict(), **facts.get(total[:2], {})) for total in totals]
         scaled: list[OpCost] = []
         for role in (Role.COMPUTE, Role.COLLECTIVE, Role.TRANSFER):
             some = [op for op in ops if op.role == role]
