@@ -147,7 +147,7 @@ class Guesses:
             case "int" if attr.name.endswith("mask"):
                 return value(i=pick([0, 0, 0, 0, 1, 2, 3, 4]))
             case "int" if self.op == "Conv" or attr.name == "num_proj":
-                return value(i=self.op == "Conv")
+                return value(i=int(self.op == "Conv"))
             case "int":
                 least = attr.minimum if attr.has_minimum else -(attr.name == "axis")
                 return value(i=max(pick([-1, 0, 0, 1, 2]), least))
