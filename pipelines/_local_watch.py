@@ -15,6 +15,7 @@ from xfleet.inputs import (
     admit,
     python_seconds,
     settled,
+    why_kept,
 )
 from xfleet.pipelines._runners import Runner
 from xfleet.report import refresh_snapshots
@@ -76,9 +77,9 @@ class LocalWatch:
         inputs: list[Input] = []
         if news:
             patience = self._watching.settle_seconds
-            inputs, moved = admit(news, self._in_flight, self._job, self._catalog, patience)
-            for old, entry in moved.items():
-                self._tell(f"Moved: {old} is now {entry.key}")
+            inputs, _, notes = admit(news, self._in_flight, self._job, self._catalog, patience)
+            for note in notes:
+                self._tell(note)
         inputs += settled(self._in_flight, self._catalog, time.time())
         return list({work.entry.key: work for work in inputs}.values())
 
@@ -90,6 +91,9 @@ class LocalWatch:
             entry = self._catalog.latest.get(work.entry.key)
             if isinstance(entry, InputEntry) and entry.sequence == work.entry.sequence:
                 self._tell(_news(entry))
+            elif work.earlier and not work.patience_seconds:
+                for key, reason in why_kept([work], self._catalog.folder.storage).items():
+                    self._tell(f"Kept the earlier results of {key}: {reason}")
 
     def _refresh(self) -> None:
         began, told = time.monotonic(), self._findings

@@ -43,7 +43,9 @@ def watch(
         ExitStack() as stack,
     ):
         catalog = start.catalog
-        for key in start.lost:
+        for note in start.notes():
+            tell(note)
+        for key in start.repairs.lost:
             tell(f"Rows were lost with a damaged shard, and are built again if they can be: {key}")
         if watching.notify and runner.is_local:
             begin_notices(catalog)

@@ -50,6 +50,13 @@ def graph_cases(shared) -> Path:
 
 
 @pytest.fixture(scope="session")
+def pytorch_cases(shared) -> Path:
+    folder = shared.parent / "cases" / "pytorch"
+    require(folder.is_dir(), "the cases in ../shared/cases/pytorch")
+    return folder
+
+
+@pytest.fixture(scope="session")
 def shared_output(shared, tmp_path_factory):
     """The default job over all the real profiles and record files."""
     output = tmp_path_factory.mktemp("shared-output")

@@ -75,7 +75,7 @@ class MatchInputs(beam.PTransform):
 
 
 def _find(_: bytes, paths: list[str], storage: Storage, workers: int | None) -> list[list[Input]]:
-    return shares_of(named_inputs(discover(storage, paths).found), workers)
+    return shares_of(named_inputs(storage, discover(storage, paths).found), workers)
 
 
 def _reconcile(_: bytes, job: Job, folder: Folder, workers: int | None) -> list[list[Input]]:

@@ -27,6 +27,7 @@ from xfleet.inputs import FoundFile
 from xfleet.pipelines._leasing import workers_holding
 from xfleet.pipelines._runners import Runner
 from xfleet.pipelines._staging import _requirements, pack
+from xfleet.readers import Header
 from xfleet.storage import FileInfo
 
 UV = Path(sys.executable).with_name("uv")
@@ -164,8 +165,11 @@ def graph_size(root, inputs, monkeypatch):
     files = (
         FileInfo(f"{root}/logs/{n // 1000}/{n}.xplane.pb", 9, 0, "9:g1") for n in range(inputs)
     )
-    found = [FoundFile(file, "profile", str(n // 1000), str(n)) for n, file in enumerate(files)]
+    found = [
+        FoundFile(file, "profile", str(n // 1000), str(n), root) for n, file in enumerate(files)
+    ]
     monkeypatch.setattr("xfleet.pipelines._run.discover", lambda *_: (found, []))
+    monkeypatch.setattr("xfleet.inputs._members.read_header", lambda *_: Header())
     with dataflow(root) as (flags, _):
         config = ROOT / "configs" / CONFIGS["run"]
         ran = xfleet("run", "--config", config, "--project=my-project", "--no_auth", *flags)

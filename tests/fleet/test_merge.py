@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from tests.support.captures import NOON, jax_capture
 from tests.support.commands import SAMPLE_PROFILE, SAMPLES, put, query, xfleet
 from tests.support.jobs import ingest, write_steps
 from tests.support.traces import read_json, read_perfetto, read_proto
@@ -106,12 +107,12 @@ def test_steps_of_another_kind(tmp_path):
     assert [(each.name, each.start) for each in events if each.tid == "Steps"] == [("eval 1", 23e6)]
 
 
-def test_folders_of_one_capture_become_one_run(tmp_path):
+def test_a_flag_joins_the_folders_of_hosts_whose_clocks_disagree(tmp_path):
     folders = {"12_00_58": "a", "12_01_01": "bc", "12_01_02": "a", "12_09_00": "d"}
-    for time, hosts in folders.items():
+    for skew, (time, hosts) in enumerate(folders.items()):
         for host in hosts:
             path = tmp_path / f"plugins/profile/2026_01_05_{time}/{host}.xplane.pb"
-            put(path, SAMPLE_PROFILE.read_bytes())
+            put(path, jax_capture(NOON + skew, hosts=1)[0])
     output = tmp_path / "out"
     runs = "SELECT run[12:], string_agg(host, '' ORDER BY host) FROM files GROUP BY run"
 

@@ -1,19 +1,10 @@
 """What cannot be listed or opened is never passed over in silence."""
 
-import os
-import subprocess
-
 import pytest
 
-from tests.support.commands import COMMAND, SAMPLE_PROFILE, Ran, put, query, xfleet
+from tests.support.commands import SAMPLE_PROFILE, as_a_user, put, query, xfleet
 
 PROFILE = SAMPLE_PROFILE.read_bytes()
-AS_A_USER = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
-
-
-def as_a_user(*arguments):
-    done = subprocess.run([*AS_A_USER, *COMMAND, *arguments], capture_output=True, text=True)
-    return Ran(done.returncode, done.stdout, done.stderr)
 
 
 @pytest.mark.parametrize("given", ["", "*/*.xplane.pb"])

@@ -11,6 +11,7 @@ from tests.support.folders import (
     FORMAT_1,
     FORMAT_1_MODELS,
     FORMAT_2,
+    FORMAT_2_COMPLETE,
     contents,
     copy_format_1_inputs,
     cut,
@@ -147,6 +148,20 @@ def test_format_2_opens_whole_and_takes_more_inputs(logs, output):
     assert xfleet("run", logs / "nodes", "--output", output).status == 0
     after = results(output)
     assert [name for name in stored if stored[name] != after[name]] == ["files", "nodes"]
+
+
+def test_a_complete_folder_of_format_2_has_every_released_table_and_loses_no_row(logs, output):
+    before = contents(shutil.copytree(FORMAT_2_COMPLETE, output))
+    stored = {path.name: pq.read_table(path).num_rows for path in (output / "tables").iterdir()}
+    assert len(stored) == 29
+    for table, rows in stored.items():
+        assert query(output, f"SELECT count(*) FROM stored.{table}") == [(rows,)], table
+    views = results(output)
+    assert contents(output) == before
+
+    assert xfleet("run", logs / "nodes", "--output", output).status == 0
+    after = results(output)
+    assert [name for name in views if views[name] != after[name]] == ["files", "nodes"]
 
 
 def test_format_1_takes_more_inputs_and_keeps_those_that_are_gone(logs, output):

@@ -54,7 +54,8 @@ def test_a_forgotten_run_leaves_what_a_job_without_it_would(logs, output, tmp_pa
     ],
 )
 def test_by_age_and_by_absence(tmp_path, output, flags, left):
-    ages = {"old/a": 60, "new/a": 0, "gone/a": 1, "half/a": 60, "half/b": 1}
+    # The two hosts of `half` began three minutes either side of 30 days ago.
+    ages = {"old/a": 60, "new/a": 0, "gone/a": 1, "half/a": 30.002, "half/b": 29.998}
     for name, days in ages.items():
         clock = {"profile_start_time": int((time.time() - days * DAY) * 1e9)}
         data = space(host(event(name)), plane("Task Environment", stats=clock))

@@ -7,14 +7,12 @@ import time
 
 import pytest
 
+from tests.support.bundles import Watcher
 from tests.support.commands import put, query, results, xfleet
 from tests.support.folders import FORMAT_1, copy_format_1_inputs, relocated
 from tests.support.graphs import graph, node, placeholder
 from tests.support.spaces import event, host, space
 from tests.support.waiting import eventually, files_in, watching
-from xfleet.inputs import Bundle, Job, Listings, admit, processed
-from xfleet.storage import Storage
-from xfleet.store import Catalog, Folder, prepare
 
 
 def profile(name):
@@ -124,25 +122,6 @@ def test_a_model_that_has_moved_keeps_its_name(tmp_path, output):
         ("tiny", f"{tmp_path}/new/tiny.pb#{kind}") for kind in ("estimate", "kernels")
     ]
     assert query(output, "SELECT DISTINCT occurrences FROM nodes") == [(1,)]
-
-
-class Watcher:
-    """The turns of either kind of `watch`, one at a time."""
-
-    def __init__(self, logs, output):
-        self.job, self.folder = Job([logs], output), Folder.at(Storage(), output)
-        self.listings, self.in_flight = Listings(Storage(), self.job), {}
-        self.catalog = Catalog(self.folder)
-        prepare(self.catalog)
-
-    def read(self):
-        """Returns the bundle, yet to be committed."""
-        self.catalog.refresh()
-        bundle = Bundle(self.folder)
-        for work in admit(self.listings.news(), self.in_flight, self.job, self.catalog, 60).to_read:
-            if loaded := processed(work, Storage()):
-                bundle.add(loaded)
-        return bundle
 
 
 @pytest.mark.parametrize("seen", ["not at all", "half written", "whole", "whole, but in flight"])

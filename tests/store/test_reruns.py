@@ -51,7 +51,9 @@ def test_new_settings_clear_the_old_results_but_not_the_users_files(logs, output
     xfleet("run", logs, "--output", output, "--trim=split", "--max_events=100", "--events")
     assert (output / "traces/baseline/worker-0.part-003.trace.json.gz").exists()
     mine = put(output / "traces/baseline/mine.trace.json.gz", b"merged by hand")
-    put(logs / "plugins/profile/baseline/worker-0.xplane.pb", b"")  # Its module goes too.
+    # Its module goes too.
+    put(logs / "plugins/profile/baseline/worker-0.xplane.pb", space(host(event("other"))))
+    put(logs / "plugins/profile/baseline/empty.xplane.pb", b"")
     flags = "--trim=split", "--max_events=300"
 
     assert xfleet("run", logs, "--output", output, *flags).status == 3
@@ -136,7 +138,10 @@ def test_a_passing_storage_error_is_retried(logs, output, monkeypatch, method, s
     assert_as_if_clean(logs, output)
 
 
-def test_a_lasting_storage_error_fails_the_job_and_blames_no_file(logs, output, monkeypatch):
+@pytest.mark.parametrize("when", ["planning", "reading"])
+def test_a_lasting_storage_error_fails_the_job_and_blames_no_file(logs, output, monkeypatch, when):
+    known = logs / "nodes" if when == "planning" else logs
+    xfleet("run", known, "--output", output, "--trace_format=none")
     failing(monkeypatch, "read", "slow-host/worker-1.xplane.pb", times=1000)
     ran = xfleet("run", logs, "--output", output, "--direct_num_workers=1")
     assert ran.status == 1

@@ -1,8 +1,8 @@
 """The work of a job's workers, with no runner."""
 
-from xfleet.inputs import Bundle, Job, discover, processed, starting
+from xfleet.inputs import Bundle, Job, Listings, admit, discover, processed, starting
 from xfleet.storage import Storage
-from xfleet.store import Folder
+from xfleet.store import Catalog, Folder, prepare
 
 
 def planned(logs, output):
@@ -16,6 +16,25 @@ def run_bundle(folder, inputs):
     for work in inputs:
         bundle.add(processed(work, folder.storage))
     bundle.commit()
+
+
+class Watcher:
+    """The turns of either kind of `watch`, one at a time."""
+
+    def __init__(self, logs, output):
+        self.job, self.folder = Job([logs], output), Folder.at(Storage(), output)
+        self.listings, self.in_flight = Listings(Storage(), self.job), {}
+        self.catalog = Catalog(self.folder)
+        prepare(self.catalog)
+
+    def read(self):
+        """Returns the bundle, yet to be committed."""
+        self.catalog.refresh()
+        bundle = Bundle(self.folder)
+        for work in admit(self.listings.news(), self.in_flight, self.job, self.catalog, 60).to_read:
+            if loaded := processed(work, Storage()):
+                bundle.add(loaded)
+        return bundle
 
 
 def commit_one_by_one(logs, output):

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -39,6 +40,13 @@ def xfleet(*arguments):
 def xfleet_process(*arguments, **options):
     command = [*COMMAND, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    return Ran(done.returncode, done.stdout, done.stderr)
+
+
+def as_a_user(*arguments):
+    """With no right to read what its modes forbid, even if the tests run as root."""
+    limits = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
+    done = subprocess.run([*limits, *COMMAND, *arguments], capture_output=True, text=True)
     return Ran(done.returncode, done.stdout, done.stderr)
 
 

@@ -13,6 +13,7 @@ from xfleet.storage import Storage, is_url
 FORMAT_1 = ROOT / "tests/data/format-1"
 FORMAT_1_MODELS = ROOT / "tests/data/format-1-models"
 FORMAT_2 = ROOT / "tests/data/format-2"
+FORMAT_2_COMPLETE = ROOT / "tests/data/format-2-complete"  # With every table, and with tags.
 FOR_EVERY_TABLE = ["--events", "--direct_num_workers=1"]
 
 
@@ -42,6 +43,14 @@ def copy_format_1_inputs(logs):
         put(logs / name, (SAMPLES / "plugins/profile" / name).read_bytes())
     records = min((SAMPLES / "nodes").iterdir())
     put(logs / "nodes" / records.name, records.read_bytes())
+    return logs
+
+
+def copy_format_2_inputs(logs):
+    """The profiles that the complete folder read from `gs://logs/in`."""
+    for night, run in [("night1", "baseline"), ("night2", "slow-host")]:
+        shutil.copytree(SAMPLES / "plugins/profile" / run, logs / "nightly" / night)
+    shutil.copytree(ROOT / "tests/data/pytorch", logs / "pytorch")
     return logs
 
 

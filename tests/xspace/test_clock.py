@@ -35,6 +35,17 @@ def test_epoch_lines_join_relative_ones_through_the_start_of_the_capture():
     assert decode_profile(data).wall_clock_ns == EPOCH_NS
 
 
+@pytest.mark.parametrize("is_dated_by_lines", [False, True])
+def test_one_event_from_long_ago_does_not_date_the_capture(is_dated_by_lines):
+    ago_ns, start_ns = 49 * 86_400 * 10**9, EPOCH_NS * is_dated_by_lines
+    sound = line(*(event("op", 1000 * n, 500) for n in range(20)), timestamp_ns=start_ns)
+    stray = line(event("stray", 0, 7), id=2, timestamp_ns=start_ns - ago_ns)
+    clock = plane("Task Environment", stats={"profile_start_time": EPOCH_NS})
+    profile = decode_profile(space(plane("/host:CPU", stray, sound), *[clock][is_dated_by_lines:]))
+    assert (profile.wall_clock_ns, profile.planes[0].start_ps.max()) == (EPOCH_NS, 19_000)
+    assert profile.warnings == ["1 events with impossible times were moved to its start"]
+
+
 def test_times_that_cannot_fit_are_clamped_with_a_warning():
     data = space(host(event("a", -(2**63), -5), event("b", 2**63 - 1, 2**63 - 1)))
     first, second = convert(data, format="proto").events

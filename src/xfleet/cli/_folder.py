@@ -3,12 +3,13 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from xfleet import XfleetError
 from xfleet.cli._console import say
 
 if TYPE_CHECKING:
     from xfleet.fleet import Fleet
     from xfleet.storage import Writer
-    from xfleet.store import Folder
+    from xfleet.store import Catalog, Folder
 
 
 def add_folder_argument(parser: argparse.ArgumentParser) -> None:
@@ -32,9 +33,14 @@ def open_fleet(arguments: argparse.Namespace) -> "Fleet":
     return fleet
 
 
-def write_file(arguments: argparse.Namespace, path: str, writer: "Writer") -> None:
-    """To a path or a URL that the user has named outright."""
-    from xfleet.storage import Storage, absolute
+def write_file(catalog: "Catalog", path: str, writer: "Writer") -> None:
+    """To a path or a URL that the user has named, unless the folder needs what is there."""
+    from xfleet.storage import absolute
+    from xfleet.store import is_kept_at
 
-    storage = Storage.from_flags(arguments.beam_args)
-    storage.write(storage.identity(absolute(path)), writer)
+    storage = catalog.folder.storage
+    if is_kept_at(catalog, target := storage.identity(absolute(path))):
+        raise XfleetError(
+            f"{path} is a file of the output folder, or one of its inputs: choose another for --to"
+        )
+    storage.write(target, writer)

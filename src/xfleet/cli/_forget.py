@@ -24,13 +24,15 @@ def execute(arguments: argparse.Namespace) -> int:
     if not (arguments.run or arguments.missing or arguments.older_than is not None):
         raise UsageError("say which runs: --run GLOB, --older_than AGE or --missing")
     from xfleet.fleet import Criteria, Forgotten, fleet_of, forget_runs, write_report
+    from xfleet.storage import NoRoomError
     from xfleet.store import REPORT_FILE, Catalog, Ownership
 
     catalog = Catalog.of_output(folder := folder_at(arguments, arguments.folder), to_mend=True)
+    has_report = folder.size_of(REPORT_FILE) and not Ownership(catalog).clashes([REPORT_FILE])
     criteria = Criteria(
         globs=arguments.run, older_than_seconds=arguments.older_than, missing=arguments.missing
     )
-    runs, modules = forget_runs(catalog, criteria, dry_run=arguments.dry_run)
+    runs, modules, unfinished = forget_runs(catalog, criteria, dry_run=arguments.dry_run)
     print_records(Forgotten, runs, arguments.format)
     if not runs:
         say("There is no such run, so nothing was dropped.")
@@ -42,6 +44,12 @@ def execute(arguments: argparse.Namespace) -> int:
             counted(modules, "module"),
         )
         say(f"Dropped {counted(len(runs), 'run')}, with {files} and {unshared} that no other has.")
-        if folder.size_of(REPORT_FILE) and not Ownership(catalog).clashes([REPORT_FILE]):
-            write_report(fleet_of(catalog))
+        if has_report:
+            try:
+                write_report(fleet_of(catalog))
+            except NoRoomError as error:
+                folder.delete([REPORT_FILE])  # It shows the runs that are gone.
+                unfinished = unfinished or str(error)
+        if unfinished:
+            say(f"There is still no room to tidy up, which the next job will do: {unfinished}")
     return Exit.DONE

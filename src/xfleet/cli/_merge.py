@@ -44,7 +44,8 @@ def execute(arguments: argparse.Namespace) -> int:
     options = TraceOptions(format=trace_format, steps=steps, max_events=arguments.max_events)
     alignment = Alignment(views.catalog, run, hosts, arguments.step_name)
     merged = MergedTrace(alignment, options)
-    write_file(arguments, arguments.to, partial(merged.write, gzipped=arguments.to.endswith(".gz")))
+    write = partial(merged.write, gzipped=arguments.to.endswith(".gz"))
+    write_file(views.catalog, arguments.to, write)
 
     written = counted(merged.events - merged.events_dropped, "event")
     say(f"Wrote {written} of {', '.join(alignment.hosts)} to {arguments.to}")

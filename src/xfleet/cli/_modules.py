@@ -45,7 +45,8 @@ def execute(arguments: argparse.Namespace) -> int:
     if not (arguments.to or arguments.text):
         raise UsageError("--extract needs --to FILE or --text")
 
-    data, note = extract_module(views_of(open_fleet(arguments)), arguments.extract)
+    views = views_of(open_fleet(arguments))
+    data, note = extract_module(views, arguments.extract)
     if note:
         say(note)
     if not arguments.to:
@@ -53,5 +54,5 @@ def execute(arguments: argparse.Namespace) -> int:
         return Exit.DONE
     if arguments.text:
         data = hlo_text(data).encode()
-    write_file(arguments, arguments.to, lambda file: file.write(data))
+    write_file(views.catalog, arguments.to, lambda file: file.write(data))
     return Exit.DONE

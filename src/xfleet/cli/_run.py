@@ -25,4 +25,5 @@ def execute(arguments: argparse.Namespace) -> int:
     print_summary(summary, job)
     if summary.unread:
         return Exit.FAILED
-    return Exit.BAD_INPUT if summary.rejected or summary.partial or summary.lost else Exit.DONE
+    is_whole = not (summary.rejected or summary.partial or summary.lost or summary.kept)
+    return Exit.DONE if is_whole else Exit.BAD_INPUT

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from xfleet.cli._console import say
 from xfleet.inputs import NODE_FILE, PROFILE, Job, Summary, details_of
-from xfleet.store import FILE_INDEXES, NODE_INDEXES, Entry, InputEntry, RunEntry, distinct_things
+from xfleet.store import FILE_INDEXES, NODE_INDEXES, InputEntry, RunEntry, distinct_things
 from xfleet.words import counted
 
 _LISTED = 10
@@ -79,10 +79,13 @@ def _written(summary: Summary, job: Job) -> Iterator[str]:
 
 
 def problems(summary: Summary) -> Iterator[str]:
-    entries = details_of(summary).entries
+    entries, notes = details_of(summary).entries, details_of(summary).notes
+    yield from notes[:_LISTED]
+    if notes[_LISTED:]:
+        yield f"And {len(notes) - _LISTED:,} more moves and renamings: see the view `files`."
     yield from _listing(
         f"Trimmed {counted(summary.events_dropped, 'event')} (--trim split keeps them all)",
-        [(entry, _what_was_dropped(entry)) for entry in entries if entry.events_dropped],
+        [(entry.key, _what_was_dropped(entry)) for entry in entries if entry.events_dropped],
     )
     if unseen := [entry.dropped_by_viewer for entry in entries if entry.dropped_by_viewer]:
         yield (
@@ -90,12 +93,16 @@ def problems(summary: Summary) -> Iterator[str]:
             f"{counted(len(unseen), 'profile')}, since they partly overlap others. "
             "Pass --trace_format perfetto or --spread_overlaps to see them all."
         )
-    yield from _listing("Warnings", [(e, "; ".join(e.warnings)) for e in entries if e.warnings])
+    yield from _listing("Warnings", [(e.key, "; ".join(e.warnings)) for e in entries if e.warnings])
     for status, title in (("partial", "Partly read"), ("rejected", "Rejected")):
-        yield from _listing(title, [(e, e.reason or "") for e in entries if e.status == status])
+        yield from _listing(title, [(e.key, e.reason or "") for e in entries if e.status == status])
+    yield from _listing(
+        "Not read this time, so they keep their earlier results",
+        [*details_of(summary).kept.items()],
+    )
     yield from _listing(
         "Rows that were in a damaged shard, and could not be built again",
-        [(entry, ", ".join(entry.lost)) for entry in details_of(summary).lost],
+        [(entry.key, ", ".join(entry.lost)) for entry in details_of(summary).lost],
     )
     runs = details_of(summary).catalog.current(RunEntry).values()
     yield from (f"No summary of the run {run.run}: {run.failure}" for run in runs if run.failure)
@@ -110,10 +117,10 @@ def _what_was_dropped(entry: InputEntry) -> str:
     return f"{entry.events_dropped:,} of {entry.events:,} dropped, from {since:,.3f} ms"
 
 
-def _listing(title: str, items: Sequence[tuple[Entry, str]]) -> Iterator[str]:
+def _listing(title: str, items: Sequence[tuple[str, str]]) -> Iterator[str]:
     if items:
         yield f"{title}:"
-    for entry, text in items[:_LISTED]:
-        yield f"  {entry.key}: {text}"
+    for key, text in items[:_LISTED]:
+        yield f"  {key}: {text}"
     if len(items) > _LISTED:
         yield f"  and {len(items) - _LISTED:,} more: see the view `files`"

@@ -11,7 +11,7 @@ import pyarrow as pa
 from xfleet.fleet._summarized import SummarizedViews
 from xfleet.inputs import is_outdated
 from xfleet.storage import Storage
-from xfleet.store import Catalog, Folder, InputEntry, Views
+from xfleet.store import Catalog, Folder, InputEntry, Views, stand_in_for_lost_commits
 
 
 class Fleet:
@@ -19,7 +19,9 @@ class Fleet:
 
     def __init__(self, output: str | os.PathLike[str], flags: Sequence[str] = ()) -> None:
         """`output` is a path or a URL. `flags` say how to reach it, such as `--s3_endpoint_url`."""
-        self._open(Catalog.of_output(Folder.at(Storage.from_flags(flags), output)))
+        catalog = Catalog.of_output(Folder.at(Storage.from_flags(flags), output))
+        stand_in_for_lost_commits(catalog)
+        self._open(catalog)
 
     def _open(self, catalog: Catalog) -> None:
         self._views = SummarizedViews(catalog)
@@ -45,6 +47,11 @@ class Fleet:
             notices.append(
                 f"This rests on older rows: an earlier xfleet read {older:,} of the inputs. "
                 "Run the job again to bring those that are still there up to date."
+            )
+        if catalog.rebuilt:
+            notices.append(
+                f"Files are missing from {catalog.folder.path('commits')}, so this rests on what "
+                "the tables say. Run the job again to rebuild them."
             )
         if lost := Counter(table for entry in catalog.latest.values() for table in entry.lost):
             tables = ", ".join(f"{table} ({n:,})" for table, n in sorted(lost.items()))

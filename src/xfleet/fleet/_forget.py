@@ -2,23 +2,27 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from xfleet import XfleetError
-from xfleet.fleet._by_run import changed_runs, store_runs
-from xfleet.storage import side_by_side
+from xfleet.storage import NoRoomError, side_by_side
 from xfleet.store import (
     Catalog,
+    Entry,
     FolderInUseError,
     InputEntry,
     Removal,
+    RunEntry,
     SourceEntry,
     commit_entries,
+    delete_superseded_commits,
     delete_unwanted_files,
     exclusive,
+    make_room,
     modules_in_use,
     next_sequence,
     prepare,
@@ -49,14 +53,20 @@ class Criteria:
     missing: bool = False
 
 
-def forget_runs(
-    catalog: Catalog, criteria: Criteria, *, dry_run: bool = False
-) -> tuple[list[Forgotten], int]:
-    """Returns the runs, and how many modules went with them. The catalog is opened `to_mend`."""
-    chosen = _choose(preview(catalog), criteria)
+class Forgetting(NamedTuple):
+    runs: list[Forgotten]
+    modules: int = 0
+    """How many went with them."""
+    unfinished: str | None = None
+    """Why their rows could only be hidden, or the indexes not rebuilt."""
+
+
+def forget_runs(catalog: Catalog, criteria: Criteria, *, dry_run: bool = False) -> Forgetting:
+    """Drops the runs that meet the criteria. The catalog is opened `to_mend`."""
+    chosen = _choose(previewed := preview(catalog), criteria)
     rows = [_describe(run, entries) for run, entries in sorted(chosen.items())]
     if dry_run or not chosen:
-        return rows, 0
+        return Forgetting(rows)
     with ExitStack() as stack:
         try:
             stack.enter_context(exclusive(catalog.folder))
@@ -64,20 +74,37 @@ def forget_runs(
             is_alone = False  # A `watch` has it, and has prepared it. Removals are safe beside one.
         else:
             is_alone = True
-            prepare(catalog)
-        if catalog.format_version == 1:
-            raise XfleetError(f"stop the older xfleet that is writing to {catalog.folder.root}")
-        modules = modules_in_use(catalog).keys()
-        entries = [entry for run in chosen for entry in catalog.of_run(run, SourceEntry)]
-        commit_entries(catalog.folder, list(map(_removal, entries)))
-        catalog.refresh()
+        modules = {sha256 for commit in catalog.commits.values() for sha256 in commit.modules}
+        try:
+            _commit_removals(catalog, chosen, is_alone)
+        except NoRoomError:
+            make_room(catalog, [entry for entries in chosen.values() for entry in entries])
+            # Mending can wait, but an upgrade or a recovery cannot.
+            _commit_removals(catalog, chosen, is_alone and previewed is not catalog)
         delete_unwanted_files(catalog, modules_too=True)
-        remove_empty_folders(catalog.folder, [name for e in entries for name in e.files])
-        if is_alone:  # Else the job clears their rows. The views hide them already.
-            store_runs(catalog, [run for run in changed_runs(catalog) if run in chosen])
-            tidy(catalog)
-        refresh_indexes(catalog)
-        return rows, len(modules - modules_in_use(catalog).keys())
+        traces = [name for entries in chosen.values() for entry in entries for name in entry.files]
+        remove_empty_folders(catalog.folder, traces)
+        unfinished = None
+        try:
+            if is_alone:  # Else the job clears their rows. The views hide them already.
+                delete_superseded_commits(catalog)  # First, since it needs no room and makes some.
+                tidy(catalog)
+            refresh_indexes(catalog)
+        except NoRoomError as error:
+            unfinished = str(error)
+        return Forgetting(rows, len(modules - modules_in_use(catalog).keys()), unfinished)
+
+
+def _commit_removals(catalog: Catalog, runs: Collection[str], is_to_prepare: bool) -> None:
+    if is_to_prepare:
+        prepare(catalog)
+    if catalog.format_version == 1:
+        raise XfleetError(f"stop the older xfleet that is writing to {catalog.folder.root}")
+    catalog.refresh()
+    kinds = (SourceEntry, RunEntry)
+    entries = [e for run in runs for e in catalog.of_run(run, Entry) if isinstance(e, kinds)]
+    commit_entries(catalog.folder, list(map(_removal, entries)))
+    catalog.refresh()
 
 
 def _choose(catalog: Catalog, criteria: Criteria) -> dict[str, list[SourceEntry]]:
@@ -112,6 +139,8 @@ def _age(entries: Sequence[SourceEntry]) -> float:
 
 def _are_gone(catalog: Catalog, entries: Sequence[SourceEntry]) -> bool:
     stat, paths = catalog.folder.storage.stat, [entry.path for entry in entries]
+    copies = (path for e in entries if isinstance(e, InputEntry) for path in e.copies)
+    paths += (path for path in copies if not isinstance(catalog.latest.get(path), InputEntry))
     return not stat(paths[0]) and not any(side_by_side(stat, paths[1:], near=paths[0]))
 
 
@@ -120,7 +149,7 @@ def _describe(run: str, entries: Sequence[SourceEntry]) -> Forgotten:
     return Forgotten(run, len(entries), len(sizes), sum(sizes))
 
 
-def _removal(entry: SourceEntry) -> Removal:
+def _removal(entry: Entry) -> Removal:
     forgotten = None
     if isinstance(entry, InputEntry):  # Only what it takes to know the file again.
         forgotten = entry.replace(files={}, versions={}, rows=None, settings="{}", warnings=())

@@ -2,12 +2,11 @@
 
 import difflib
 import math
+import posixpath
 
 from xfleet import XfleetError
-from xfleet.inputs import PROFILE
+from xfleet.inputs import LATEST, PROFILE
 from xfleet.store import Catalog, InputEntry, Views
-
-LATEST = "latest"
 
 
 def is_read_profile(entry: InputEntry) -> bool:
@@ -24,19 +23,32 @@ def runs_of(views: Views) -> list[str]:
 
 
 def resolve_run(views: Views, wanted: str) -> str:
-    """The run of that name, else the only one that starts so, else the newest for `latest`."""
-    if profiles_of(views.catalog, wanted):
+    """The run of that name, else the only one that starts so, else the one in a folder so called.
+
+    `latest` is the newest in a folder of that name, or if there is none, of all.
+    """
+    if wanted != LATEST and profiles_of(views.catalog, wanted):
         return wanted
     clocks = dict(_runs_with_clocks(views))
     if wanted == LATEST and clocks:
-        return max(clocks, key=lambda run: (clocks[run] if clocks[run] < math.inf else 0, run))
+        runs = _runs_in_folder(views.catalog, LATEST) or clocks.keys()
+        return max(runs, key=lambda run: (clocks[run] if clocks[run] < math.inf else 0, run))
     matches = [run for run in clocks if wanted and run.startswith(wanted)]
-    if len(matches) == 1:
-        return matches[0]
+    if len(found := matches or [*_runs_in_folder(views.catalog, wanted)]) == 1:
+        return found[0]
     if matches:
         raise XfleetError(f"{len(matches):,} runs start with {wanted}: {', '.join(matches[:10])}")
     close = difflib.get_close_matches(wanted, clocks, 10, cutoff=0)
     raise XfleetError(f"there is no run {wanted}; there are: {', '.join(close) or 'none'}")
+
+
+def _runs_in_folder(catalog: Catalog, name: str) -> set[str]:
+    """Those whose profiles are now in a folder of that name."""
+    return {
+        entry.run
+        for entry in filter(is_read_profile, catalog.current(InputEntry).values())
+        if posixpath.dirname(entry.key).removesuffix("/plugins/profile").endswith(f"/{name}")
+    }
 
 
 def _runs_with_clocks(views: Views) -> list[tuple[str, float]]:

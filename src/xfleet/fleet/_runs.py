@@ -84,7 +84,7 @@ RUNS = Table(
     version=3,
     row="A run of profiles",
     columns=[
-        Column("job", TEXT, "Its tag `job`, else its parent folder and its main module"),
+        Column("job", TEXT, "Its tag `job`, else from its parent folder and its program"),
         Column("hosts", INTEGER, "Its profiles that could be read"),
         Column("devices", INTEGER, "The accelerators on which ops ran"),
         _STEPS,
@@ -97,7 +97,10 @@ RUNS = Table(
         Column("flop_utilization", FLOAT, "The FLOPs of a step, as a share of its devices' peak"),
     ],
     build=_runs,
-    view=RUN_VIEW,
+    view="""
+        SELECT * EXCLUDE (path, commit_id, host, own_job) REPLACE (coalesce(own_job, job) AS job)
+        FROM {rows} LEFT JOIN (SELECT run, own_job FROM stored.split_jobs) USING (run)
+    """,
 )
 
 

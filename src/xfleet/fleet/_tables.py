@@ -6,6 +6,7 @@ from xfleet import UsageError
 from xfleet.fleet._buffers import BUFFERS
 from xfleet.fleet._explain import BUDGETS, FINDINGS, SCOPES, SOURCES
 from xfleet.fleet._holdups import CLOCKS, COLLECTIVES, STRAGGLERS, VERDICTS, with_clock_offsets
+from xfleet.fleet._jobs import PROGRAMS, SPLIT_JOBS
 from xfleet.fleet._op_sums import OP_TIMES
 from xfleet.fleet._overview import OVERVIEWS
 from xfleet.fleet._run_data import RunData
@@ -32,6 +33,7 @@ RUN_TABLES: list[Table[RunData]] = [
     VERDICTS,
     OVERVIEWS,
     OP_TIMES,
+    PROGRAMS,
 ]
 _DEVICES = with_clock_offsets(DEVICES)
 
@@ -39,7 +41,7 @@ _DEVICES = with_clock_offsets(DEVICES)
 def all_tables() -> list[Table[Any]]:
     """With the views that have no rows of their own."""
     stored = (_DEVICES if table is DEVICES else table for table in _stored_tables())
-    return [*stored, *PROFILE_VIEWS]
+    return [*stored, *PROFILE_VIEWS, SPLIT_JOBS]
 
 
 def _stored_tables() -> list[Table[Any]]:

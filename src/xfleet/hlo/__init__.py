@@ -1,6 +1,6 @@
 """The XLA programs that a profile carries."""
 
-from xfleet.hlo._analysis import collectives_of, instructions_of
+from xfleet.hlo._analysis import analyse, collectives_of, instructions_of
 from xfleet.hlo._buffers import Buffer, peak_buffers
 from xfleet.hlo._collectives import Collective
 from xfleet.hlo._instructions import Instruction

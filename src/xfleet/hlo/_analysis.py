@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from xfleet.hlo._collectives import describe_collectives
 from xfleet.hlo._instructions import describe_instructions
 from xfleet.hlo._memory import find_peak
+from xfleet.hlo._shapes import shape_text
 from xfleet.protos.hlo_pb2 import HloProto
 
 T = TypeVar("T")
@@ -20,6 +21,8 @@ class ModuleFacts(NamedTuple):
     heap_trace_events: int
     peak_bytes: int
     opcodes: Mapping[str, str]  # By instruction name.
+    signature: str  # The shapes of its arguments.
+    devices: int | None  # How many it runs on at once, on all hosts.
 
 
 class _ByHash(Generic[T]):
@@ -49,12 +52,17 @@ def _analyse(data: bytes) -> ModuleFacts | None:
         return None
     computations = proto.hlo_module.computations
     traces = proto.buffer_assignment.heap_simulator_traces
+    entry = (each for each in computations if each.id == proto.hlo_module.entry_computation_id)
+    parameters = (op for each in entry for op in each.instructions if op.opcode == "parameter")
+    partitions = proto.hlo_module.device_assignment.partitions
     return ModuleFacts(
         module_name=proto.hlo_module.name,
         instructions=sum(len(computation.instructions) for computation in computations),
         heap_trace_events=sum(len(trace.events) for trace in traces),
         peak_bytes=find_peak(proto.buffer_assignment).bytes,
         opcodes={op.name: op.opcode for each in computations for op in each.instructions},
+        signature=" ".join(sorted(shape_text(op.shape) for op in parameters)),
+        devices=sum(len(partition.ids) for partition in partitions) or None,
     )
 
 

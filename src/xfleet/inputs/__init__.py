@@ -26,6 +26,7 @@ from xfleet.inputs._input import (
 )
 from xfleet.inputs._job import Job, Watching
 from xfleet.inputs._known import Watch
+from xfleet.inputs._naming import LATEST
 from xfleet.inputs._progress import reporting
 from xfleet.inputs._reconcile import named_inputs
 from xfleet.inputs._starting import Start, starting
@@ -40,6 +41,6 @@ from xfleet.inputs._steps import (
     rejected,
     require_measures,
 )
-from xfleet.inputs._summary import Summary, details_of, summarize
+from xfleet.inputs._summary import Summary, details_of, summarize, why_kept
 
 __all__: list[str] = []

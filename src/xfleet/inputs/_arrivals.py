@@ -12,9 +12,11 @@ from xfleet.inputs._discovery import (
     discover,
     is_wanted,
     named_outright,
+    packed,
+    why_to_unpack,
 )
 from xfleet.inputs._file_names import kind_of
-from xfleet.inputs._input import Input
+from xfleet.inputs._input import ARCHIVE, Input
 from xfleet.inputs._job import Job
 from xfleet.inputs._known import Watch
 from xfleet.inputs._reconcile import apply, reconcile
@@ -35,6 +37,7 @@ class InFlight(NamedTuple):
 class Admitted(NamedTuple):
     to_read: list[Input]
     moved: dict[str, InputEntry]  # By their keys until now.
+    notes: list[str]  # As in a `Plan`.
 
 
 def listing(storage: Storage, job: Job) -> list[FoundFile]:
@@ -72,7 +75,10 @@ def announced(storage: Storage, job: Job, path: str) -> FoundFile | None:
             if path != given:
                 if found.exists and not is_wanted(storage, found.file):
                     return None
-                named = describe(storage, found.file, found.file.path, pattern.root, kind)
+                named = describe(found.file, found.file.path, pattern.root, kind)
+                if kind == ARCHIVE and found.exists:
+                    reason = why_to_unpack(storage, found.file, ())
+                    return packed(named, reason) if reason else None
                 found = named._replace(problem=found.problem)
             return found.absent() if found.problem == NO_SUCH_INPUT else found
     return None
@@ -100,7 +106,8 @@ def admit(
         else:
             to_read.append(work._replace(patience_seconds=settle_seconds))
         in_flight[work.entry.key] = InFlight(to_read[-1], work.entry.modified + settle_seconds)
-    return Admitted(to_read, {old: e for old, e in plan.revised.items() if old != e.key})
+    moved = {old: e for old, e in plan.revised.items() if old != e.key or e.former_run}
+    return Admitted(to_read, moved, plan.notes)
 
 
 def needs_admitting(found: Sequence[FoundFile], job: Job, catalog: Catalog) -> bool:

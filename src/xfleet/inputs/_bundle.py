@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xfleet import UsageError
 from xfleet.inputs._input import tables_of
-from xfleet.inputs._steps import LoadedInput, batches_of, rejected
+from xfleet.inputs._steps import LoadedInput, batches_of, is_worse_than_earlier, rejected
 from xfleet.measures import Measures
 from xfleet.nodes import NODES, Sightings
 from xfleet.store import (
@@ -42,7 +42,9 @@ class Bundle:
         """Writes its traces and modules, and keeps its rows for the commit. Returns its entry."""
         if loaded._work.output != self._folder.root:
             raise UsageError(f"{loaded.path} was not matched by the job that is to commit it")
-        entry = loaded._entry
+        entry, earlier = loaded._entry, loaded._work.earlier
+        if is_worse_than_earlier(loaded):
+            return entry
         try:
             entry = entry.replace(files=self._write_traces(loaded))
             self._store_modules(loaded)
@@ -56,8 +58,10 @@ class Bundle:
                 rows = [(table, batches_of(loaded, table)) for table in tables]
                 self._pending.add(entry.replace(versions={}), rows)
         except Exception as error:
-            self._folder.delete(entry.files)
-            self._pending.add(entry := rejected(loaded, error)._entry)
+            self._folder.delete(entry.files.keys() - (earlier.files.keys() if earlier else set()))
+            entry = (failed := rejected(loaded, error))._entry
+            if not is_worse_than_earlier(failed):
+                self._pending.add(entry)
         return entry
 
     def commit(self) -> list[str]:

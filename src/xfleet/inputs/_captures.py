@@ -1,79 +1,238 @@
-"""Pairs up the profiles that the ranks of one job took at the same time."""
+"""Sorts profiles into captures: the hosts of one job that recorded together."""
 
 import math
 import posixpath
-from collections import defaultdict
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
-from xfleet.inputs._discovery import FoundFile
-from xfleet.inputs._file_names import rank_folder_of, seconds_of
-from xfleet.readers import YEAR_2001_SECONDS
+from xfleet.inputs._file_names import host_in
+from xfleet.inputs._members import (
+    MOMENT_SECONDS,
+    Member,
+    folder_seconds,
+    is_refused,
+    may_be_simultaneous,
+    overlap,
+    seconds_apart,
+    sketch,
+)
+from xfleet.measures import Sketch, collective_drift, could_be_one_job
+from xfleet.readers import Header
+from xfleet.storage import Storage
 
-_FURTHEST_APART_SECONDS = 600
-# With nothing to say that they are ranks, two profiles are more likely one script run twice.
-_FURTHEST_APART_WITHOUT_RANKS = 2
-_KINETO_BASE_SECONDS = 7_889_238  # Its base time is a multiple of this quarter of a year.
+FURTHEST_APART_SECONDS = 600
+_MEMBERS_TRIED = 3  # For one that can be read, to stand for its capture.
 
 
-class Member(NamedTuple):
-    """Where a profile stands in its job."""
-
-    job: str
-    who: str  # Its rank's folder and its host. No capture has the same one twice.
-    began: float | None
-    is_rank: bool
-
-
-@dataclass
+@dataclass(eq=False)
 class Capture:
     run: str | None = None  # None until it is named.
-    began: float | None = None
-    members: set[str] = field(default_factory=set)
-    new: list[FoundFile] = field(default_factory=list)
+    members: list[Member] = field(default_factory=list)
+    header: Header = field(default_factory=Header)  # That of the member that began first.
+    world_size: int | None = None
+    _by_who: dict[str, Member] = field(default_factory=dict)
+    _by_pid: dict[int | None, Member] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, members: Iterable[Member], run: str | None = None) -> "Capture":
+        capture = cls(run)
+        for member in members:
+            capture.add(member)
+        return capture
 
     def add(self, member: Member) -> None:
-        self.members.add(member.who)
-        self.began = min(filter(None, [self.began, member.began]), default=None)
+        self.members.append(member)
+        self._by_who[member.who] = self._by_pid[member.header.pid] = member
+        self.world_size = self.world_size or member.header.world_size
+        if (member.header.began or math.inf) < (self.header.began or math.inf):
+            self.header = member.header
+
+    def release(self) -> list[Member]:
+        """Keeps only its first member, and returns the others."""
+        first, *others = self.members
+        self.members, self.header, self._by_who, self._by_pid = [], Header(), {}, {}
+        self.add(first)
+        return others
+
+    def namesake_of(self, member: Member) -> Member | None:
+        return self._by_who.get(member.who)
+
+    def has_room_for(self, member: Member) -> bool:
+        """No process records twice at once."""
+        header, namesake = member.header, self.namesake_of(member)
+        if namesake and (header.is_pytorch or member.is_rank):
+            return False
+        if header.is_pytorch and header.rank is None and header.pid is not None:
+            earlier = self._by_pid.get(header.pid)
+            return earlier is None or overlap(earlier.header, header) is not False
+        # Every host may call its XSpace `localhost`.
+        return namesake is None or may_be_simultaneous(namesake.header, header)
+
+    def is_near(self, header: Header, seconds: float = FURTHEST_APART_SECONDS) -> bool:
+        is_long = not header.is_pytorch and overlap(self.header, header)
+        return bool(is_long) or seconds_apart(self.header, header) <= seconds
 
 
-def member_of(path: str, host: str, began: float | None) -> Member:
-    if ranked := rank_folder_of(path):
-        who = f"{ranked.rank}/{host.removeprefix(f'{ranked.rank}-')}"
-        return Member(ranked.parent, who, seconds_of(ranked.time) or began, True)
-    return Member(posixpath.dirname(path), host, began, host.startswith("rank-"))
+class Pairing:
+    """Adds the new profiles of one folder to its captures, and makes those that are lacking."""
+
+    def __init__(self, storage: Storage, captures: list[Capture], *, at_any_distance: bool) -> None:
+        self._storage, self._captures, self._at_any_distance = storage, captures, at_any_distance
+
+    def add(self, new: Sequence[Member]) -> None:
+        """Members that the captures had may change places, if they turn out to be of replicas."""
+        by_who = _by_who(new)
+        pending = [self._checked(member, by_who[member.who]) for member in new]
+        pending += [each for member in pending for each in self._released_for(member)]
+        by_who = _by_who(pending)
+
+        def in_turn(who: str) -> tuple[bool, int, str]:
+            """Whoever has the most lays the captures out, so that one who missed some fits in."""
+            members = by_who[who]
+            known = sum(capture.namesake_of(members[0]) is not None for capture in self._captures)
+            is_placed = members[0].is_readable and members[0].header.began
+            return not is_placed, -len(members) - known, who
+
+        for who in sorted(by_who, key=in_turn):
+            self._place(by_who[who])
+
+    def _checked(self, member: Member, namesakes: Sequence[Member]) -> Member:
+        """Of two traces that claim one rank at one time, one may be no rank's: a merged one."""
+        known = filter(None, (capture.namesake_of(member) for capture in self._captures))
+        is_disputed = member.header.rank is not None and any(
+            other is not member and may_be_simultaneous(other.header, member.header)
+            for other in (*namesakes, *known)
+        )
+        if is_disputed and is_refused(self._storage, member):
+            return member._replace(host=host_in(member.key), is_readable=False)
+        return member
+
+    def _released_for(self, member: Member) -> list[Member]:
+        """The first of a second replica shows that ranks which came before it may be mixed up."""
+        rivals = self._rivals(member) if member.header.rank is not None else []
+        namesakes = [capture.namesake_of(member) for capture in rivals]
+        if not any(self._ran_at_once(member, each) for each in namesakes) or None in namesakes:
+            return []
+        readable = (c for c in rivals if all(sketch(self._storage, each) for each in c.members))
+        return [each for capture in readable for each in capture.release()]
+
+    def _ran_at_once(self, one: Member, other: Member | None) -> bool:
+        if other is None or overlap(one.header, other.header) is False:
+            return False
+        return _overlap(sketch(self._storage, one), sketch(self._storage, other))
+
+    def _place(self, namesakes: Sequence[Member]) -> None:
+        """Those that fit best go first."""
+        rivals = {member.key: self._rivals(member) for member in namesakes}
+        claims = Counter(capture for some in rivals.values() for capture in some)
+        offers = []
+        for member in namesakes:
+            open_to_it = [each for each in rivals[member.key] if each.has_room_for(member)]
+            for capture in open_to_it:
+                is_contested = len(rivals[member.key]) > 1 or claims[capture] > 1
+                misfit = self._misfit(member, capture, is_contested)
+                # A capture that it missed does not get it just because the nearest is full.
+                if not misfit.ran_apart or misfit.seconds <= _distance(rivals[member.key], member):
+                    offers.append((misfit, member, capture))
+        placed = set()
+        for _, member, capture in sorted(offers, key=lambda offer: offer[0]):
+            if member.key not in placed and capture.has_room_for(member):
+                capture.add(member)
+                placed.add(member.key)
+        made: list[Capture] = []
+        for member in sorted(namesakes, key=lambda member: member.header.began or math.inf):
+            if member.key not in placed:
+                if not (made and made[-1].has_room_for(member)):
+                    made.append(Capture())
+                made[-1].add(member)
+        self._captures += made
+
+    def _rivals(self, member: Member) -> list[Capture]:
+        """The nearest capture in its reach, and those that began at much the same moment."""
+        header = member.header
+        # With nothing to say that they are ranks, two traces are likelier one script run twice.
+        is_lone = header.is_pytorch and not member.is_rank
+        reach = MOMENT_SECONDS if is_lone else FURTHEST_APART_SECONDS
+        near = [
+            capture
+            for capture in reversed(self._captures)  # One with no clock is likelier to be recent.
+            if self._at_any_distance or capture.is_near(header, reach)
+            if len({header.world_size, capture.world_size} - {None}) < 2 or not member.is_readable
+        ]
+        furthest = _distance(near, member) + MOMENT_SECONDS
+        return [each for each in near if seconds_apart(each.header, header) <= furthest]
+
+    def _misfit(self, member: Member, capture: Capture, is_contested: bool) -> "_Misfit":
+        seconds = seconds_apart(capture.header, member.header)
+        if not (is_contested and member.header.began and capture.header.began):
+            return _Misfit(False, 0, 0, seconds)
+        if overlap(capture.header, member.header) is False or not member.header.is_pytorch:
+            return _Misfit(True, 0, 0, seconds)
+        ours, theirs = sketch(self._storage, member), _sketch_of(self._storage, capture)
+        if not (ours and theirs and _overlap(ours, theirs)):
+            return _Misfit(True, 0, 0, seconds)
+        words = _words_in(member) & _words_in(capture.members[0])
+        return _Misfit(False, collective_drift(ours, theirs), -len(words), seconds)
 
 
-def pair_up(new: Sequence[FoundFile], captures: list[Capture], *, at_any_distance: bool) -> None:
-    """Adds each new profile of a job to the nearest capture if that lacks it, else to a new one."""
-    profiles: dict[str, list[tuple[Member, FoundFile]]] = defaultdict(list)
-    for each in sorted(new, key=lambda each: each.key):
-        member = member_of(each.key, each.host or "", each.began)
-        profiles[member.who].append((member, each))
+class _Misfit(NamedTuple):
+    """How badly a profile fits in a capture. The strongest evidence is first."""
 
-    def best_fit_first(pair: tuple[Member, FoundFile]) -> tuple[float, float]:
-        return min((_apart(each, pair[0]) for each in captures), default=0), pair[0].began or 0
-
-    # Whoever has the most lays the captures out, so that one who missed some still fits in.
-    for who in sorted(profiles, key=lambda who: (-len(profiles[who]), who)):
-        for member, found in sorted(profiles[who], key=best_fit_first):
-            capture = _nearest(captures, member)
-            most = _FURTHEST_APART_SECONDS if member.is_rank else _FURTHEST_APART_WITHOUT_RANKS
-            if capture is None or (_apart(capture, member) > most and not at_any_distance):
-                captures.append(capture := Capture())
-            capture.add(member)
-            capture.new.append(found)
+    ran_apart: bool
+    drift: float
+    unlike_name: int
+    seconds: float
 
 
-def _nearest(captures: Sequence[Capture], member: Member) -> Capture | None:
-    found = min(captures, key=lambda c: (_apart(c, member), member.who in c.members), default=None)
-    return found if found and member.who not in found.members else None
+def recorded_together(storage: Storage, one: Capture, other: Capture, *, by_folder: bool) -> bool:
+    """Whether two captures are parts of one: other hosts, the same time and the same program.
+
+    Unless the names of their folders make that likely, it also takes collectives.
+    """
+    if overlap(one.header, other.header) is False or not one.is_near(other.header):
+        return False
+    if any(one.namesake_of(each) or not one.has_room_for(each) for each in other.members):
+        return False
+    ours, theirs = _sketch_of(storage, one), _sketch_of(storage, other)
+    if not (ours and theirs):
+        return False
+    if by_folder and not (ours.has_wall_clock and theirs.has_wall_clock):
+        ours, theirs = _timed_by_folder(ours, one), _timed_by_folder(theirs, other)
+    return (
+        bool(overlap(one.header, other.header) or _overlap(ours, theirs))
+        and (by_folder or math.isfinite(collective_drift(ours, theirs)))
+        and could_be_one_job(ours, theirs, hosts=len(one.members) + len(other.members))
+    )
 
 
-def _apart(capture: Capture, member: Member) -> float:
-    if not (capture.began and member.began):
-        return 0
-    seconds = capture.began - member.began
-    are_dates = min(capture.began, member.began) > YEAR_2001_SECONDS
-    return abs(seconds if are_dates else math.remainder(seconds, _KINETO_BASE_SECONDS))
+def _by_who(members: Iterable[Member]) -> dict[str, list[Member]]:
+    by_who = defaultdict(list)
+    for member in sorted(members, key=lambda member: member.key):
+        by_who[member.who].append(member)
+    return by_who
+
+
+def _distance(captures: Iterable[Capture], member: Member) -> float:
+    return min((seconds_apart(each.header, member.header) for each in captures), default=0)
+
+
+def _sketch_of(storage: Storage, capture: Capture) -> Sketch | None:
+    members = islice((each for each in capture.members if each.is_readable), _MEMBERS_TRIED)
+    return next(filter(None, (sketch(storage, member) for member in members)), None)
+
+
+def _overlap(one: Sketch | None, other: Sketch | None) -> bool:
+    return bool(one and other and one.began <= other.ended and other.began <= one.ended)
+
+
+def _timed_by_folder(found: Sketch, capture: Capture) -> Sketch:
+    began = folder_seconds(capture.members[0]) or 0  # Rounded down.
+    return found._replace(began=began, ended=began + 1 + found.ended - found.began)
+
+
+def _words_in(member: Member) -> set[str]:
+    return set(re.split(r"[^A-Za-z0-9]+", posixpath.basename(member.key)))

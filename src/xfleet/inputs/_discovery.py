@@ -3,22 +3,26 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
+from itertools import compress
 from typing import NamedTuple
 
 from xfleet import BadInputError
 from xfleet.inputs._file_names import (
     host_in,
+    is_likely_input,
     kind_of,
     must_prove_itself,
     rank_folder_of,
-    without_time,
+    run_in,
+    unpacked,
 )
-from xfleet.inputs._input import FOLDER, NODE_FILE, PROFILE
+from xfleet.inputs._input import ARCHIVE, FOLDER, NODE_FILE, PROFILE
 from xfleet.nodes import looks_like_records
-from xfleet.readers import JsonHead, is_named_json, read_json_head
+from xfleet.readers import look_into, read_json_head, writer_of
 from xfleet.storage import FileInfo, Pattern, Storage, Unreadable, printable, side_by_side
 from xfleet.store import FORMAT_FILE
 
@@ -26,18 +30,18 @@ _SHARD = re.compile(r"-(\d{1,5})-of-(\d{1,5})(?=(\.xplane\.pb)?(\.gz)?$)")
 ABSENT = "missing"  # The fingerprint where there is no file.
 NO_SUCH_INPUT = "there is no such file or folder"
 
-_HEADS_REMEMBERED = 200_000
-_heads: dict[tuple[str, str], JsonHead] = {}
+CANNOT_BE_OPENED = "it cannot be opened"
+
+FILES_REMEMBERED = 200_000  # `watch` lists the same files again and again.
 
 
 class FoundFile(NamedTuple):
     file: FileInfo  # Under its one true name.
     kind: str
-    run: str  # The names that it would like. Another input may have them.
+    run: str  # The names that its path suggests. Its contents may say otherwise.
     host: str | None
+    root: str  # The input that it was found in.
     problem: str | None = None
-    began: float | None = None  # In seconds since the epoch, else since its trace's base time.
-    may_recur: bool = False  # Whether a folder can hold several captures of its host.
 
     @property
     def key(self) -> str:
@@ -76,49 +80,45 @@ def profiles_at(storage: Storage, path: str) -> list[str]:
     return sorted(paths, key=lambda each: posixpath.basename(posixpath.dirname(each)), reverse=True)
 
 
-def describe(storage: Storage, file: FileInfo, identity: str, root: str, kind: str) -> FoundFile:
-    """Names a file by where it lies below the input `root`, and PyTorch's also by its rank."""
-    found = FoundFile(
-        file._replace(path=identity), kind, _run_of(posixpath.dirname(file.path), root), None
-    )
-    if kind != PROFILE:
-        return found
-    found = found._replace(host=host_in(file.path))
-    if (head := _head_of(storage, file)).writer == "kineto":
-        host, named_time = without_time(host_in(file.path))
-        host = host if head.rank is None else f"rank-{head.rank}"
-        began = head.began or named_time or head.since_base
-        found = found._replace(host=host, began=began, may_recur=True)
-    if ranked := rank_folder_of(identity):
-        is_below = f"{ranked.parent}/".startswith(f"{root}/")
-        found = found._replace(run=_run_of(ranked.parent, root if is_below else ranked.parent))
-    return found
+def describe(file: FileInfo, identity: str, root: str, kind: str) -> FoundFile:
+    """Names a file by where it lies below the input `root`."""
+    if kind == PROFILE and rank_folder_of(identity):
+        run = run_in(identity, root)
+    else:
+        run = run_in(file.path, root, has_peers=kind == PROFILE)
+    host = host_in(file.path) if kind == PROFILE else None
+    return FoundFile(file._replace(path=identity), kind, run, host, root)
 
 
 def is_wanted(storage: Storage, file: FileInfo) -> bool:
     """For a file that was not named outright, and whose name may be an input's."""
-    return not must_prove_itself(file.path) or _head_of(storage, file).writer in ("kineto", "jax")
+    if not must_prove_itself(file.path):
+        return True
+    with suppress(BadInputError):
+        return _is_a_trace(storage, file)
+    return is_likely_input(file.path)  # So that it is not passed over in silence.
 
 
-def _run_of(folder: str, root: str) -> str:
-    below = f"{folder.removeprefix(root)}/".replace("/plugins/profile/", "/")
-    return "/".join(part for part in below.split("/") if part) or posixpath.basename(folder)
+@lru_cache(FILES_REMEMBERED)
+def _is_a_trace(storage: Storage, file: FileInfo) -> bool:
+    return bool(file.size) and writer_of(read_json_head(storage, file.path)) in ("kineto", "jax")
 
 
-def _head_of(storage: Storage, file: FileInfo) -> JsonHead:
-    """`watch` lists the same files again and again, so this is remembered."""
-    if not is_named_json(file.path) or not file.size:
-        return JsonHead(None)
-    key = file.path, file.fingerprint
-    if (head := _heads.get(key)) is None:
-        try:
-            head = read_json_head(storage, file.path, file.size)
-        except BadInputError:
-            return JsonHead(None)
-        if len(_heads) > _HEADS_REMEMBERED:
-            _heads.clear()
-        _heads[key] = head
-    return head
+@lru_cache(FILES_REMEMBERED)
+def _packed_inputs(storage: Storage, archive: FileInfo) -> tuple[str | None, set[tuple[str, int]]]:
+    """Why it cannot be read, unless it holds no inputs. And their names and sizes, if it says."""
+    reason, members = look_into(storage, archive.path, archive.size)
+    inputs = {(posixpath.basename(n), size) for n, size in members.items() if is_likely_input(n)}
+    return reason if inputs or (not members and is_likely_input(archive.path)) else None, inputs
+
+
+def why_to_unpack(storage: Storage, archive: FileInfo, others: Collection[FileInfo]) -> str | None:
+    """None for an archive that holds no inputs, or only some of the `others` that were found."""
+    reason, inputs = _packed_inputs(storage, archive)
+    if not reason or any(each.path == unpacked(archive.path) for each in others):
+        return None
+    there = {(posixpath.basename(each.path), each.size) for each in others}
+    return None if inputs and inputs <= there else reason
 
 
 def named_outright(storage: Storage, path: str) -> FoundFile:
@@ -126,13 +126,13 @@ def named_outright(storage: Storage, path: str) -> FoundFile:
     identity, parent = storage.identity(path), posixpath.dirname(path)
     try:
         if file := storage.stat(path):
-            kind = kind_of(path) or _guess_kind(storage, path)
-            return describe(storage, file, identity, parent, kind)
+            kind = kind if (kind := kind_of(path)) in (PROFILE, NODE_FILE) else None
+            return describe(file, identity, parent, kind or _guess_kind(storage, path))
         problem = NO_SUCH_INPUT
     except OSError as error:
-        problem = f"it cannot be opened: {error.strerror}"
+        problem = f"{CANNOT_BE_OPENED}: {error.strerror}"
     nothing = FileInfo(path, 0, 0, ABSENT)
-    return describe(storage, nothing, identity, parent, kind_of(path) or PROFILE).absent(problem)
+    return describe(nothing, identity, parent, kind_of(path) or PROFILE).absent(problem)
 
 
 def _expand(storage: Storage, path: str, output: str | None) -> Iterator[FoundFile]:
@@ -160,27 +160,34 @@ def _search(storage: Storage, pattern: Pattern, output: str | None) -> Iterator[
         for f, i in zip(results, identities, strict=True)
         if isinstance(f, FileInfo) and not is_result(i)
     ]
-    side_by_side(
-        partial(_head_of, storage), [f for f in files if is_named_json(f.path)], pattern.root
-    )
+    unproven = [file for file in files if must_prove_itself(file.path)]
+    verdicts = side_by_side(partial(is_wanted, storage), unproven, pattern.root)
+    inputs = set(files).difference(unproven).union(compress(unproven, verdicts))
     for each, identity in zip(results, identities, strict=True):
         if isinstance(each, Unreadable):
-            yield from _unreadable(storage, each, identity, pattern.root)
-        elif (kind := kind_of(each.path)) and not is_result(identity) and is_wanted(storage, each):
-            yield describe(storage, each, identity, pattern.root, kind)
+            yield from _unreadable(each, identity, pattern.root)
+        elif (kind := kind_of(each.path)) and each in inputs:
+            found = describe(each, identity, pattern.root, kind)
+            if kind != ARCHIVE:
+                yield found
+            elif reason := why_to_unpack(storage, each, inputs):
+                yield packed(found, reason)
 
 
-def _unreadable(
-    storage: Storage, place: Unreadable, identity: str, root: str
-) -> Iterator[FoundFile]:
+def packed(archive: FoundFile, reason: str) -> FoundFile:
+    """Like any other input that is not there, it has a row only for as long as it is asked for."""
+    return archive._replace(file=archive.file._replace(modified=0)).absent(reason)
+
+
+def _unreadable(place: Unreadable, identity: str, root: str) -> Iterator[FoundFile]:
     if place.is_folder:
         inside = FileInfo(f"{place.path}/", 0, 0, ABSENT)
-        yield describe(storage, inside, identity, root, FOLDER).absent(
+        yield describe(inside, identity, root, FOLDER).absent(
             f"it cannot be listed: {place.reason}"
         )
-    elif (kind := kind_of(place.path)) and not must_prove_itself(place.path):
-        found = describe(storage, FileInfo(place.path, 0, 0, ABSENT), identity, root, kind)
-        yield found.absent(f"it cannot be opened: {place.reason}")
+    elif (kind := kind_of(place.path)) and is_likely_input(place.path):
+        found = describe(FileInfo(place.path, 0, 0, ABSENT), identity, root, kind)
+        yield found.absent(f"{CANNOT_BE_OPENED}: {place.reason}")
 
 
 def _guess_kind(storage: Storage, path: str) -> str:
@@ -211,5 +218,5 @@ def _missing_shards(storage: Storage, found: Iterable[FoundFile]) -> list[FoundF
                 host = sibling.host and _SHARD.sub(suffix, sibling.host)
                 problem = f"shard {number} of {int(total)} is missing"
                 file = FileInfo(path, 0, newest, ABSENT)
-                missing.append(FoundFile(file, sibling.kind, sibling.run, host, problem))
+                missing.append(sibling._replace(file=file, host=host, problem=problem))
     return missing

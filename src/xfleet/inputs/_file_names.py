@@ -4,10 +4,11 @@ import posixpath
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import NamedTuple
 
-from xfleet.inputs._input import NODE_FILE, PROFILE
-from xfleet.readers import is_named_json
+from xfleet.inputs._input import ARCHIVE, NODE_FILE, PROFILE
+from xfleet.readers import is_named_json, plain_name
 
 TIME_FORMAT = "%Y_%m_%d_%H_%M_%S"
 
@@ -17,11 +18,19 @@ _PROFILE_ENDING = re.compile(
     r"(?P<suffix>\.(xplane\.pb|xplane\.riegeli|(pt\.)?trace\.json|json))"
     r"(?P<shard>(-\d+-of-\d+)?)(\.gz)?\Z"
 )
-_SIDE_FILE = re.compile(r"^\._|\.(txt|md|log|csv|zip|tar|tgz|tar\.gz|tmp)$")
+_ARCHIVE_ENDING = re.compile(
+    r"\.(zip|7z|rar|tar|tgz|tzst|txz|tbz2|tar\.gz|(tar\.)?(zstd?|xz|bz2))\Z", re.IGNORECASE
+)
+_SIDE_FILE = re.compile(r"^\._|\.(txt|md|log|csv|tmp)$")
+_LIKE_A_TRACE = re.compile(r"trace|rank|kineto|profil|xplane", re.IGNORECASE)
 _EPOCH_AT_END = re.compile(r"\.(\d{10})(\d{3}|\d{6}|\d{9})$")
 _BELOW_A_RANK = re.compile(
     r"(?P<parent>.*)/rank[-_]?(?P<rank>\d+)(/plugins/profile)?(/(?P<time>\d{4}([-_]\d\d){5}))?",
     re.DOTALL | re.IGNORECASE,
+)
+# Ascend's profiler gives each process a folder, named by its machine, its pid and the time.
+_BELOW_A_PROCESS = re.compile(
+    r"(?P<parent>.*)/(?P<process>[^/]+?)(_\d{14,17})?_ascend_pt/ASCEND_PROFILER_OUTPUT", re.DOTALL
 )
 
 
@@ -33,22 +42,65 @@ class RankFolder(NamedTuple):
 
 
 def kind_of(path: str) -> str | None:
-    """For JSON this is only a guess: see `must_prove_itself`."""
+    """For JSON and archives this is only a guess: see `must_prove_itself`."""
     name = posixpath.basename(path)
     if _SIDE_FILE.search(name):
         return None
-    if _PROFILE_ENDING.search(name):  # Also `node_defs.json`, which is then found to be no trace.
+    if _ARCHIVE_ENDING.search(name):
+        return ARCHIVE
+    # Also `node_defs.json`, which is then found to be no trace.
+    if _PROFILE_ENDING.search(plain_name(name)):
         return PROFILE
     return NODE_FILE if name.startswith("node_defs") else None
 
 
 def must_prove_itself(path: str) -> bool:
     """Whether only its contents can show that it is a trace."""
-    return is_named_json(path) and not path.endswith((".pt.trace.json", ".pt.trace.json.gz"))
+    return is_named_json(path) and not plain_name(path).endswith(
+        (".pt.trace.json", ".pt.trace.json.gz")
+    )
+
+
+def is_likely_input(path: str) -> bool:
+    """For a file whose contents cannot be seen, or an archive whose members cannot."""
+    if (kind := kind_of(path)) == ARCHIVE and not kind_of(unpacked(path)):
+        return bool(_LIKE_A_TRACE.search(posixpath.basename(path)))
+    if kind == ARCHIVE:
+        return is_likely_input(unpacked(path))
+    is_like_one = _LIKE_A_TRACE.search(posixpath.basename(path))
+    return bool(kind and (is_like_one or not must_prove_itself(path)))
+
+
+def unpacked(path: str) -> str:
+    """What comes out of an archive that holds one file."""
+    return _ARCHIVE_ENDING.sub("", path)
+
+
+def run_in(path: str, root: str, *, has_peers: bool = True) -> str:
+    """The run that a file's place below the input `root` suggests."""
+    folder = job_folder_of(path) if has_peers else posixpath.dirname(path)
+    if not f"{folder}/".startswith(f"{root}/"):
+        root = folder
+    below = f"{folder.removeprefix(root)}/".replace("/plugins/profile/", "/")
+    return "/".join(part for part in below.split("/") if part) or posixpath.basename(folder)
 
 
 def host_in(path: str) -> str:
+    """The host that a file's name suggests."""
+    if below := _BELOW_A_PROCESS.fullmatch(posixpath.dirname(path)):
+        return below["process"]
     return _without_ending(posixpath.basename(path))
+
+
+def job_folder_of(path: str) -> str:
+    """The folder that has a profile's peers: its own, unless each rank has one."""
+    return _job_folder(posixpath.dirname(path))
+
+
+@lru_cache(1 << 14)
+def _job_folder(folder: str) -> str:
+    below = _BELOW_A_RANK.fullmatch(folder) or _BELOW_A_PROCESS.fullmatch(folder)
+    return below["parent"] if below else folder
 
 
 def without_time(host: str) -> tuple[str, float | None]:
@@ -59,7 +111,7 @@ def without_time(host: str) -> tuple[str, float | None]:
 
 def capture_and_preference(path: str) -> tuple[str, int] | None:
     """What its twins in other formats have in common with it, and its place among them."""
-    found = _PROFILE_ENDING.search(path)
+    found = _PROFILE_ENDING.search(plain_name(path))
     if not found or found["suffix"] not in _SUFFIXES:
         return None
     return _without_ending(path), _SUFFIXES.index(found["suffix"])
@@ -78,5 +130,10 @@ def seconds_of(time: str | None) -> float | None:
     return None
 
 
+def unnumbered(name: str) -> str:
+    """A run or a host without the `~2` that tells it from an earlier one."""
+    return re.sub(r"~\d+$", "", name)
+
+
 def _without_ending(path: str) -> str:
-    return _PROFILE_ENDING.sub(r"\g<shard>", path)
+    return _PROFILE_ENDING.sub(r"\g<shard>", plain_name(path))

@@ -19,6 +19,7 @@ from xfleet.trace import EVENTS, TraceOptions
 PROFILE = "profile"
 NODE_FILE = "nodes"
 FOLDER = "folder"  # One that could not be listed, and stands for whatever is in it.
+ARCHIVE = "archive"  # One that holds inputs, and has not been unpacked.
 
 # Opening a file and recording it costs about as much as this many more bytes of it.
 _FILE_OVERHEAD_BYTES = 200_000
@@ -51,8 +52,8 @@ class Input(NamedTuple):
     entry: InputEntry
     output: str | None = None
     """The folder in which its names are its own."""
-    has_results: bool = False
-    """From an earlier job. They stay if the file turns out to be gone."""
+    earlier: InputEntry | None = None
+    """The results that it has in that folder. They stay if reading it again gives less."""
     threads: int = 1
     patience_seconds: float = 0
     """If it is not whole and changed more recently than this, it may still be arriving."""

@@ -1,147 +1,85 @@
-"""Gives each input a run and a host that no other input has, and that it keeps."""
+"""Gives each input a run and a host that no other input has."""
 
+import math
 import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count
 
-from xfleet.inputs._captures import Capture, member_of, pair_up
+from xfleet.inputs._captures import FURTHEST_APART_SECONDS, Capture, Pairing, recorded_together
 from xfleet.inputs._discovery import FoundFile
-from xfleet.inputs._file_names import TIME_FORMAT, host_in, rank_folder_of, seconds_of, without_time
-from xfleet.readers import YEAR_2001_SECONDS
+from xfleet.inputs._file_names import (
+    TIME_FORMAT,
+    job_folder_of,
+    rank_folder_of,
+    run_in,
+    seconds_of,
+    unnumbered,
+    without_time,
+)
+from xfleet.inputs._members import Member, header_of, may_be_simultaneous
+from xfleet.readers import YEAR_2001_SECONDS, Header
+from xfleet.storage import Storage, side_by_side
 from xfleet.store import InputEntry, safe_name
+
+LATEST = "latest"  # To every command it means the newest run.
 
 
 class Names:
-    def __init__(self, known: Iterable[InputEntry], pattern: str | None = None) -> None:
+    """An input keeps its names, unless a newer capture has taken its place."""
+
+    def __init__(
+        self, storage: Storage, known: Iterable[InputEntry], pattern: str | None = None
+    ) -> None:
         """`pattern` is the user's, with the groups `run` and `host`."""
-        self._of_path: dict[str, tuple[str, str | None]] = {}
-        self._run_of_folder: dict[str, str] = {}
-        self._hosts: dict[str, set[str]] = defaultdict(set)
-        self._known = list(known)
+        self.headers: dict[str, Header] = {}
+        """Of the profiles that got their names here, by key."""
+        self.renamed: set[str] = set()
+        """The keys of known inputs that are now in another run, though their files are not read."""
+        self._storage = storage
         self._pattern = re.compile(pattern or "(?!)")
-        for entry in self._known:
-            self.remember(entry.key, entry.run, entry.host)
+        self._known = {entry.key: entry for entry in known}
+        self._names: dict[str, tuple[str, str | None]] = {}
+        self._hosts: dict[str, dict[str, str]] = defaultdict(dict)  # The key of each, by run.
+        self._captures: dict[str, Capture] = {}  # By run, once they are needed.
+        self._roots: dict[str, str] = {}
+        self._overwritten: dict[str, list[str]] = defaultdict(list)  # Keys, by their old paths.
+        for entry in self._known.values():
+            self._remember(entry.key, entry.run, entry.host)
+            if path := entry.overwritten_at:
+                self._overwritten[path].append(entry.key)
 
-    def given_to(self, found: FoundFile) -> FoundFile:
-        """With the names that it has, in place of those that it would like."""
-        run, host = self._of_path[found.key]
-        return found._replace(run=run, host=host)
-
-    def remember(self, path: str, run: str, host: str | None) -> None:
-        self._of_path[path] = run, host
-        if host is not None:
-            self._run_of_folder[posixpath.dirname(path)] = run
-            self._hosts[run].add(host)
+    def __getitem__(self, key: str) -> tuple[str, str | None]:
+        """The run and the host of an input."""
+        return self._names[key]
 
     def assign(self, found: Sequence[FoundFile]) -> None:
         """Names the files that are new, and any that match the pattern."""
-        rejected = {e.key: e.fingerprint for e in self._known if e.status == "rejected"}
-        for each in found:  # A trace that was still empty could not say whose it is, or from when.
-            if each.may_recur and rejected.get(each.key) not in (None, each.file.fingerprint):
-                self._forget(each.key)
-        found = self._name_by_pattern(found)
-        jobs: dict[str, list[FoundFile]] = defaultdict(list)
-        folders: dict[tuple[str, str], list[FoundFile]] = defaultdict(list)
+        self._roots = {each.key: each.root for each in found}
         for each in found:
-            if each.key in self._of_path:
-                continue
-            if each.host is None:
-                self.remember(each.key, _safe_run(each.run), None)
-            elif _pairs_by_time(each):
-                job = member_of(each.key, each.host, each.began).job
-                jobs[self._run_by_pattern(each.key) or job].append(each)
-            else:
-                folders[posixpath.dirname(each.key), each.run].append(each)
+            if each.host is None and each.key not in self._names:
+                self._remember(each.key, _safe_run(each.run), None)
+        self._leave_latest(found)
+        profiles = self._unnamed(found)
+        near = max((each.file.path for each in profiles), default="")
+        places: dict[str, list[Member]] = defaultdict(list)
+        for member in side_by_side(self._member, profiles, near):
+            places[self._place_of(member.key)].append(member)
+            self.headers[member.key] = member.header
+        if not places:
+            return
 
-        # A folder's profiles stay together in one run.
-        runs_before = dict(self._run_of_folder)
-        for (folder, wanted), profiles in folders.items():
-            hosts = [_safe_host(each.host or "") for each in profiles]
-            run = runs_before.get(folder) or next(
-                run for run in _variants(_safe_run(wanted)) if self._hosts[run].isdisjoint(hosts)
-            )
-            for each, host in zip(profiles, hosts, strict=True):
-                self._give(each, run, host)
-        captures = self._known_captures(jobs)
-        for job, profiles in jobs.items():
-            some, is_named = list(captures[job].values()), self._run_by_pattern(profiles[0].key)
-            pair_up(profiles, some, at_any_distance=bool(is_named))
-            for capture in sorted(some, key=lambda capture: capture.began or 0):
-                self._name_capture(capture, taken={each.run for each in some})
-
-    def _give(self, found: FoundFile, run: str, host: str) -> None:
-        self.remember(found.key, run, next(n for n in _variants(host) if n not in self._hosts[run]))
-
-    def _forget(self, path: str) -> None:
-        run, host = self._of_path.pop(path, ("", None))
-        self._hosts[run].discard(host or "")
-
-    def _run_by_pattern(self, path: str) -> str | None:
-        run = (match := self._pattern.search(path)) and match.groupdict().get("run")
-        return _safe_run(run.strip("/")) if run else None
-
-    def _name_by_pattern(self, found: Sequence[FoundFile]) -> list[FoundFile]:
-        """Those that pair by time are left unnamed, and come back with the names that they want."""
-        named, unnamed = [], {}
-        for each in filter(None, map(self._wish_by_pattern, found)):
-            is_new = each.key not in self._of_path
-            if _pairs_by_time(each) and (is_new or self._run_by_pattern(each.key)):
-                unnamed[each.key] = each
-            else:
-                named.append(each)
-        for each in [*named, *unnamed.values()]:  # First, since two may swap their names.
-            self._forget(each.key)
-        for each in named:
-            self._give(each, each.run, each.host or "")
-        return [unnamed.get(each.key, each) for each in found]
-
-    def _wish_by_pattern(self, found: FoundFile) -> FoundFile | None:
-        """It with the names that the pattern gives it, unless it has those already."""
-        if found.host is None or not (match := self._pattern.search(found.key)):
-            return None
-        run, host = self._of_path.get(found.key, (_safe_run(found.run), found.host))
-        new_run = self._run_by_pattern(found.key) or run
-        new_host = _safe_host(match.groupdict().get("host") or host or "")
-        has_run = new_run in (run, _unnumbered(run) if _pairs_by_time(found) else run)
-        has_host = new_host in (host, _unnumbered(host or ""))
-        is_settled = found.key in self._of_path and has_run and has_host
-        return None if is_settled else found._replace(run=new_run, host=new_host)
-
-    def _known_captures(self, jobs: Container[str]) -> dict[str, dict[str, Capture]]:
-        """Those of each of some jobs, by run."""
-        captures: dict[str, dict[str, Capture]] = defaultdict(dict)
-        for entry in (
-            entry for entry in self._known if entry.host and jobs and entry.key in self._of_path
-        ):
-            run, host = self._of_path[entry.key]
-            began = entry.wall_clock_ns / 1e9 if entry.wall_clock_ns else None
-            member = member_of(entry.key, host or "", began or without_time(host_in(entry.key))[1])
-            if (job := self._run_by_pattern(entry.key) or member.job) in jobs:
-                captures[job].setdefault(run, Capture(run)).add(member)
-        return captures
-
-    def _name_capture(self, capture: Capture, taken: Container[str | None]) -> None:
-        wanted = Counter(_safe_host(each.host or "") for each in capture.new)
-        if capture.run is None:
-            name = _safe_run(capture.new[0].run)
-            path, began = capture.new[0].key, capture.began or 0
-            if (
-                began > YEAR_2001_SECONDS
-                and rank_folder_of(path)
-                and not self._run_by_pattern(path)
-            ):
-                name += f"/{datetime.fromtimestamp(began, UTC):{TIME_FORMAT}}"
-            free = (run for run in _variants(name) if run not in taken)
-            capture.run = next(run for run in free if self._hosts[run].isdisjoint(wanted))
-        clashing = Counter(who.rpartition("/")[2] for who in capture.members)
-        for each in capture.new:
-            host, ranked = _safe_host(each.host or ""), rank_folder_of(each.key)
-            if ranked and clashing[each.host or ""] > 1:
-                host = f"{ranked.rank}-{host}"
-            self._give(each, capture.run, host)
+        captures = self._known_captures(places)
+        for place, members in places.items():
+            is_named = self._run_by_pattern(members[0].key) is not None
+            Pairing(self._storage, captures[place], at_any_distance=is_named).add(members)
+            captures[place].sort(key=lambda capture: capture.header.began or math.inf)
+        in_order = [capture for place in places for capture in captures[place]]
+        for capture in dict.fromkeys(self._joined(in_order)):
+            self._name_members(capture)
 
     def merge_runs(self, seconds: float, movable: Container[str]) -> None:
         """Moves the hosts of a capture into its earliest folder's run.
@@ -159,27 +97,226 @@ class Names:
             (began, first), *later = sorted(siblings)
             hosts = set(self._hosts[first])
             for time_of_run, run in later:
-                if time_of_run - began > seconds or hosts & self._hosts[run]:
+                if time_of_run - began > seconds or hosts & self._hosts[run].keys():
                     began, first, hosts = time_of_run, run, set()
-                hosts |= self._hosts[run]
+                hosts.update(self._hosts[run])
                 target[run] = first
-        for path, (run, host) in list(self._of_path.items()):
-            if host is not None and path in movable and target.get(run, run) != run:
-                self._hosts[run].discard(host)
-                self.remember(path, target[run], host)
+        for key, (run, host) in list(self._names.items()):
+            if host is not None and key in movable and target.get(run, run) != run:
+                self._forget(key)
+                self._remember(key, target[run], host)
 
+    def _remember(self, key: str, run: str, host: str | None) -> None:
+        self._names[key] = run, host
+        if host is not None:
+            self._hosts[run][host] = key
 
-def _pairs_by_time(found: FoundFile) -> bool:
-    return found.may_recur or rank_folder_of(found.key) is not None
+    def _give(self, key: str, run: str, host: str) -> None:
+        self._forget(key)
+        self._remember(key, run, next(n for n in _variants(host) if n not in self._hosts[run]))
 
+    def _forget(self, key: str) -> None:
+        run, host = self._names.pop(key, ("", None))
+        self._hosts[run].pop(host or "", None)
 
-def _unnumbered(name: str) -> str:
-    return re.sub(r"~\d+$", "", name)
+    def _unnamed(self, found: Sequence[FoundFile]) -> list[FoundFile]:
+        """The new profiles, and those to which the pattern gives other names than they have."""
+        profiles = [each for each in found if each.host is not None]
+        for each in profiles:
+            if each.key in self._names and self._pattern.search(each.key):
+                run, host = self._names[each.key]
+                wanted_run, wanted_host = (
+                    self._run_by_pattern(each.key),
+                    self._host_by_pattern(each),
+                )
+                if wanted_host not in (None, host, unnumbered(host or "")):
+                    self._give(each.key, run, wanted_host)
+                if wanted_run not in (None, run, unnumbered(run)):
+                    self._forget(each.key)
+        return [each for each in profiles if each.key not in self._names]
+
+    def _run_by_pattern(self, key: str) -> str | None:
+        run = (match := self._pattern.search(key)) and match.groupdict().get("run")
+        return _safe_run(run.strip("/")) if run else None
+
+    def _host_by_pattern(self, found: FoundFile) -> str | None:
+        host = (match := self._pattern.search(found.key)) and match.groupdict().get("host")
+        return _safe_host(host) if host else None
+
+    def _place_of(self, key: str) -> str:
+        return self._run_by_pattern(key) or job_folder_of(key)
+
+    def _member(self, found: FoundFile) -> Member:
+        header, host = header_of(self._storage, found.file), found.host or ""
+        if header.is_pytorch:
+            host = without_time(host)[0] if header.rank is None else f"rank-{header.rank}"
+        run = self._run_by_pattern(found.key) or _safe_run(found.run)
+        host = self._host_by_pattern(found) or _safe_host(host)
+        return Member(found.key, found.file, run, host, header)
+
+    def _capture_of(self, run: str) -> Capture:
+        if run not in self._captures:
+            members = (
+                Member.of(self._known[key])._replace(run=run, host=host)
+                for host, key in sorted(self._hosts[run].items())
+            )
+            self._captures[run] = Capture.of(members, run)
+        return self._captures[run]
+
+    def _known_captures(self, places: Container[str]) -> dict[str, list[Capture]]:
+        runs: dict[str, dict[str, None]] = defaultdict(dict)
+        for run, hosts in self._hosts.items():
+            for key in hosts.values():
+                if (place := self._place_of(key)) in places:
+                    runs[place][run] = None
+        return defaultdict(list, {p: [*map(self._capture_of, some)] for p, some in runs.items()})
+
+    def _joined(self, captures: Sequence[Capture]) -> Iterator[Capture]:
+        """Each capture, or the one that it is a part of.
+
+        Each host names a capture's folder by its own clock, and traces that state no rank may
+        have begun a while apart.
+        """
+        siblings: dict[tuple[str, int], list[Capture | str]] = defaultdict(list)
+        for run in filter(self._hosts.get, list(self._hosts)):
+            if slot := _slot_of(run):
+                siblings[slot].append(run)
+        rankless: dict[str, list[Capture]] = defaultdict(list)
+        for capture in sorted(captures, key=lambda c: (c.run is None, _time_in(c.members[0].run))):
+            first = capture.members[0]
+            is_lone = first.header.is_pytorch and not first.is_rank
+            slot = None if self._run_by_pattern(first.key) else _slot_of(first.run)
+            if capture.run is None:
+                others = [*rankless[self._place_of(first.key)]] if is_lone else []
+                whole = self._whole_of(capture, others, by_folder=False)
+                if slot and not whole:
+                    near = (each for at in (-1, 0, 1) for each in siblings[slot[0], slot[1] + at])
+                    others = [self._capture_of(e) if isinstance(e, str) else e for e in near]
+                    others = [each for each in others if each.members[0].run != first.run]
+                    whole = self._whole_of(capture, others, by_folder=True)
+                if whole:
+                    for member in capture.members:
+                        whole.add(member)
+                    capture.members = []
+                    yield whole
+                    continue
+                if slot:
+                    siblings[slot].append(capture)
+            if is_lone:
+                rankless[self._place_of(first.key)].append(capture)
+            yield capture
+
+    def _whole_of(
+        self, part: Capture, others: Sequence[Capture], by_folder: bool
+    ) -> Capture | None:
+        is_together = partial(recorded_together, self._storage, other=part, by_folder=by_folder)
+        return next(filter(is_together, others), None)
+
+    def _name_members(self, capture: Capture) -> None:
+        capture.run = capture.run or self._run_for(capture)
+        self._captures.setdefault(capture.run, capture)
+        clashing = Counter(member.who.rpartition("/")[2] for member in capture.members)
+        for member in sorted(capture.members, key=lambda each: (not each.is_readable, each.key)):
+            if member.is_new:
+                ranked = rank_folder_of(member.key) if clashing[member.host] > 1 else None
+                prefix = f"{ranked.rank}-" if ranked else ""
+                self._give(member.key, capture.run, prefix + member.host)
+            elif self._names[member.key][0] != capture.run:
+                self._give(member.key, capture.run, member.host)
+                self.renamed.add(member.key)
+
+    def _run_for(self, capture: Capture) -> str:
+        first, began = capture.members[0], capture.header.began or 0
+        wanted = first.run
+        if rank_folder_of(first.key) and not self._run_by_pattern(first.key):
+            times = filter(None, (rank_folder_of(each.key) for each in capture.members))
+            began = min(filter(None, (seconds_of(each.time) for each in times)), default=began)
+            wanted += f"/{_date(began)}" if began > YEAR_2001_SECONDS else ""
+        if vacated := self._vacated_for(capture, wanted, self._roots[first.key]):
+            return vacated
+        return next(run for run in _variants(wanted) if self._may_share(run, capture))
+
+    def _may_share(self, run: str, capture: Capture) -> bool:
+        """Each host may have a log folder of its own, with the same run in it."""
+        if not self._hosts[run]:
+            return True
+        holder = self._capture_of(run)
+        places = {self._place_of(member.key) for member in capture.members}
+        return (
+            holder.is_near(capture.header)
+            and not any(member.host in self._hosts[run] for member in capture.members)
+            and not any(self._place_of(key) in places for key in self._hosts[run].values())
+        )
+
+    def _vacated_for(self, capture: Capture, wanted: str, root: str) -> str | None:
+        """A run that a capture has replaced in its folder gives up its name. Returns that name."""
+        overwritten = (key for m in capture.members for key in self._overwritten.get(m.key, ()))
+        for run in (self._names[key][0] for key in overwritten if key in self._names):
+            if unnumbered(run) == wanted and run != capture.run:
+                self._rename(run, f"{wanted}~{self._date_of(run)}")
+                return run
+        if not (self._hosts[wanted] and self._has_left_its_folder(wanted)):
+            return None
+        holder = self._capture_of(wanted)
+        is_newer = (holder.header.began or math.inf) < (capture.header.began or 0)
+        if not is_newer or may_be_simultaneous(holder.header, capture.header):
+            return None
+        self._rename_after_folder(holder, root)
+        return wanted
+
+    def _leave_latest(self, found: Sequence[FoundFile]) -> None:
+        """Elsewhere than in a folder so called, no command could name a run called `latest`."""
+        moved = (each for each in found if self._names.get(each.key, "")[:1] == (LATEST,))
+        each = next(
+            (each for each in moved if each.host and not self._pattern.search(each.key)), None
+        )
+        if each and each.run != LATEST and self._has_left_its_folder(LATEST):
+            self._rename_after_folder(self._capture_of(LATEST), each.root)
+
+    def _has_left_its_folder(self, run: str) -> bool:
+        keys = self._hosts[run].values()
+        folders = {job_folder_of(key).replace("/plugins/profile", "") for key in keys}
+        return not any(folder.endswith(f"/{run}") for folder in folders) and all(
+            key in self._known and not (self._run_by_pattern(key) or rank_folder_of(key))
+            for key in keys
+        )
+
+    def _rename_after_folder(self, capture: Capture, root: str) -> None:
+        run, wanted = str(capture.run), _safe_run(run_in(capture.members[0].key, root))
+        self._rename(run, self._vacated_for(capture, wanted, root) or wanted)
+
+    def _rename(self, run: str, wanted: str) -> None:
+        name = next(name for name in _variants(wanted) if not self._hosts[name])
+        self._captures[name] = capture = self._capture_of(run)
+        capture.run = name
+        del self._captures[run]
+        for host, key in list(self._hosts[run].items()):
+            self._give(key, name, host)
+            self.renamed.add(key)
+
+    def _date_of(self, run: str) -> str:
+        entries = [self._known[key] for key in self._hosts[run].values() if key in self._known]
+        clocks = [entry.wall_clock_ns / 1e9 for entry in entries if entry.wall_clock_ns]
+        return _date(min(clocks or [entry.written_at for entry in entries]))
 
 
 def _variants(name: str) -> Iterator[str]:
     yield name
     yield from (f"{name}~{number}" for number in count(2))
+
+
+def _date(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):{TIME_FORMAT}}"
+
+
+def _time_in(run: str) -> float:
+    return seconds_of(posixpath.basename(run)) or 0
+
+
+def _slot_of(run: str) -> tuple[str, int] | None:
+    """For a run that is named by its time. Its parts are in this slot, or in one next to it."""
+    time = _time_in(run)
+    return (posixpath.dirname(run), int(time // FURTHEST_APART_SECONDS)) if time else None
 
 
 def _safe_run(run: str) -> str:

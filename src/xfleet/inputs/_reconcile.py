@@ -3,10 +3,13 @@
 The batch job and both kinds of `watch` all decide here. Nothing is written until `apply`.
 """
 
-from collections.abc import Sequence
+import posixpath
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from xfleet.inputs._discovery import ABSENT, FoundFile
+from xfleet.inputs._discovery import ABSENT, CANNOT_BE_OPENED, FoundFile
+from xfleet.inputs._identity import find_copies
 from xfleet.inputs._input import (
     PROFILE,
     Input,
@@ -20,14 +23,9 @@ from xfleet.inputs._known import KnownInputs, Watch, new_entry
 from xfleet.inputs._naming import Names
 from xfleet.inputs._tags import with_tags
 from xfleet.inputs._twins import lesser_twins
-from xfleet.store import (
-    Catalog,
-    Entry,
-    InputEntry,
-    commit_entries,
-    is_unchanged,
-    revise,
-)
+from xfleet.storage import Storage
+from xfleet.store import Catalog, Entry, InputEntry, commit_entries, is_unchanged, relocate
+from xfleet.words import counted
 
 
 class Plan(NamedTuple):
@@ -35,10 +33,14 @@ class Plan(NamedTuple):
     named: list[str]
     """The keys of all the inputs that were found, to be read or not."""
     revised: dict[str, InputEntry]
-    """Entries that keep their rows, with a new path, fingerprint or tags. By their old keys."""
+    """Entries that keep their rows, with a new path, fingerprint, run or tags. By old key."""
     removals: list[Entry]
     clashes: dict[str, list[str]]
     """The files of the user's that are in the way, by the key of the input that they block."""
+    out_of_reach: dict[str, str]
+    """Why some inputs that keep their results cannot even be looked at, by key."""
+    notes: list[str]
+    """Sentences on what has moved, has been renamed, or is a copy."""
 
 
 def reconcile(
@@ -47,69 +49,108 @@ def reconcile(
     """Without `watch`, `found` is all that the job names. With it, only what may have changed."""
     known = KnownInputs(catalog, watch)
     found = known.up_to_date(found)
-    known.follow_moves(found, job)
+    copies = known.recognise(found, job)
     known.drop_placeholders(found)
     found = [each for each in found if each.exists or each.problem]
-    found = [each for each in found if not known.stays_forgotten(each)]
-    twins = lesser_twins(found, known.entries)
+    twins = lesser_twins(found, known.forgotten | known.entries if watch else known.entries)
     known.remove(twins)
-    found = [each for each in found if each.key not in twins]
+    left_out = twins | copies
+    found = [f for f in found if f.key not in left_out and not known.stays_forgotten(f)]
 
-    names = Names(known.entries.values(), job.name_pattern)
+    named = (entry for key, entry in known.entries.items() if key not in known.misnamed)
+    names = Names(catalog.folder.storage, named, job.name_pattern)
     names.assign(found)
+    keys = [each.key for each in found]
+    in_flight = filter(None, [known.rename(key, *names[key]) for key in sorted(names.renamed)])
+    to_read = [entry for entry in in_flight if entry.key not in keys]
     if job.merge_runs_within is not None:
         # Under `watch`, a host that is already there stays where people have seen it.
         movable = {each.key for each in found if not (watch and each.key in known.entries)}
         names.merge_runs(job.merge_runs_within, movable)
 
     wanted = [_wanted_entry(job, each, names, known) for each in found]
-    wanted = with_tags(job.tags, found, wanted, known.entries, is_watching=bool(watch))
-    old_keys = {entry.key: key for key, entry in known.revised.items()}
-    inspection = Inspection(catalog, {entry.run for entry in wanted if entry.host})
-    to_read = []
+    before = known.forgotten | known.entries
+    wanted = with_tags(job.tags, wanted, before, known.new, is_watching=bool(watch))
+    runs = {entry.run for entry in (*wanted, *known.revised.values()) if entry.host}
+    runs |= {entry.former_run for entry in known.revised.values() if entry.former_run}
+    inspection = Inspection(catalog, runs)
     for each, entry in zip(found, wanted, strict=True):
         previous = known.entries.get(each.key)
-        is_committed = each.exists and not known.is_in_flight(each.key)
+        committed = None if known.is_in_flight(each.key) else known.as_committed(each.key)
         if (
             previous is None
             or not _stands(previous, each, entry)
-            or (is_committed and inspection.lacks_files(previous))
+            or (each.exists and committed and inspection.lacks_files(committed))
         ):
             to_read.append(entry)
-        # It is unchanged, but it has other tags, or its fingerprint is one of format 1.
-        elif is_committed and (previous.fingerprint, previous.tags) != (
-            entry.fingerprint,
-            entry.tags,
-        ):
-            revised = previous.at(each.file).replace(sequence=entry.sequence, tags=entry.tags)
-            known.revise(old_keys.get(each.key, each.key), revised)
-    named = [each.key for each in found]
-    to_read += known.damaged_but_present(job, besides=set(named))
+        elif each.exists and committed:
+            # Its fingerprint differs if it is one of format 1.
+            now = {"fingerprint": entry.fingerprint, "tags": entry.tags, "copies": entry.copies}
+            if (revised := previous.replace(**now)) != previous:
+                known.revise(each.key, revised)
+    to_read += known.damaged_but_present(job, besides=set(keys))
 
-    inputs = [Input(e, catalog.folder.root, known.has_results(e.key)) for e in to_read]
-    clashes = {work.entry.key: some for work in inputs if (some := inspection.clashes(work))}
-    return Plan(inputs, named, known.revised, known.removals, clashes)
+    inputs = [Input(e, catalog.folder.root, known.results_of(e.key)) for e in to_read]
+    renamed = [Input(known.entries[key]) for key in names.renamed if key in known.entries]
+    clashes = {w.entry.key: some for w in (*inputs, *renamed) if (some := inspection.clashes(w))}
+    out_of_reach = {
+        each.key: each.problem
+        for each in found
+        if each.problem and each.problem.startswith(CANNOT_BE_OPENED) and known.results_of(each.key)
+    }
+    notes = list(_notes(catalog, known.revised, len(copies - twins)))
+    return Plan(inputs, keys, known.revised, known.removals, clashes, out_of_reach, notes)
 
 
-def named_inputs(found: Sequence[FoundFile]) -> list[Input]:
+def named_inputs(storage: Storage, found: Sequence[FoundFile]) -> list[Input]:
     """For a pipeline with no output folder: every file, named as it would be in an empty one."""
-    names, twins = Names([]), lesser_twins(found, {})
-    found = [each for each in found if each.key not in twins]
-    names.assign(found)
-    return [Input(new_entry(names.given_to(each), "{}", sequence=0)) for each in found]
+    copies = find_copies(storage, {each.key: each for each in found if each.exists}, {}, ())
+    left_out = lesser_twins(found, {}).union(copies)
+    found = [each for each in found if each.key not in left_out]
+    (names := Names(storage, [])).assign(found)
+    return [Input(new_entry(_named(each, names), "{}", sequence=0)) for each in found]
 
 
 def apply(plan: Plan, catalog: Catalog) -> None:
     """Commits the part of a plan that takes no reading."""
-    revise(catalog, plan.revised)
+    relocate(catalog, plan.revised)
     commit_entries(catalog.folder, plan.removals)
     if plan.removals:
         catalog.refresh()
 
 
+def _named(found: FoundFile, names: Names) -> FoundFile:
+    run, host = names[found.key]
+    return found._replace(run=run, host=host)
+
+
 def _wanted_entry(job: Job, found: FoundFile, names: Names, known: KnownInputs) -> InputEntry:
     settings = encode_settings(settings_of(job)) if found.kind == PROFILE else "{}"
-    return new_entry(names.given_to(found), settings, known.next_sequence(found.key))
+    entry = new_entry(_named(found, names), settings, known.next_sequence(found.key))
+    previous = known.entries.get(found.key, entry)
+    return entry.replace(
+        header=names.headers.get(found.key, previous.header),
+        copies=known.copies_of(found.key),
+        former_run=previous.former_run,
+    )
+
+
+def _notes(catalog: Catalog, revised: Mapping[str, InputEntry], copies: int) -> Iterator[str]:
+    moved = Counter(
+        (entry.run, posixpath.dirname(key), posixpath.dirname(entry.key))
+        for key, entry in revised.items()
+        if entry.key != key and not entry.overwritten_at
+    )
+    for (run, source, target), inputs in moved.items():
+        whither = f"from {source} to {target}" if source != target else f"within {source}"
+        yield f"Moved: {counted(inputs, 'input')} of the run {run}, {whither}."
+    renamed = {(catalog.latest[key].run, e.run): e for key, e in sorted(revised.items())}
+    overwritten = {entry.run for entry in revised.values() if entry.overwritten_at}
+    for old, new in (names for names in renamed if names[0] != names[1]):
+        why = ", since newer profiles were written over its own" if new in overwritten else ""
+        yield f"Renamed: what was the run {old} is now {new}{why}."
+    if copies:
+        yield f"Counted once: {counted(copies, 'file')} with the same contents as another input."
 
 
 def _stands(previous: InputEntry, found: FoundFile, wanted: InputEntry) -> bool:

@@ -15,6 +15,7 @@ from xfleet.store import (
     Entry,
     Folder,
     InputEntry,
+    Repairs,
     clashes_of_any_job,
     exclusive,
     prepare,
@@ -22,13 +23,30 @@ from xfleet.store import (
     refuse_clashes,
     sweep,
 )
+from xfleet.words import counted
 
 
 class Start(NamedTuple):
     catalog: Catalog
     plan: Plan
-    lost: list[str]  # The keys of the entries whose rows were found to be damaged.
+    repairs: Repairs
+    spared: list[str]  # Shards that have no commit, and may hold the only copy of their rows.
     entries: Mapping[str, Entry]  # As they were before any reading.
+
+    def notes(self) -> Iterator[str]:
+        """Sentences on what was done to the folder before any reading."""
+        if recovered := self.repairs.recovered:
+            yield (
+                f"The commits of {counted(len(recovered), 'input')} were missing from "
+                f"{self.catalog.folder.path('commits')}, and have been rebuilt from the tables."
+            )
+        if self.spared:
+            yield (
+                f"Kept {counted(len(self.spared), 'shard')} whose commit is missing and cannot be "
+                f"rebuilt, such as {self.catalog.folder.path(self.spared[0])}. Their inputs were "
+                "not found, so no view shows their rows."
+            )
+        yield from self.plan.notes
 
     def still_to_read(self) -> list[str]:
         """Workers may have planned for themselves, so any newer entry will do."""
@@ -55,14 +73,14 @@ def starting(
     previewed = preview(catalog)
     plan, planned_for = _plan(job, found, previewed, report, watch), previewed.latest
     with exclusive(folder) if lock else nullcontext():
-        lost = prepare(catalog)
+        repairs = prepare(catalog)
         if catalog.latest is not planned_for:
             plan = _plan(job, found, catalog, report, watch)
         apply(plan, catalog)
         entries = catalog.current(InputEntry)
         planned = [entries[key] for key in plan.named if key in entries]
-        sweep(catalog, [*planned, *(work.entry for work in plan.to_read)], is_alone=lock)
-        yield Start(catalog, plan, lost, catalog.latest)
+        spared = sweep(catalog, [*planned, *(work.entry for work in plan.to_read)], is_alone=lock)
+        yield Start(catalog, plan, repairs, spared, catalog.latest)
 
 
 def _sequence(entry: Entry | None) -> int | None:

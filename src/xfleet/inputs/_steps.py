@@ -12,10 +12,11 @@ import pyarrow as pa
 from xfleet import BadInputError, StorageError, UsageError, explain_bug
 from xfleet.inputs._discovery import ABSENT, NO_SUCH_INPUT, named_outright
 from xfleet.inputs._input import PROFILE, Input, tables_of
+from xfleet.inputs._members import MOMENT_SECONDS
 from xfleet.inputs._reconcile import named_inputs
 from xfleet.measures import Measures, why_not_measured
 from xfleet.nodes import Sightings, sightings_in
-from xfleet.readers import ProfileFile, UnreadableInputError, read_contents
+from xfleet.readers import ProfileFile, UnreadableInputError, read_contents, why_packed
 from xfleet.storage import Storage, absolute, printable
 from xfleet.store import InputEntry
 from xfleet.tables import Table, repeated
@@ -81,12 +82,13 @@ class LoadedInput:
 def read(work: Input | str, storage: Storage) -> LoadedInput | None:
     """None if there is nothing to record: it may still be arriving, or it has just left."""
     if isinstance(work, str):
-        (work,) = named_inputs([named_outright(storage, absolute(work))])
+        (work,) = named_inputs(storage, [named_outright(storage, absolute(work))])
     loaded = LoadedInput(work, storage, work.entry)
     if not work.entry.reason:
         loaded = _guarded(_read_profile if work.entry.kind == PROFILE else _read_nodes, loaded)
-    has_left = loaded._entry.fingerprint == ABSENT and work.has_results
-    return None if has_left or (loaded.reason and _may_be_arriving(loaded)) else loaded
+    has_left = loaded._entry.fingerprint == ABSENT and work.earlier
+    is_suspect = loaded.reason or _is_of_another_time(loaded)
+    return None if has_left or (is_suspect and _may_be_arriving(loaded)) else loaded
 
 
 def measure(loaded: LoadedInput) -> LoadedInput:
@@ -103,6 +105,20 @@ def processed(work: Input, storage: Storage) -> LoadedInput | None:
     """All the steps at once."""
     loaded = read(work, storage)
     return loaded and convert(measure(loaded))
+
+
+def is_worse_than_earlier(loaded: LoadedInput) -> bool:
+    """Whether committing it would replace results with less, as when a file is locked or cut."""
+    earlier, entry = loaded._work.earlier, loaded._entry
+    if earlier is None or entry.status == "ok":
+        return False
+    if entry.status == "rejected":  # Unless it is the same file, and this xfleet knows better.
+        return not entry.fingerprint or entry.fingerprint != earlier.fingerprint
+    is_damaged = loaded.profile.damage if loaded.profile else entry.reason
+    if not is_damaged or entry.digest == earlier.digest:
+        return False
+    has_lost_its_clock = earlier.wall_clock_ns is not None and entry.wall_clock_ns is None
+    return has_lost_its_clock or _length(entry) < _length(earlier)
 
 
 def entry_of(loaded: LoadedInput) -> InputEntry:
@@ -160,11 +176,23 @@ def _guarded(step: Step, loaded: LoadedInput) -> LoadedInput:
 
 
 def _redone(work: Input, storage: Storage, steps: tuple[Step, ...]) -> LoadedInput:
-    loaded = read(work._replace(patience_seconds=0, has_results=False), storage)
+    loaded = read(work._replace(patience_seconds=0, earlier=None), storage)
     assert loaded
     for step in steps:
         loaded = _then(step, loaded)
     return loaded
+
+
+def _length(entry: InputEntry) -> int:
+    return int(entry.digest.partition(":")[0]) if entry.digest else entry.size
+
+
+def _is_of_another_time(loaded: LoadedInput) -> bool:
+    """A new capture that was still being written over the old when it was planned."""
+    earlier, clock_ns = loaded._work.earlier, loaded._entry.wall_clock_ns
+    if not (earlier and earlier.wall_clock_ns and clock_ns):
+        return False
+    return abs(clock_ns - earlier.wall_clock_ns) > MOMENT_SECONDS * 1e9
 
 
 def _may_be_arriving(loaded: LoadedInput) -> bool:
@@ -196,6 +224,8 @@ def _read_nodes(loaded: LoadedInput) -> LoadedInput:
     contents = read_contents(loaded._storage, loaded.path, loaded._entry.size)
     entry = loaded._entry.replace(digest=contents.digest)
     try:
+        if reason := why_packed(contents.data[:512]):
+            raise BadInputError(reason)
         found = sightings_in(contents.data, basename(entry.key))
     except BadInputError as error:
         return rejected(replace(loaded, _entry=entry), error)

@@ -5,6 +5,16 @@ from xfleet.measures._classify import Op, Role, family, is_device, without_progr
 from xfleet.measures._devices import Peaks, gpu_flops
 from xfleet.measures._doubts import OUTSIDE_STEPS, RUNS_AHEAD
 from xfleet.measures._intervals import nesting_order
+from xfleet.measures._likeness import (
+    ALIKE,
+    Program,
+    Sketch,
+    collective_drift,
+    could_be_one_job,
+    likeness,
+    program_of,
+    sketch_of,
+)
 from xfleet.measures._measure import Measures, device_names, steps_of, why_not_measured
 from xfleet.measures._names import HELPER_PLANE
 from xfleet.measures._outline import Spans, outline, step_spans

@@ -22,8 +22,9 @@ def frame_of(name: str) -> Frame | None:
         return Frame(f"{file}.py:{line}", function, _type_by_file(file, function))
     if found := names.PYTORCH_FRAME.fullmatch(name):
         path, line, function = found.groups()
-        is_wrapper = names.PYTORCH_WRAPPER_PATH.search(path) or (
-            posixpath.basename(path) in names.WRAPPER_FILES
+        with_slashes = path.replace("\\", "/")
+        is_wrapper = names.PYTORCH_WRAPPER_PATH.search(with_slashes) or (
+            posixpath.basename(with_slashes) in names.WRAPPER_FILES
         )
         span_type = SpanType.MARKER if is_wrapper else SpanType.PYTHON
         return Frame(f"{path}.py:{line}", function, span_type)

@@ -61,7 +61,7 @@ WAITING_TF_OP = _any_of(
 
 # GPU kernels, anywhere in their name.
 COLLECTIVE_KERNEL = _any_of(
-    r"\b[nr]ccl|mscclKernel|nvshmem|deep_ep::|cross_device_reduce|multi_gpu_?barrier",
+    r"\b[nr]ccl|mscclKernel|nvshmem|deep_ep::|cross_device_reduce|multi_gpu_?barrier|^hcom_",
     r"(?<!sm)all_?(reduce|gather|to_?all)|reduce_?scatter",
     any_case=True,
 )

@@ -79,7 +79,7 @@ _FACTS = [
 
 OPS = Table(
     name="ops",
-    version=2,
+    version=3,
     row="An op on a device",
     columns=[*OP, _OCCURRENCES, _TOTAL, SELF, *_EXTREMES, ROLE, *_FACTS],
     build=_ops,

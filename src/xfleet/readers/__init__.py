@@ -1,5 +1,6 @@
 """Turns the files that users have into bytes and profiles, or says why it cannot."""
 
+from xfleet.readers._archives import look_into, why_packed
 from xfleet.readers._contents import (
     Stream,
     UnreadableInputError,
@@ -8,8 +9,15 @@ from xfleet.readers._contents import (
     likely_length,
     read_contents,
 )
-from xfleet.readers._formats import ProfileFile, is_named_json, read_profile
+from xfleet.readers._formats import (
+    ProfileFile,
+    is_named_json,
+    plain_name,
+    read_profile,
+    without_copy_marks,
+)
+from xfleet.readers._headers import YEAR_2001_SECONDS, Header, read_header
 from xfleet.readers._jax_json import read_jax_json
-from xfleet.readers._json_heads import YEAR_2001_SECONDS, JsonHead, read_json_head
+from xfleet.readers._json_heads import read_json_head, writer_of
 
 __all__: list[str] = []

@@ -1,13 +1,16 @@
 """The bytes of an input, whether it is gzipped or not."""
 
+import gzip
 import io
+import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import xxhash
-from isal import igzip_lib
+from isal import igzip, isal_zlib
 
 from xfleet import BadInputError, limits
 from xfleet.storage import Storage
@@ -15,6 +18,9 @@ from xfleet.storage import Storage
 _GZIP = b"\x1f\x8b\x08"
 _LFS = b"version https://git-lfs"
 _READ_AT_A_TIME = 16 * limits.MIB
+_CORRUPT_GZIP = (gzip.BadGzipFile, isal_zlib.error, zlib.error)
+# What a file from `open_contents` may raise.
+READ_ERRORS = (BadInputError, EOFError, *_CORRUPT_GZIP)
 
 
 class UnreadableInputError(BadInputError):
@@ -91,12 +97,55 @@ class Stream:
             piece = read_input(self._storage, self._path, _READ_AT_A_TIME, start)
 
 
+class _InputFile(io.RawIOBase):
+    """Fetches only the ranges that are read."""
+
+    def __init__(self, storage: Storage, path: str, size: int) -> None:
+        self._storage, self._path, self._size, self._position = storage, path, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(offset + (0, self._position, self._size)[whence], 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        size = min(len(buffer), self._size - self._position)
+        data = read_input(self._storage, self._path, size, self._position) if size > 0 else b""
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def open_contents(storage: Storage, path: str, size: int) -> io.BufferedReader:
+    """For looking at a few places in a file. Under gzip, only a seek forwards is quick."""
+    _refuse_if_too_large(size)
+    file = io.BufferedReader(_InputFile(storage, path, size), 1 << 16)
+    return cast(io.BufferedReader, igzip.open(file)) if file.peek().startswith(_GZIP) else file
+
+
 def head_of(storage: Storage, path: str, size: int) -> bytes:
     """Up to that much of the start of a file's contents."""
-    head = read_input(storage, path, size)
-    with suppress(EOFError, igzip_lib.IsalError):
-        return next(_inflate(head), head)[:size]
-    return b""
+    if not (data := read_input(storage, path, size)).startswith(_GZIP):
+        return data
+    head = bytearray()
+    with suppress(EOFError, *_CORRUPT_GZIP):
+        for piece in _inflate(data, size):
+            head += piece
+            if len(head) >= size:
+                break
+    return bytes(head[:size])
+
+
+def tail_of(storage: Storage, path: str, size: int, length: int) -> bytes:
+    """At least the last `length` bytes of a file's contents. Under gzip, that reads all of it."""
+    if not read_input(storage, path, len(_GZIP)).startswith(_GZIP):
+        return read_input(storage, path, length, max(size - length, 0))
+    return b"".join(deque(Stream(storage, path, size), maxlen=length // limits.MIB + 2))
 
 
 def digest_of(storage: Storage, path: str, size: int) -> str | None:
@@ -109,7 +158,7 @@ def digest_of(storage: Storage, path: str, size: int) -> str | None:
 
 def likely_length(storage: Storage, path: str, size: int) -> int:
     """The length of a file's contents modulo 2^32, from at most four of its bytes."""
-    if path.endswith(".gz") and size >= 4:
+    if ".gz" in path[-16:].lower() and size >= 4:
         with suppress(BadInputError):
             return int.from_bytes(read_input(storage, path, 4, size - 4), "little")
     return size % (1 << 32)
@@ -152,20 +201,26 @@ def _measure(data: bytes) -> str | None:
             refuse_over(size := size + len(chunk), limit)
     except EOFError:
         damage = f"its gzip stream is cut short at byte offset {len(data)}"
-    except igzip_lib.IsalError as error:
+    except _CORRUPT_GZIP as error:
         raise BadInputError(f"its gzip stream is corrupt: {error}") from None
     if damage and not size:
         raise BadInputError(damage)
     return damage
 
 
-def _inflate(data: bytes) -> Iterator[bytes]:
-    """Unlike gzip.open, yields all that comes before a cut."""
-    while data.startswith(_GZIP):
-        member = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP)
-        yield member.decompress(data, limits.MIB)
-        while not member.eof:
-            if not (chunk := member.decompress(b"", limits.MIB)) and not member.eof:
-                raise EOFError
-            yield chunk
-        data = member.unused_data
+def _inflate(data: bytes, at_a_time: int = limits.MIB) -> Iterator[bytes]:
+    """Yields all that comes before a cut, and then raises EOFError. Padding is passed over."""
+    file, done = igzip.open(io.BytesIO(data)), 0
+    with suppress(EOFError, gzip.BadGzipFile):
+        while piece := file.read1(at_a_time):
+            done += len(piece)
+            yield piece
+        return
+    # isal drops what it has inflated in a read that fails. Python's slower reader does not.
+    with gzip.open(io.BytesIO(data)) as again:
+        again.seek(done)
+        try:
+            yield from iter(partial(again.read1, at_a_time), b"")
+        except gzip.BadGzipFile as error:
+            if "Not a gzipped file" not in str(error):
+                raise

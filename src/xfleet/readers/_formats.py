@@ -1,13 +1,15 @@
 """The formats of profile: how to know each, and how to read it."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 from xfleet import BadInputError, limits
+from xfleet.readers._archives import why_packed
 from xfleet.readers._contents import Stream, head_of, read_contents, refuse_pointer, size_of
 from xfleet.readers._jax_json import read_jax_json
-from xfleet.readers._json_heads import HEAD_BYTES, is_json, is_utf16, json_head
+from xfleet.readers._json_heads import HEAD_BYTES, is_all_header, is_json, is_utf16, writer_of
 from xfleet.readers._kineto import read_kineto
 from xfleet.readers._riegeli import SIGNATURE, read_riegeli
 from xfleet.readers._xspace import read_xspace
@@ -15,6 +17,11 @@ from xfleet.storage import Storage
 from xfleet.xspace import Profile
 
 _PEEK_FIRST_ABOVE = 64 * limits.MIB
+# Browsers and file managers mark a second file of one name just before its last dot.
+_COPY_MARK = r"(?: ?\(\d+\)| \d+|(?: -)? copy(?: \d+| \(\d+\))?| \((?:another )?copy\))"
+_ENDINGS = re.compile(
+    rf"(?:\.(?:xplane|pb|riegeli|pt|trace|json|gz){_COPY_MARK}?(?:-\d+-of-\d+)?)+\Z", re.IGNORECASE
+)
 
 
 class Reader(NamedTuple):
@@ -28,8 +35,17 @@ def _is_riegeli(head: bytes) -> bool:
     return SIGNATURE.startswith(head[: len(SIGNATURE)])
 
 
+def plain_name(path: str) -> str:
+    """The path with the endings that its profiler gave it: `W.XPLANE (1).PB` is `W.xplane.pb`."""
+    return _ENDINGS.sub(lambda endings: without_copy_marks(endings[0]).lower(), path)
+
+
+def without_copy_marks(name: str) -> str:
+    return re.sub(rf"{_COPY_MARK}(?=\.|\Z)", "", name, flags=re.IGNORECASE)
+
+
 def is_named_json(path: str) -> bool:
-    return path.endswith((".json", ".json.gz"))
+    return plain_name(path).endswith((".json", ".json.gz"))
 
 
 def _whole(read: Callable[[bytes, int], Profile]) -> Callable[[Iterable[bytes], int], Profile]:
@@ -39,8 +55,8 @@ def _whole(read: Callable[[bytes, int], Profile]) -> Callable[[Iterable[bytes], 
 # To add a format, list its reader here and its file names in `inputs/_file_names.py`.
 READERS = [
     Reader(_is_riegeli, _whole(read_riegeli)),
-    Reader(lambda head: json_head(head).writer == "kineto", read_kineto),
-    Reader(lambda head: json_head(head).writer == "jax", read_jax_json),
+    Reader(lambda head: writer_of(head) == "kineto", read_kineto),
+    Reader(lambda head: writer_of(head) == "jax", read_jax_json),
     Reader(lambda head: head[0] >= 8 and not is_json(head), _whole(read_xspace)),
 ]
 
@@ -65,7 +81,11 @@ class ProfileFile:
         """JSON is many times the size of its events, so it is never held whole."""
         pieces: Iterator[bytes] = iter(stream := Stream(self._storage, self._path, self._size))
         first = next(pieces, b"")
-        reader = _reader_for(self._path, first[:HEAD_BYTES])
+        while len(first) < limits.JSON_VALUE_BYTES and is_all_header(first):
+            if not (more := b"".join(islice(pieces, 1 + len(first) // limits.MIB))):
+                break
+            first += more
+        reader = _reader_for(self._path, first)
         profile = _with_damage(
             lambda: reader.read(chain([first], pieces), threads), lambda: stream.damage
         )
@@ -94,16 +114,18 @@ def _reader_for(path: str, head: bytes) -> Reader:
     if not head:
         cause = ", which is what a capture over 2 GB leaves: capture fewer steps"
         raise BadInputError(f"it is empty (0 bytes){'' if is_named_json(path) else cause}")
+    if reason := why_packed(head):
+        raise BadInputError(reason)
     if is_utf16(head):
         raise BadInputError("it is text in UTF-16: save it as UTF-8")
-    if path.endswith(".riegeli") and not _is_riegeli(head):
+    if plain_name(path).endswith(".riegeli") and not _is_riegeli(head):
         raise BadInputError("it is not in Riegeli format: it is corrupt from byte offset 0")
     if is_named_json(path) and not is_json(head):
         raise BadInputError('it is not a JSON trace: it does not begin with "{"')
     for reader in READERS:
         if reader.recognises(head):
             return reader
-    if json_head(head).writer == "xfleet":
+    if writer_of(head) == "xfleet":
         raise BadInputError("it is JSON that xfleet wrote: pass the profile that it was made from")
     if is_json(head):
         raise BadInputError("it is JSON, but not a trace of PyTorch's or JAX's")

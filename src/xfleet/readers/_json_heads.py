@@ -2,31 +2,26 @@
 
 import codecs
 import re
-from typing import Literal, NamedTuple
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
+from typing import Literal
 
-from xfleet.readers._contents import head_of, read_input
+from xfleet import limits
+from xfleet.readers._contents import head_of
+from xfleet.readers._loose_json import value_of
+from xfleet.readers._trace_events import EVENTS_BEGIN
 from xfleet.storage import Storage
 
+Writer = Literal["kineto", "jax", "xfleet"]
+
 HEAD_BYTES = 1 << 16
+_SOME_EVENTS_BYTES = 1 << 14
 
 _JAX_METADATA = re.compile(rb'"metadata"\s*:\s*{([^{}]*"highres-ticks"[^{}]*)')
 _KINETO = re.compile(
-    rb'"(distributedInfo|deviceProperties)"\s*:|"schemaVersion"(?s:.*)"traceEvents"\s*:'
+    rb'"(distributedInfo|deviceProperties)"\s*:|"pid"\s*:\s*"CPU functions"'
     rb'|"cat"\s*:\s*"(cpu_op|user_annotation|cuda_runtime|python_function|gpu_memcpy|Operator)"'
 )
-_RANK = re.compile(rb'"distributedInfo"\s*:\s*{[^{}]*?"rank"\s*:\s*(\d{1,9})')
-_BASE_NS = re.compile(rb'"baseTimeNanoseconds"\s*:\s*"?(\d{1,19}(\.\d+)?([eE]\+?\d\d?)?)')
-_FIRST_US = re.compile(rb'"ts"\s*:\s*(\d{1,17})')
-YEAR_2001_SECONDS = 1e9
-
-
-class JsonHead(NamedTuple):
-    writer: Literal["kineto", "jax", "xfleet"] | None
-    rank: int | None = None
-    began: float | None = None
-    """In seconds since the epoch, if the head says."""
-    since_base: float | None = None
-    """The same from the trace's base time, which may be stated only after the events."""
 
 
 def is_json(head: bytes) -> bool:
@@ -38,27 +33,40 @@ def is_utf16(head: bytes) -> bool:
     return head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
-def read_json_head(storage: Storage, path: str, size: int) -> JsonHead:
-    """PyTorch may state its rank and its time last. Under gzip, that would be costly to reach."""
-    found = json_head(head := head_of(storage, path, HEAD_BYTES))
-    lacks = found.writer == "kineto" and None in (found.rank, found.began)
-    if lacks and size > HEAD_BYTES and not path.endswith(".gz"):
-        return json_head(head, read_input(storage, path, HEAD_BYTES, size - HEAD_BYTES))
-    return found
-
-
-def json_head(head: bytes, tail: bytes = b"") -> JsonHead:
+def writer_of(head: bytes) -> Writer | None:
+    """Whose trace begins so, if anyone's."""
     if not is_json(head):
-        return JsonHead(None)
+        return None
+    begin = EVENTS_BEGIN.search(head)
+    head = head[: (begin.end() if begin else 0) + HEAD_BYTES]
     if metadata := _JAX_METADATA.search(head):
-        return JsonHead("xfleet" if b'"events_dropped"' in metadata[1] else "jax")
-    if not _KINETO.search(head):
-        return JsonHead(None)
-    rank, base = (pattern.search(head) or pattern.search(tail) for pattern in (_RANK, _BASE_NS))
-    number = int(rank[1]) if rank else None
-    if not (first := _FIRST_US.search(head)):
-        return JsonHead("kineto", number)
-    seconds = (float(base[1]) / 1e9 if base else 0) + int(first[1]) / 1e6
-    if seconds > YEAR_2001_SECONDS:
-        return JsonHead("kineto", number, began=seconds)
-    return JsonHead("kineto", number, since_base=seconds)
+        return "xfleet" if b'"events_dropped"' in metadata[1] else "jax"
+    has_schema = begin and b'"schemaVersion"' in head[: begin.start()]
+    return "kineto" if has_schema or _KINETO.search(head) else None
+
+
+def is_all_header(head: bytes) -> bool:
+    """Whether it takes more of a JSON file to see its first events."""
+    begin = EVENTS_BEGIN.search(head)
+    return is_json(head) and (not begin or len(head) - begin.end() < _SOME_EVENTS_BYTES)
+
+
+def read_json_head(storage: Storage, path: str) -> bytes:
+    """The header and the first events. Users add to the header, so it may be long.
+
+    Log folders hold other large JSON, so only a likely trace is followed past its first megabyte.
+    """
+    head = head_of(storage, path, size := HEAD_BYTES)
+    is_likely = b'"schemaVersion"' in head or writer_of(head) or "trace" in path.rpartition("/")[2]
+    most = limits.JSON_VALUE_BYTES if is_likely else limits.MIB
+    while size < most and len(head) > size // 2 and is_all_header(head):
+        head = head_of(storage, path, size := min(16 * size, most))
+    return head
+
+
+def base_time_ns(header: bytes) -> int:
+    """Tools that rewrite JSON turn a number this large into text, or give it an exponent."""
+    with suppress(InvalidOperation):
+        if 0 <= (base := Decimal(str(value_of("baseTimeNanoseconds", header)))) < 2**62:
+            return int(base)
+    return 0

@@ -1,20 +1,21 @@
 """Reads the JSON that PyTorch's profiler writes."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
 
+from xfleet import BadInputError
 from xfleet.protos.xplane_pb2 import XEvent, XEventMetadata, XLine, XPlane
+from xfleet.readers._json_heads import base_time_ns
+from xfleet.readers._loose_json import value_of
 from xfleet.readers._trace_events import Dialect, JsonTrace, line_id
 from xfleet.xspace import HOST_PLANE, Column, LineOfRows, Profile, Times, decode_profile
 
 _DIALECT = Dialect(
-    link="correlation", renamed={"correlation": "correlation_id"}, from_first_event=True
+    link="correlation", renamed={"correlation": "correlation_id"}, of_process="of the process "
 )
 _OLD_CATEGORIES = {
     "Kernel": "kernel",
@@ -26,6 +27,17 @@ _OLD_CATEGORIES = {
 _WORK = ("kernel", "gpu_memcpy", "gpu_memset")
 # On a device, but no work of its own. Each gets a line apart, or it would count as a kernel.
 _BESIDE_WORK = {"gpu_user_annotation": "Annotations", "cuda_sync": "Waits"}
+_CALLS = ("cpu_op", "cuda_runtime", "cuda_driver")
+_PROFILERS_MARK = re.compile(r"Record Window End|Iteration Start: .*")
+# The older exporter and Ascend's give no category to a device's events, but a process.
+_OLD_DEVICE_PROCESS = "CUDA functions"
+_ASCEND_HARDWARE = "Ascend Hardware"
+_ASCEND_PROCESSES = (_ASCEND_HARDWARE, "Communication", "HCCL", "Overlap Analysis")
+_ASCEND_WAIT = re.compile(r"(EVENT|NOTIFY)_(WAIT|RECORD)", re.IGNORECASE)
+_OP = re.compile(r"\w+::|\w+Backward\d*$")
+# An unescaped `src\train.py` is valid JSON, with a tab in it.
+_FRAME_PATH = re.compile(r"[^()]+\.py(?=\(\d+\): )")
+_AS_WRITTEN = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 _LAUNCH = re.compile(r"(cuda|cu|hip)\w*(LaunchKernel|GraphLaunch)")
 _COLLECTIVE_OP = "record_param_comms"
@@ -52,12 +64,19 @@ def read_kineto(pieces: Iterable[bytes], threads: int = 1) -> Profile:
 
 class _Kineto(JsonTrace):
     def __init__(self, pieces: Iterable[bytes]) -> None:
-        super().__init__(pieces, _DIALECT)
-        self._names = [name for name, _ in self.table.kinds]
-        self._categories = [_OLD_CATEGORIES.get(cat, cat) for _, cat in self.table.kinds]
-        # The profiler's own marks, such as the span of the capture, have text for a pid.
-        self.rows = {track: rows for track, rows in self.rows.items() if type(track[0]) is int}
-        self._zero_ns = min((self.table.zero_us or 0) * 1000 + self._base_ns(), 2**63 - 1)
+        super().__init__(pieces, _DIALECT, from_first_event=True)
+        self._is_ascend = _ASCEND_HARDWARE in self.process_names.values()
+        self._process_of = {
+            f"{_DIALECT.of_process}{pid}": self.process_names.get(pid, str(pid))
+            for pid, _ in self.rows
+        }
+        self._categories = [self._category(*kind) for kind in self.table.kinds]
+        self._names = [
+            _frame_as_written(name) if category == "python_function" else name
+            for name, category in self.table.kinds
+        ]
+        self._zero_ns = min(self.zero_us * 1000 + base_time_ns(self.header), 2**63 - 1)
+        self._refuse_if_merged()
 
     def as_xspace(self) -> memoryview:
         self._number_the_steps()
@@ -68,8 +87,37 @@ class _Kineto(JsonTrace):
         ]
         return self.serialized(list(self._planes()), kinds)
 
+    def _category(self, name: str, stated: str) -> str:
+        """In the terms of today's Kineto, where `Trace` is the profiler's own marks."""
+        if not stated.startswith(_DIALECT.of_process):
+            return _OLD_CATEGORIES.get(stated, stated)
+        process = self._process_of.get(stated)
+        if _PROFILERS_MARK.fullmatch(name):
+            return "Trace"
+        if process == _OLD_DEVICE_PROCESS:
+            return "kernel"
+        if not self._is_ascend:
+            return "cpu_op" if _OP.match(name) else ""
+        if process == _ASCEND_HARDWARE:
+            return "cuda_sync" if _ASCEND_WAIT.match(name) else "kernel"
+        if process in _ASCEND_PROCESSES:  # They also hold the parts of collectives, and summaries.
+            return "kernel" if name.startswith("hcom_") else "gpu_user_annotation"
+        return "runtime"
+
     def _of(self, rows: Times, *categories: str) -> Times:
         return self.of_kinds([each in categories for each in self._categories], rows)
+
+    def _refuse_if_merged(self) -> None:
+        """Kineto records one process. The ranks in a merged trace would pass for one host."""
+        is_call = [category in _CALLS for category in self._categories]
+        calls: Counter[Any] = Counter()
+        for (pid, _), rows in self.rows.items():
+            calls[pid] += len(self.of_kinds(is_call, rows))
+        most = max(calls.values(), default=0)
+        if (ranks := sum(5 * count > most for count in calls.values())) > 1:
+            raise BadInputError(
+                f"it is the traces of {ranks:,} processes, merged: pass each rank's own file"
+            )
 
     def _number_the_steps(self) -> None:
         steps = {
@@ -116,47 +164,62 @@ class _Kineto(JsonTrace):
         return XEvent(stats=[s for s in stats if s.metadata_id in wanted]).SerializeToString()
 
     def _planes(self) -> Iterator[tuple[XPlane, list[LineOfRows]]]:
-        on_host = [cat not in _WORK and cat not in _BESIDE_WORK for cat in self._categories]
+        on_host = [cat not in (*_WORK, *_BESIDE_WORK, "Trace") for cat in self._categories]
         host: list[LineOfRows] = []
         devices: dict[int, list[LineOfRows]] = defaultdict(list)
         for number, ((pid, tid), rows) in enumerate(self.rows.items()):
             name = self.thread_names.get((pid, tid)) or f"thread {tid}"
             host += self._line(line_id(tid, number), name, self.of_kinds(on_host, rows))
-            stream = str(tid).removeprefix("stream ")
-            work = self._of(rows, *_WORK)
-            devices[pid] += self._line(line_id(tid, number), f"Stream #{stream}", work)
-            for offset, (category, title) in enumerate(_BESIDE_WORK.items(), start=1):
-                own_id = (offset << 24) + number
-                devices[pid] += self._line(
-                    own_id, f"{title} of stream {stream}", self._of(rows, category)
-                )
+            devices[self._device_of(pid, tid)] += self._device_lines(pid, tid, number, rows)
         yield XPlane(name=HOST_PLANE.encode()), host
         if not any(devices.values()) and any(map(_LAUNCH.match, self._names)):
             yield XPlane(name=b"/device:GPU:0"), []  # Or the launches would pass for the work.
-        for pid, lines in sorted(devices.items()):
+        properties = value_of("deviceProperties", self.header)
+        for device, lines in sorted(devices.items()):
             if lines:
-                plane = f"/device:GPU:{pid}".encode()
-                yield XPlane(id=line_id(pid, 0), name=plane, stats=self._properties(pid)), lines
+                name = f"/device:{'NPU' if self._is_ascend else 'GPU'}:{device}"
+                stats = self._properties(properties, device)
+                yield XPlane(id=line_id(device, 0), name=name.encode(), stats=stats), lines
+
+    def _device_of(self, pid: Any, tid: Any) -> int:
+        """The device that a track's work is on. Other tools write its number as text."""
+        if self._is_ascend:  # A trace has one, spread over several processes.
+            return 0
+        if isinstance(device := tid if pid == _OLD_DEVICE_PROCESS else pid, int):
+            return device
+        return int(found[1]) if (found := re.search(r"(\d{1,9})\D*$", str(device))) else 0
+
+    def _device_lines(self, pid: Any, tid: Any, number: int, rows: Times) -> Iterator[LineOfRows]:
+        work = self._of(rows, *_WORK)
+        beside = {title: self._of(rows, category) for category, title in _BESIDE_WORK.items()}
+        if pid == _OLD_DEVICE_PROCESS:  # It times each op, and also those around it.
+            start, duration = self.columns[Column.START][work], self.columns[Column.DURATION][work]
+            is_outer = np.append(start[1:], np.iinfo(np.int64).max) < start + duration
+            work, beside["Annotations"] = work[~is_outer], work[is_outer]
+        # Each of Ascend's processes numbers its own threads.
+        stream = str(number if self._is_ascend else tid).removeprefix("stream ")
+        yield from self._line(
+            number if self._is_ascend else line_id(tid, number), f"Stream #{stream}", work
+        )
+        for offset, (title, some) in enumerate(beside.items(), start=1):
+            yield from self._line((offset << 24) + number, f"{title} of stream {stream}", some)
 
     def _line(self, number: int, name: str, rows: Times) -> list[LineOfRows]:
         """None for no rows."""
         line = XLine(id=number, name=name.encode(), timestamp_ns=self._zero_ns)
         return [LineOfRows(line, rows)] * bool(len(rows))
 
-    def _base_ns(self) -> int:
-        """Tools that rewrite JSON turn a number this large into text, or give it an exponent."""
-        with suppress(InvalidOperation):
-            if 0 <= (base := Decimal(str(self.header.get("baseTimeNanoseconds")))) < 2**62:
-                return int(base)
-        return 0
-
-    def _properties(self, pid: int) -> Any:
-        devices = self.header.get("deviceProperties")
+    def _properties(self, listed: Any, device: int) -> Any:
         own = (
-            [d for d in devices if isinstance(d, dict) and d.get("id") == pid]
-            if isinstance(devices, list)
+            [d for d in listed if isinstance(d, dict) and d.get("id") == device]
+            if isinstance(listed, list)
             else []
         )
         return self.stats(
             {name: each.get(key) for each in own for key, name in _PROPERTIES.items()}
         )
+
+
+def _frame_as_written(name: str) -> str:
+    path = _FRAME_PATH.match(name)
+    return path[0].translate(_AS_WRITTEN) + name[path.end() :] if path else name

@@ -2,8 +2,8 @@
 
 import io
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -12,22 +12,31 @@ import numpy as np
 
 from xfleet import BadInputError, limits
 from xfleet.protos.xplane_pb2 import XEvent, XEventMetadata, XPlane
+from xfleet.readers._loose_json import LooseJson
 from xfleet.xspace import (
+    SPAN_BEGIN,
+    SPAN_END,
     Additions,
     Column,
     EventTable,
     LineOfRows,
+    Mask,
     Times,
     innermost,
     rows_by_track,
+    stray_events,
     write_plane,
 )
 
 Track = tuple[Any, Any]  # A pid and a tid.
 
-_EVENTS_BEGIN = re.compile(rb'"traceEvents"\s*:\s*\[')
+EVENTS_BEGIN = re.compile(rb'"traceEvents"\s*:\s*\[|\A(\xef\xbb\xbf)?\s*\[')
 _BETWEEN_EVENTS = re.compile(rb"}\s*,\s*(?={)")
-_SURELY_BETWEEN_EVENTS = re.compile(rb'}\s*,\s*(?={\s*"ph"\s*:)')
+_SURELY_BETWEEN_EVENTS = re.compile(rb'}\s*,\s*(?={(\s*"args"|[^{}]{0,2000}?"ph")\s*:)')
+_NOT_EVENTS = ("", "M", "s", "t", "f")  # Names of tracks, and arrows between events.
+_PHASES = {"C": "counter", "b": "async", "e": "async", "n": "async", "S": "async", "F": "async"}
+_PS_PER_US = 10**6
+_LONGEST_US = 1 << 42  # 51 days, so that picoseconds fit.
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -51,33 +60,51 @@ class Dialect(NamedTuple):
     link: str = ""
     renamed: dict[str, str] = {}  # noqa: RUF012
     integers: set[str] = set()  # noqa: RUF012
-    from_first_event: bool = False
+    of_process: str = ""
 
 
 class JsonTrace:
-    def __init__(self, pieces: Iterable[bytes], dialect: Dialect) -> None:
-        self.header: dict[str, Any] = {}
-        """All but the events."""
+    def __init__(
+        self, pieces: Iterable[bytes], dialect: Dialect, *, from_first_event: bool = False
+    ) -> None:
+        """Times count from `zero_us`: the first event's, if it is a date or `from_first_event`."""
+        self.header = b""
+        """All but the events. It may be no valid JSON, and may hold the job's secrets."""
         self.damage: str | None = None
         self.process_names: dict[Any, str] = {}
         self.thread_names: dict[Track, str] = {}
         self.table, self._dialect = EventTable(), dialect
-        self._malformed = 0
+        self._malformed = self._lost_values = self._unpaired = self._strays = 0
         self._read(iter(pieces))
         if self._malformed and not self.damage:
             self.damage = f"{self._malformed:,} of its events had malformed JSON, and were left out"
+        self.zero_us, is_kept = self._settle_times(from_first_event)
         self.columns = self.table.columns()
         if self.damage and not self.columns.size:
             raise BadInputError(f"{self.damage}, and no event is whole")
         by_number = rows_by_track(self.columns)
-        self.rows = {track: by_number[number] for track, number in self.table.tracks.items()}
+        self.rows = {
+            track: rows
+            for track, number in self.table.tracks.items()
+            if len(rows := by_number[number][is_kept[by_number[number]]])
+        }
         self._addition = np.full(self.columns.shape[1], -1)
         self._additions: dict[bytes, int] = {}
 
     @property
     def warnings(self) -> list[str]:
-        count = self.table.unusable
-        return [f"{count:,} events with impossible times were left out"] * bool(count)
+        """All that was left out, but for damage."""
+        left_out = Counter(
+            {
+                "events with impossible times": self.table.unusable + self._strays,
+                "events that begin and never end, or the reverse,": self._unpaired,
+                "values that are no JSON, such as NaN,": self._lost_values,
+            }
+        )
+        for phase, count in self.table.other_phases.items():
+            if phase not in _NOT_EVENTS:
+                left_out[f"{_PHASES.get(phase, 'unknown')} events"] += count
+        return [f"{count:,} {what} were left out" for what, count in left_out.items() if count]
 
     def of_kinds(self, chosen: Sequence[bool], rows: Times) -> Times:
         """Those of some rows whose kind is chosen, in the order of `table.kinds`."""
@@ -122,49 +149,67 @@ class JsonTrace:
         return XEvent.FromString(self.table.encoded_stats(kept)).stats
 
     def _read(self, pieces: Iterator[bytes]) -> None:
-        text, position = self._read_header(pieces)
+        text = self._read_header(pieces)
+        position = len(self.header)
         for piece in chain([b""], pieces):  # The first has come with the header.
             taken = self._take_events(text := text + piece)
             text, position = text[taken:], position + taken
             if len(text) > limits.JSON_VALUE_BYTES:
                 break
         else:
-            events = None
-            with suppress(ValueError, RecursionError):
-                ending = _decode_object(b'{"traceEvents":[' + text)
-                events = _decode_events(ending.pop("traceEvents"))
-                self.header |= {key: msgspec.json.decode(value) for key, value in ending.items()}
-            if events is not None:
-                self._add(events)
+            if self._take_ending(text):
                 return
         while taken := self._take_events(text):
             text, position = text[taken:], position + taken
         self.damage = f"its JSON is cut short or malformed after byte offset {position}"
 
-    def _read_header(self, pieces: Iterator[bytes]) -> tuple[bytes, int]:
-        """Returns what follows it, and where that is."""
+    def _read_header(self, pieces: Iterator[bytes]) -> bytes:
+        """Returns what follows it. The older exporter writes none, but only an array of events."""
         text = b""
         for piece in pieces:
-            if begin := _EVENTS_BEGIN.search(text := text + piece):
-                try:
-                    self.header = msgspec.json.decode(_as_utf8(text[: begin.end()]) + b"]}")
-                except (ValueError, RecursionError) as error:
-                    raise BadInputError(f"its JSON is malformed: {error}") from None
-                return text[begin.end() :], begin.end()
+            if begin := EVENTS_BEGIN.search(text := text + piece):
+                self.header = text[: begin.end()]
+                return text[begin.end() :]
             if len(text) > limits.JSON_VALUE_BYTES:
                 break
         raise BadInputError("it is cut short, or has no traceEvents in its first 64 MiB")
+
+    def _take_ending(self, text: bytes) -> bool:
+        """The last events, and the rest of the header. False if the document does not end there."""
+        if (read := self._loose_events(text)) is None:
+            return False
+        events, rest = read
+        self._add(events)
+        is_object = b"traceEvents" in self.header
+        self.header += rest.encode()
+        return rest.rstrip().endswith("}") if is_object else not rest.strip()
 
     def _take_events(self, text: bytes) -> int:
         """Returns how much it took. Kineto does not escape every name, so one event may be bad."""
         taken, events = self._take_sound_events(text), []
         for gap in _SURELY_BETWEEN_EVENTS.finditer(text, taken):
-            found = _events_in(text[taken : gap.start() + 1])
-            self._malformed += found is None
-            events += found or []
+            some = text[taken : gap.start() + 1]
+            if (sound := _events_in(some)) is not None:
+                events += sound
+            elif read := self._loose_events(some + b"]"):
+                events += read[0]
+            else:
+                self._malformed += 1
             taken = gap.end()
         self._add(events)
         return taken
+
+    def _loose_events(self, text: bytes) -> tuple[list[_Event], str] | None:
+        """Those before the `]` that closes their array, and what follows it."""
+        loose = LooseJson(f"[{text.decode(errors='replace')}")
+        try:
+            objects = loose.events()
+        except (ValueError, RecursionError):
+            return None
+        events = [_events_in(msgspec.json.encode(_without_nulls(each))) for each in objects]
+        self._malformed += events.count(None)
+        self._lost_values += loose.lost_values
+        return [event for some in events for event in some or ()], loose.rest
 
     def _take_sound_events(self, text: bytes) -> int:
         """Decodes as many as it can in one go, and returns their length.
@@ -194,6 +239,43 @@ class JsonTrace:
             elif event.name == "thread_name":
                 self.thread_names[event.pid, event.tid] = name
 
+    def _settle_times(self, from_first_event: bool) -> tuple[int, Mask]:
+        """Returns time zero, and which rows are events."""
+        columns = self.table.columns()
+        start_us, duration = columns[Column.START_US], _paired_durations(columns)
+        is_kept = duration >= 0
+        halves = np.isin(columns[Column.DURATION], (SPAN_BEGIN, SPAN_END))
+        self._unpaired = int(halves.sum() - 2 * (halves & is_kept).sum())
+
+        spans, starts = int(is_kept.sum()), start_us[is_kept]
+        is_kept[is_kept] = ~stray_events(starts, duration[is_kept] // _PS_PER_US, starts == 0)
+        first_us = int(start_us[is_kept.argmax()]) if is_kept.any() else 0
+        zero_us = first_us if from_first_event or first_us > _LONGEST_US else 0
+        is_kept &= abs(start_us - zero_us) <= _LONGEST_US
+        self._strays = spans - int(is_kept.sum())
+
+        start = (start_us - zero_us) * is_kept * _PS_PER_US + columns[Column.START]
+        self.table.retime(start, duration * is_kept)
+        return zero_us, is_kept
+
+
+def _paired_durations(columns: Times) -> Times:
+    """A row that begins a span lasts until the row that ends it. Other halves stay negative."""
+    duration: Times = columns[Column.DURATION].copy()
+    rows = np.flatnonzero(duration < 0)
+    track, us, ps = (columns[each][rows] for each in (Column.TRACK, Column.START_US, Column.START))
+    halves = np.stack([rows, track, us, ps, duration[rows]])[:, np.lexsort((ps, us))]
+    begun: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for row, its_track, its_us, its_ps, half in halves.T.tolist():
+        time = its_us * _PS_PER_US + its_ps
+        if half == SPAN_BEGIN:
+            begun[its_track].append((row, time))
+        elif begun[its_track]:
+            first, began = begun[its_track].pop()
+            if time - began < _LONGEST_US * _PS_PER_US:
+                duration[first] = time - began
+    return duration
+
 
 def line_id(tid: Any, otherwise: int) -> int:
     return tid if isinstance(tid, int) and abs(tid) < 2**63 else otherwise
@@ -206,8 +288,8 @@ def _events_in(text: bytes) -> list[_Event] | None:
         return None
 
 
-def _decode_object(text: bytes) -> dict[str, msgspec.Raw]:
-    return msgspec.json.decode(_as_utf8(text), type=dict[str, msgspec.Raw])
+def _without_nulls(event: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in event.items() if value is not None}
 
 
 def _as_utf8(text: bytes) -> bytes:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 
-from xfleet.fleet import all_tables, changed_runs, history, runs_by_job
+from xfleet.fleet import SummarizedViews, changed_runs, history, runs_by_job
 from xfleet.report._alarms import regressions_in
 from xfleet.report._webhook import NotPostedError, post
 from xfleet.store import (
@@ -15,7 +15,6 @@ from xfleet.store import (
     InputEntry,
     NoticeEntry,
     RunEntry,
-    Views,
     commit_entries,
     next_sequence,
 )
@@ -71,7 +70,8 @@ def _last_notice(catalog: Catalog, run: str) -> NoticeEntry:
 def _settled_runs(catalog: Catalog, settle_seconds: float) -> dict[str, str]:
     """The basis of each, of those that have had a new input since the notices began."""
     first = begin_notices(catalog)  # A job from a template has had no launcher to do so.
-    inputs = catalog.current(InputEntry).values()
+    # A run that has made way for a newer one is no news under its new name.
+    inputs = [entry for entry in catalog.current(InputEntry).values() if not entry.former_run]
     recent = {entry.run for entry in inputs if entry.modified > first.sequence / 1e9}
     recent.update(Counter(entry.run for entry in inputs) - Counter(first.older_runs))
     recent.difference_update(changed_runs(catalog))
@@ -88,7 +88,7 @@ def _what_is_wrong(
     """With those runs, and before them with the runs that they are now the baselines of."""
     if not untold:
         return {}
-    past = history(views := Views(catalog, all_tables()))
+    past = history(views := SummarizedViews(catalog, stored_only=True))
     pairs = (pair for runs in runs_by_job(past).values() for pair in pairwise(runs))
     later = [after.run for before, after in pairs if before.run in untold and after.run in settled]
     lines: dict[str, list[str]] = {run: [] for run in [*later, *untold]}

@@ -22,6 +22,10 @@ _ABOUT_THE_FILE = {
 }
 
 
+class NoRoomError(StorageError):
+    """The disk is full, or the user's quota is."""
+
+
 def retried(action: Callable[[], T], description: str) -> T:
     """Runs `action` again after an OSError that may pass, and raises StorageError if it does not.
 
@@ -46,7 +50,8 @@ def retried(action: Callable[[], T], description: str) -> T:
 
 
 def failure(description: str, error: OSError) -> StorageError:
-    return StorageError(f"cannot {description}: {error.strerror or error}")
+    kind = NoRoomError if error.errno in (errno.ENOSPC, errno.EDQUOT) else StorageError
+    return kind(f"cannot {description}: {error.strerror or error}")
 
 
 def _may_pass(error: BaseException) -> bool:

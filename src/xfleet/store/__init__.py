@@ -45,15 +45,18 @@ from xfleet.store._lock import (
     exclusive,
     hold_for_detached_job,
 )
-from xfleet.store._moves import find_moves, is_unchanged, twin_of
-from xfleet.store._ownership import ClashError, Ownership, obstacles, refuse_clashes
-from xfleet.store._preparing import is_damaged, open_prepared, prepare, preview
-from xfleet.store._rewriting import revise
+from xfleet.store._moves import Move, digest_at, find_moves, is_unchanged, twin_of
+from xfleet.store._ownership import ClashError, Ownership, is_kept_at, obstacles, refuse_clashes
+from xfleet.store._preparing import Repairs, is_damaged, open_prepared, prepare, preview
+from xfleet.store._recovery import stand_in_for_lost_commits
+from xfleet.store._rewriting import relocate, revise
 from xfleet.store._shards import columns_of, read_moving_shard, read_shard, rows_by_entry
 from xfleet.store._signatures import TRACE_NAME, trace_stamp
 from xfleet.store._sweep import remove_empty_folders, sweep, traces_of
 from xfleet.store._tidy import (
+    delete_superseded_commits,
     delete_unwanted_files,
+    make_room,
     merge_commits,
     modules_in_use,
     parts_to_merge,

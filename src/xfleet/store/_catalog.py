@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
@@ -42,6 +42,8 @@ class Catalog:
         self.listing = CommitListing({}, [])
         self.latest: dict[str, Entry] = {}
         """By key, removals too. Any change to the folder makes it a new dict."""
+        self.rebuilt: Mapping[str, Commit] = {}
+        """Commits that the folder has lost, and that count until it has them again."""
         self._to_mend = to_mend
         self._has_ties = False
         self._by_run: dict[str, list[Commit]] = {}
@@ -76,7 +78,7 @@ class Catalog:
     def refresh(self) -> bool:
         """Reads the commits that are new, and returns whether anything changed."""
         listing = list_commits(self.folder)
-        if listing.sizes.keys() == self.commits.keys() and not self._has_ties:
+        if listing.sizes.keys() | self.rebuilt == self.commits.keys() and not self._has_ties:
             self.listing = listing
             return False
         commits = dict(self.commits)
@@ -89,7 +91,9 @@ class Catalog:
                     self._read_new(listing, commits)
                     break
         self.listing = listing
-        return self.assume(commit for key in listing.sizes if (commit := commits.get(key)))
+        self.rebuilt = {key: c for key, c in self.rebuilt.items() if key not in listing.sizes}
+        listed = (commit for key in listing.sizes if (commit := commits.get(key)))
+        return self.assume([*listed, *self.rebuilt.values()])
 
     def assume(self, commits: Iterable[Commit]) -> bool:
         """Takes these for all the commits, the last of each id. Returns whether that is news."""

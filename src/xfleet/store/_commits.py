@@ -1,11 +1,12 @@
-"""Commit files. Each is kept twice, so that losing a file loses no record of what is here."""
+"""Commit files. Each is kept twice, and also in a shard, so that no one loss is final."""
 
+import base64
 import gzip
 import re
 import time
 import uuid
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +16,7 @@ from xfleet.store._folder import FORMAT_VERSION, Folder, shard_name
 
 COMMIT_ID = r"\d{20}-[0-9a-f]{12}"
 _COMMIT_NAME = re.compile(rf"commits/(?:copies/)?({COMMIT_ID})\.json")
+_FOOTER_KEY = "xfleet.commit"
 _FORMAT = re.compile(rb'{"format":(\d+)')
 _PACK_NAME = re.compile(rf"commits/packs/{COMMIT_ID}\.json\.gz")
 
@@ -38,6 +40,9 @@ class Commit(msgspec.Struct, frozen=True, kw_only=True):
     def shard_sizes(self) -> dict[str, int]:
         """By the names of their files."""
         return {shard_name(table, self.id): shard.size for table, shard in self.shards.items()}
+
+    def with_shard(self, table: str, shard: ShardInfo) -> "Commit":
+        return msgspec.structs.replace(self, shards={**self.shards, table: shard})
 
     def write(self, folder: Folder) -> None:
         data, (name, copy) = msgspec.json.encode(self), commit_names(self.id)
@@ -75,6 +80,21 @@ def decode_commit(folder: Folder, document: bytes) -> Commit:
     if version := _FORMAT.match(document):
         folder.refuse_newer(int(version[1]))
     return msgspec.json.decode(document, type=Commit)
+
+
+def as_footer(commit: Commit) -> dict[str, str]:
+    """For the metadata of the commit's shard of `files`, which is the last to be written."""
+    data = zlib.compress(msgspec.json.encode(commit), 1)
+    return {_FOOTER_KEY: base64.b64encode(data).decode()}
+
+
+def from_footer(folder: Folder, metadata: Mapping[bytes, bytes]) -> Commit | None:
+    """It lacks that shard itself. None for a shard from before there were such footers."""
+    try:
+        data = zlib.decompress(base64.b64decode(metadata[_FOOTER_KEY.encode()]))
+        return decode_commit(folder, data)
+    except (KeyError, ValueError, zlib.error):
+        return None
 
 
 def write_pack(folder: Folder, commits: Iterable[Commit]) -> None:

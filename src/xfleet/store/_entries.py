@@ -1,17 +1,20 @@
 """What a commit says of each thing in the folder. A later entry with the same key replaces it."""
 
 import os
+import re
 import time
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import msgspec
 
+from xfleet.readers import Header
 from xfleet.storage import FileInfo, Storage, printable
 
 Status = Literal["ok", "partial", "rejected"]
 
 _HEAD_BYTES = 32
+_OVERWRITTEN = re.compile(r"(.*)#overwritten-[0-9a-f]+", re.DOTALL)
 
 
 class Stamp(msgspec.Struct, frozen=True, array_like=True):
@@ -115,6 +118,22 @@ class InputEntry(SourceEntry, frozen=True, kw_only=True):
     time_base_ns: int | None = None
     wall_clock_ns: int | None = None
     tags: dict[str, str] = {}
+    header: Header | None = None
+    """What a profile said of its capture when it was put in its run."""
+    copies: dict[str, str] = {}
+    """The fingerprints of other files that are this same input, by path."""
+    former_run: str | None = None
+    """If its run has been renamed."""
+
+    @property
+    def overwritten_at(self) -> str | None:
+        """Its path, if another input has taken that."""
+        found = _OVERWRITTEN.fullmatch(self.key)
+        return found[1] if found else None
+
+    def overwritten(self) -> Self:
+        """The same under a key that is the path of no file, as if it had been deleted."""
+        return self.replace(key=f"{self.key}#overwritten-{self.sequence:x}", raw_path=None)
 
 
 class ModelEntry(SourceEntry, frozen=True, kw_only=True):

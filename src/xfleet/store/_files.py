@@ -33,7 +33,11 @@ FILES = Table(
     version=1,
     row="An input or a model",
     columns=[
-        Column("kind", TEXT, "`profile`, `nodes`, `folder`, or the command that read a model"),
+        Column(
+            "kind",
+            TEXT,
+            "`profile`, `nodes`, `folder`, `archive`, or the command that read a model",
+        ),
         Column("status", TEXT, "`ok`, `partial` or `rejected`"),
         Column("reason", TEXT, "Why it is not `ok`"),
         Column("warnings", TEXTS, "What else is worth knowing"),

@@ -40,13 +40,13 @@ def decode_commit(commit_id: str, document: bytes) -> Commit:
     try:
         stored = json.loads(document)
         shards = {table: ShardInfo(size) for table, size in stored["shards"].items()}
-        entries = [entry_from(each) for each in stored["inputs"]]
+        entries = [_entry_from(each) for each in stored["inputs"]]
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError("not a commit") from error
     return Commit(format=1, id=commit_id, shards=shards, entries=entries)
 
 
-def entry_from(stored: dict[str, Any]) -> AnyEntry:
+def _entry_from(stored: dict[str, Any]) -> AnyEntry:
     path, kind = stored["path"], stored["kind"]
     if path == REPLAY_KEY:
         return ReplayEntry(key=path, sequence=stored["sequence"], versions={"replays": 1})

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache, partial
 from typing import Generic, NamedTuple, TypeVar
 
 from xfleet.readers import digest_of, length_in, likely_length
@@ -11,6 +12,8 @@ from xfleet.store import _format_1
 from xfleet.store._entries import SourceEntry
 
 E = TypeVar("E", bound=SourceEntry)
+
+_DIGESTS_REMEMBERED = 100_000  # A job plans twice, and `watch` again and again.
 
 
 class Move(NamedTuple, Generic[E]):
@@ -24,6 +27,20 @@ def is_unchanged(entry: SourceEntry, file: FileInfo) -> bool:
     return entry.fingerprint == file.fingerprint or _format_1.is_same_object(
         entry.fingerprint, file
     )
+
+
+@lru_cache(_DIGESTS_REMEMBERED)
+def _digest(storage: Storage, file: FileInfo) -> str:
+    if not (digest := digest_of(storage, file.path, file.size)):
+        raise LookupError  # Which is not remembered: it may be readable next time.
+    return digest
+
+
+def digest_at(storage: Storage, file: FileInfo) -> str | None:
+    """That of a file's contents. None if it has none, or cannot be read."""
+    with suppress(LookupError):
+        return _digest(storage, file)
+    return None
 
 
 def twin_of(path: str) -> str:
@@ -45,7 +62,7 @@ def find_moves(
                 by_clue[clue].append(entry)
     if not by_clue:
         return []
-    digest = cache(lambda file: digest_of(storage, file.path, file.size))
+    digest = partial(digest_at, storage)
     near = max(places, default="")
 
     def has_left(entry: E) -> bool:

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from xfleet import XfleetError
-from xfleet.storage import is_url
+from xfleet.storage import is_url, printable
 from xfleet.store._catalog import Catalog
 from xfleet.store._entries import Stamp
-from xfleet.store._folder import Folder, parents_of
+from xfleet.store._folder import FORMAT_FILE, REPORT_FILE, SUBFOLDERS, Folder, parents_of
 from xfleet.store._signatures import bears_our_signature
 
 _LISTED = 3
@@ -57,6 +57,17 @@ class Ownership:
         """What of the user's is in the way of writing some files."""
         sizes = dict(zip(names, self._folder.map(self._folder.size_of, names), strict=True))
         return [*self.foreign(sizes), *obstacles(self._folder, names)]
+
+
+def is_kept_at(catalog: Catalog, path: str) -> bool:
+    """Whether the folder keeps something at a path, or would, or was made from the file there."""
+    name = path.removeprefix(f"{catalog.folder.root}/")
+    ours = {FORMAT_FILE, REPORT_FILE, ".lock", ".leases", *SUBFOLDERS} - {"traces"}
+    return (
+        name.partition("/")[0] in ours
+        or Ownership(catalog).is_recorded(name)
+        or printable(path) in catalog.latest
+    )
 
 
 def obstacles(folder: Folder, names: Iterable[str]) -> list[str]:

@@ -1,30 +1,46 @@
 """Gets a folder ready to be written to: of the current format, and with its damage mended."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from xfleet.storage import FileInfo
 from xfleet.store._catalog import Catalog
-from xfleet.store._entries import Entry
+from xfleet.store._entries import Entry, SourceEntry
 from xfleet.store._files import FILES
 from xfleet.store._folder import FORMAT_FILE, FORMAT_VERSION, Folder, shard_name
+from xfleet.store._recovery import lost_commits
 from xfleet.store._rewriting import revise
 from xfleet.store._upgrade import upgraded_commits
 
 
+class Repairs(NamedTuple):
+    """What `prepare` found to be wrong, by the keys of entries."""
+
+    lost: list[str]
+    """They had rows in a damaged shard."""
+    recovered: list[str]
+    """Their commits were lost, and have been rebuilt."""
+
+
 def preview(catalog: Catalog) -> Catalog:
-    """A catalog as it will be once upgraded, for planning a job. Nothing is written."""
-    if upgraded := upgraded_commits(catalog):
+    """A catalog as it will be once upgraded and recovered, for planning. Nothing is written."""
+    lost = lost_commits(catalog, catalog.folder.files("tables"))
+    if upgraded := upgraded_commits(catalog, lost):
         catalog = catalog.copy()
         catalog.assume([*catalog.commits.values(), *upgraded])
     return catalog
 
 
-def prepare(catalog: Catalog) -> list[str]:
+def prepare(catalog: Catalog) -> Repairs:
     """Makes, upgrades or mends the folder of a catalog that was opened `to_mend`.
 
-    If it is stopped half way, the next call goes on. Returns the keys of the entries that turned
-    out to have lost rows.
+    If it is stopped half way, the next call goes on.
     """
     folder = catalog.folder
     catalog.refresh()
-    upgraded = upgraded_commits(catalog)
+    listed_for, shards = set(catalog.commits), folder.files("tables")
+    lost = lost_commits(catalog, shards)
+    upgraded = upgraded_commits(catalog, lost)
     if catalog.format_version != FORMAT_VERSION:
         folder.write_bytes(FORMAT_FILE, f"{FORMAT_VERSION}\n".encode(), durable=True)
         catalog.format_version = FORMAT_VERSION
@@ -38,7 +54,10 @@ def prepare(catalog: Catalog) -> list[str]:
             folder.delete(sizes)
         elif len(sizes) < 2 or len(set(sizes.values())) > 1:
             catalog.commits[commit_id].write(folder)
-    return mend_shards(catalog)
+    recovered = [e.key for commit in lost for e in commit.entries if isinstance(e, SourceEntry)]
+    if catalog.commits.keys() != listed_for:
+        shards = folder.files("tables")
+    return Repairs(_mend_shards(catalog, shards), list(dict.fromkeys(recovered)))
 
 
 def open_prepared(folder: Folder) -> Catalog:
@@ -52,13 +71,16 @@ def open_prepared(folder: Folder) -> Catalog:
 
 def is_damaged(catalog: Catalog) -> bool:
     """Whether some commit or shard cannot be read, for a catalog that was opened `to_mend`."""
-    return catalog.listing.sizes.keys() != catalog.commits.keys() or bool(damaged_shards(catalog))
+    if catalog.listing.sizes.keys() != catalog.commits.keys():
+        return True
+    shards = catalog.folder.files("tables")
+    return bool(_damaged_shards(catalog, shards) or lost_commits(catalog, shards))
 
 
-def damaged_shards(catalog: Catalog) -> set[str]:
-    """The names of those that are missing, or not of the size that was written."""
+def _damaged_shards(catalog: Catalog, shards: Mapping[str, FileInfo]) -> set[str]:
+    """Those that a listing, made since the last refresh, lacks or has with another size."""
     commits = dict(catalog.commits)
-    sizes = {name: file.size for name, file in catalog.folder.files("tables").items()}
+    sizes = {name: file.size for name, file in shards.items()}
     damaged = {
         name: commit.id
         for commit in commits.values()
@@ -70,12 +92,12 @@ def damaged_shards(catalog: Catalog) -> set[str]:
     return {name for name, commit_id in damaged.items() if commit_id in catalog.commits}
 
 
-def mend_shards(catalog: Catalog) -> list[str]:
+def _mend_shards(catalog: Catalog, shards: Mapping[str, FileInfo]) -> list[str]:
     """Keeps the rows that are left of damaged commits, and notes in each entry what it lost.
 
     Returns the keys of those entries.
     """
-    if not (damaged := damaged_shards(catalog)):
+    if not (damaged := _damaged_shards(catalog, shards)):
         return []
     revised: dict[str, Entry] = {}
     losers = []

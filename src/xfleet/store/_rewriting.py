@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from xfleet.store._catalog import Catalog, Shard
 from xfleet.store._commits import Commit
-from xfleet.store._entries import Entry, Removal
+from xfleet.store._entries import Entry, InputEntry, Removal
 from xfleet.store._files import FILES
+from xfleet.store._ownership import Ownership
 from xfleet.store._shards import open_shards
 from xfleet.store._writing import PendingCommit
 
@@ -41,6 +42,49 @@ def revise(
     catalog.refresh()
 
 
+def relocate(catalog: Catalog, entries: Mapping[str, Entry]) -> None:
+    """As `revise`, for inputs that may take over each other's paths and names.
+
+    Traces are copied to their new names. Whoever makes way is committed first, so a crash between
+    two commits loses nothing.
+    """
+    pending = dict(entries)
+    while pending:
+        held = {name: key for key in pending for name in catalog.latest[key].files}
+        making_way = {
+            key for key, e in pending.items() if isinstance(e, InputEntry) and e.overwritten_at
+        }
+        ready = {
+            key: entry
+            for key, entry in pending.items()
+            if all(held.get(name, key) == key for name in entry.files)
+            and (entry.key == key or entry.key not in making_way)
+        }
+        _copy_traces(catalog, ready)
+        # Those that swap names in a circle get their traces from being read again.
+        ready = ready or {key: entry.replace(fingerprint="") for key, entry in pending.items()}
+        revise(catalog, ready)
+        pending = {key: entry for key, entry in pending.items() if key not in ready}
+
+
+def _copy_traces(catalog: Catalog, entries: Mapping[str, Entry]) -> None:
+    folder = catalog.folder
+    copies = {
+        new: (old, stamp.size)
+        for key, entry in entries.items()
+        for (old, stamp), new in zip(catalog.latest[key].files.items(), entry.files, strict=True)
+        if old != new
+    }
+    theirs = set(Ownership(catalog).clashes(list(copies))) if copies else set()
+
+    def copy(new: str) -> None:
+        old, size = copies[new]
+        if new not in theirs and folder.size_of(old) == size:
+            folder.write_bytes(new, folder.read(old))
+
+    folder.map(copy, list(copies))
+
+
 def rewrite(
     catalog: Catalog,
     commits: Sequence[Commit],
@@ -50,12 +94,11 @@ def rewrite(
 ) -> None:
     """Writes one commit of `entries`, each with the rows that its key has in `commits`."""
     pending = PendingCommit(catalog.folder, replacing=[commit.id for commit in commits])
-    new_keys = {key: entry.key for key, entry in entries.items()}
     tables = {table for commit in commits for table in commit.shards} - {FILES.name}
     for table in sorted(tables):
         shards = [s for s in _shards(catalog, commits, table, entries) if s.name not in damaged]
         if shards:
-            pending.copy(table, open_shards(catalog.folder, shards), new_keys)
+            pending.copy(table, open_shards(catalog.folder, shards), entries)
     pending.entries += [*entries.values(), *more]
     if pending.entries:
         pending.finish()

@@ -2,7 +2,7 @@
 
 import io
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby, pairwise
 from operator import itemgetter
@@ -84,6 +84,7 @@ class ShardReader:
             self._parquet = pq.ParquetFile(
                 file, metadata=metadata, read_dictionary=text, pre_buffer=False
             )
+        self.footer: Mapping[bytes, bytes] = metadata.metadata or {}
         self.schema = pa.schema([f.with_type(LABEL) if f.type == TEXT else f for f in fields])
 
     def row_groups(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:

@@ -12,7 +12,7 @@ from xfleet.storage import is_url
 from xfleet.store._catalog import WORTH_A_PACK, Catalog
 from xfleet.store._commits import Commit, commit_names, write_pack
 from xfleet.store._entries import Entry, IndexEntry, InputEntry, RunEntry
-from xfleet.store._folder import DamagedFileError, module_name
+from xfleet.store._folder import REPORT_FILE, DamagedFileError, module_name
 from xfleet.store._ownership import Ownership
 from xfleet.store._rewriting import in_groups, rewrite, size_of
 from xfleet.store._shards import columns_of, read_shard
@@ -83,6 +83,21 @@ def modules_in_use(catalog: Catalog) -> dict[str, int]:
         for rows in read_shard(catalog.folder, shard, columns_of(MODULES, "sha256", "bytes")):
             sizes |= module_sizes(rows)
     return sizes
+
+
+def make_room(catalog: Catalog, doomed: Sequence[Entry]) -> None:
+    """On a full disk: deletes the files of some entries, and what the next job can write again."""
+    folder, ownership = catalog.folder, Ownership(catalog)
+    indexes = catalog.current(IndexEntry).values()
+    names = [REPORT_FILE, *(name for entry in (*doomed, *indexes) for name in entry.files)]
+    theirs = set(ownership.clashes(names))
+    # Together these are longer than any commit of removals.
+    copies = [
+        commit_names(commit_id)[1]
+        for commit_id, sizes in catalog.listing.sizes.items()
+        if len(sizes) == 2 and len(set(sizes.values())) == 1
+    ]
+    folder.delete([*(name for name in names if name not in theirs), *copies])
 
 
 def delete_superseded_commits(catalog: Catalog) -> None:

@@ -1,66 +1,39 @@
 """Works out what format 2 records and format 1 did not. It only reads."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
-
-import msgspec
 
 from xfleet.measures import MODULES
 from xfleet.nodes import NODES
 from xfleet.storage import FileInfo, Pattern
 from xfleet.store import _format_1
 from xfleet.store._catalog import Catalog, Shard
-from xfleet.store._commits import COMMIT_ID, Commit, ShardInfo, new_commit_id
+from xfleet.store._commits import Commit, ShardInfo, new_commit_id
 from xfleet.store._entries import AnyEntry, IndexEntry, InputEntry, ModelEntry, Stamp
 from xfleet.store._files import FILES, INPUT_DETAILS
 from xfleet.store._folder import FORMAT_VERSION, NODES_FILE, DamagedFileError, Folder, index_name
 from xfleet.store._indexes import FILE_INDEXES, NODE_INDEXES
 from xfleet.store._shards import columns_of, read_shard
 
-_SHARD = re.compile(rf"tables/(\w+)/({COMMIT_ID})\.parquet")
-_RECOVERED = "its commit was lost, so its rows were taken from the shards that are left"
 
+def upgraded_commits(catalog: Catalog, lost: Sequence[Commit]) -> list[Commit]:
+    """The commits to write, in their order, with some that were `lost`.
 
-def upgraded_commits(catalog: Catalog) -> list[Commit]:
-    """The commits to write, in their order. Those of format 1 keep their ids and their shards."""
+    Those of format 1 keep their ids and their shards.
+    """
     old = [commit for commit in catalog.commits.values() if commit.format == 1]
-    is_old = bool(old) or catalog.format_version == 1
-    unreadable = catalog.listing.sizes.keys() - catalog.commits.keys()
-    if not (is_old or unreadable):
-        return []
-    # In format 2, shards with no trace of a commit are those of a job that was killed.
-    orphans = {key: s for key, s in _orphans(catalog).items() if is_old or key in unreadable}
-    recovered = [_recovered(catalog, key, shards) for key, shards in orphans.items()]
-    commits = catalog.folder.map(lambda c: _upgraded(catalog.folder, c), [*recovered, *old])
-    return [*(_claims_to_indexes(catalog, commits) if is_old else ()), *commits]
+    commits = [*lost, *catalog.folder.map(lambda commit: completed(catalog.folder, commit), old)]
+    has_unclaimed = bool(commits) or catalog.format_version == 1
+    return [*(_claims_to_indexes(catalog, commits) if has_unclaimed else ()), *commits]
 
 
-def _orphans(catalog: Catalog) -> dict[str, dict[str, ShardInfo]]:
-    orphans: dict[str, dict[str, ShardInfo]] = defaultdict(dict)
-    for name, file in catalog.folder.files("tables").items():
-        if (shard := _SHARD.fullmatch(name)) and shard[2] not in catalog.commits:
-            orphans[shard[2]][shard[1]] = ShardInfo(file.size)
-    return orphans
-
-
-def _recovered(catalog: Catalog, commit_id: str, shards: dict[str, ShardInfo]) -> Commit:
-    """A commit from its rows in `files`. Any other entry of those inputs wins over it."""
-    commit = Commit(format=1, id=commit_id, shards=shards, entries=[])
-    entries = []
-    for row in _rows(catalog.folder, commit, FILES.name, FILES.plain_schema):
-        traces = {name: catalog.folder.size_of(name) or 0 for name in row["traces"]}
-        row |= {"sequence": 0, "fingerprint": "", "settings": "{}", "traces": traces}
-        entry = _format_1.entry_from(row | {"warnings": [*row["warnings"], _RECOVERED]})
-        entries.append(entry.replace(versions=dict.fromkeys(shards, 1)))
-    return msgspec.structs.replace(commit, entries=entries)
-
-
-def _upgraded(folder: Folder, commit: Commit) -> Commit:
-    rows = {row["path"]: row for row in _rows(folder, commit, FILES.name, FILES.plain_schema)}
-    modules = _rows(folder, commit, MODULES.name, columns_of(MODULES, "sha256", "bytes"))
+def completed(folder: Folder, commit: Commit) -> Commit:
+    """With what only its shards and the folder's files say."""
+    files = rows_of(folder, commit.id, commit.shards, FILES.name, FILES.plain_schema)
+    sizes = columns_of(MODULES, "sha256", "bytes")
+    modules = rows_of(folder, commit.id, commit.shards, MODULES.name, sizes)
+    rows = {row["path"]: row for row in files}
     return Commit(
         format=FORMAT_VERSION,
         id=commit.id,
@@ -85,7 +58,7 @@ def _completed(folder: Folder, entry: AnyEntry, row: dict[str, Any] | None) -> A
 
 
 def _claims_to_indexes(catalog: Catalog, commits: list[Commit]) -> Iterator[Commit]:
-    """Every job of format 1 wrote these. The record file was written only if there were nodes."""
+    """Every job writes these. The record file was written only if there were nodes."""
     has_nodes = any(NODES.name in commit.shards for commit in commits)
     claims = {
         FILE_INDEXES: [index_name(FILES.name), index_name(MODULES.name)],
@@ -108,10 +81,12 @@ def _stamps(folder: Folder, names: list[str]) -> dict[str, Stamp]:
     return {n: Stamp(size, folder.read(n, 32)) for n, size in sizes if size is not None}
 
 
-def _rows(folder: Folder, commit: Commit, table: str, schema: Any) -> list[dict[str, Any]]:
+def rows_of(
+    folder: Folder, commit_id: str, shards: Mapping[str, ShardInfo], table: str, schema: Any
+) -> list[dict[str, Any]]:
     """None of a shard that is damaged: mending comes next."""
-    if table in commit.shards:
+    if table in shards:
         with suppress(DamagedFileError):
-            shard = Shard(table, commit.id, commit.shards[table].size)
+            shard = Shard(table, commit_id, shards[table].size)
             return [row for rows in read_shard(folder, shard, schema) for row in rows.to_pylist()]
     return []

@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from xfleet import StorageError
 from xfleet.measures import MODULES
-from xfleet.store._commits import Commit, ShardInfo, new_commit_id
+from xfleet.storage import failure
+from xfleet.store._commits import Commit, ShardInfo, as_footer, new_commit_id
 from xfleet.store._entries import AnyEntry, Entry, SourceEntry
 from xfleet.store._files import FILES
 from xfleet.store._folder import Folder, shard_name
@@ -68,36 +69,46 @@ class PendingCommit:
             counts[FILES.name], versions[FILES.name] = 1, FILES.version
         self.entries.append(entry.replace(rows=counts, versions=versions))
 
-    def copy(self, table: str, shards: Sequence[ShardReader], new_keys: Mapping[str, str]) -> None:
-        """Takes over the rows of earlier shards, with every column that any of them has."""
+    def copy(self, table: str, shards: Sequence[ShardReader], now: Mapping[str, Entry]) -> None:
+        """Takes over the rows of earlier shards, with every column that any of them has.
+
+        `now` has the entries that the rows are to belong to, by the keys that they have had.
+        """
         schema = pa.unify_schemas([shard.schema for shard in shards])
         for shard in shards:
             for rows in shard.row_groups():
                 paths = rows["path"].combine_chunks()
-                keys = [new_keys.get(key, key) for key in paths.dictionary.to_pylist()]
-                rows = rows.set_column(0, "path", labels(keys, paths.indices))
-                rows = rows.set_column(1, "commit_id", repeated(self._id, len(rows)))
+                entries = [now.get(key) for key in paths.dictionary.to_pylist()]
+                origin = {
+                    "path": labels([e.key if e else None for e in entries], paths.indices),
+                    "run": labels([e.run if e else None for e in entries], paths.indices),
+                    "host": labels([e.host if e else None for e in entries], paths.indices),
+                    "commit_id": repeated(self._id, len(rows)),
+                }
+                rows = pa.table({name: rows[name] for name in rows.column_names} | origin)
                 self._spool(table, schema).copy(conformed(rows, schema))
                 self._note_modules(table, rows)
 
     def finish(self) -> Commit:
-        sources = [entry for entry in self.entries if isinstance(entry, SourceEntry)]
-        for rows in FILES.batches(sources):
-            self._spool(FILES.name, FILES.stored_schema).add(sources, [1] * len(sources), rows)
-
-        def publish(table: str) -> ShardInfo:
-            spool = self._spools[table]
-            with spool.close() as file:
-                name = shard_name(table, self._id)
-                size = self._folder.write(name, lambda to: _copy(file, to), durable=True)
-            return ShardInfo(size, tuple(spool.void))
-
         tables = list(self._spools)
-        shards = dict(zip(tables, self._folder.map(publish, tables), strict=True))
+        shards = dict(zip(tables, self._folder.map(self._publish, tables), strict=True))
         entries = cast(list[AnyEntry], self.entries)
         commit = Commit(id=self._id, shards=shards, modules=self._modules, entries=entries)
+        if sources := [entry for entry in self.entries if isinstance(entry, SourceEntry)]:
+            spool = self._spool(FILES.name, FILES.stored_schema)
+            for rows in FILES.batches(sources):
+                spool.add(sources, [1] * len(sources), rows)
+            spool.annotate(as_footer(commit))
+            commit = commit.with_shard(FILES.name, self._publish(FILES.name))
         commit.write(self._folder)
         return commit
+
+    def _publish(self, table: str) -> ShardInfo:
+        spool = self._spools[table]
+        with spool.close() as file:
+            name = shard_name(table, self._id)
+            size = self._folder.write(name, lambda to: _copy(file, to), durable=True)
+        return ShardInfo(size, tuple(spool.void))
 
     def _spool(self, table: str, schema: pa.Schema) -> "_Spool":
         if table not in self._spools:
@@ -159,6 +170,9 @@ class _Spool:
         self._copied.append(rows)
         self._grew(rows.get_total_buffer_size() + _BYTES_OF_A_BATCH)
 
+    def annotate(self, metadata: Mapping[str, str]) -> None:
+        self._writer.add_key_value_metadata(metadata)
+
     def close(self) -> IO[bytes]:
         self._flush(is_last=True)
         return self._file
@@ -197,6 +211,8 @@ class _Spool:
             if is_last:
                 self._writer.close()
                 self._file.flush()
-        except (OSError, MemoryError, pa.ArrowException) as error:
-            # The rows of other entries are in it too, so this is not one input's fault.
+        # The rows of other entries are in it too, so neither is one input's fault.
+        except OSError as error:
+            raise failure(f"write in {tempfile.gettempdir()}", error) from error
+        except (MemoryError, pa.ArrowException) as error:
             raise StorageError(f"cannot write in {tempfile.gettempdir()}: {error}") from error

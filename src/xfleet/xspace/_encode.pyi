@@ -5,11 +5,14 @@ from numpy.typing import NDArray
 
 _Integers = NDArray[np.int64]
 
+SPAN_BEGIN: int
+SPAN_END: int
+
 class EventTable:
     tracks: dict[tuple[Any, Any], int]
     kinds: dict[tuple[str, ...], int]
     stat_ids: dict[str, int]
-    zero_us: int | None
+    other_phases: dict[str, int]
     unusable: int
     def columns(self) -> _Integers: ...
     def add_json(
@@ -19,8 +22,9 @@ class EventTable:
         link: str,
         renamed: dict[str, str],
         integers: set[str],
-        from_first_event: bool,
+        of_process: str,
     ) -> None: ...
+    def retime(self, start: _Integers, duration: _Integers) -> None: ...
     def encoded_stats(self, values: dict[str, Any]) -> bytes: ...
     def stats_of(self, row: int) -> bytes: ...
     def add_renumbered(

@@ -19,12 +19,16 @@ cdef enum:  # The columns. `Column` names them for Python.
     START
     DURATION
     LINK  # What ties it to another event, or -1.
+    START_US  # Of a JSON event, until `retime`. Its START is only what is left of a microsecond.
     STATS_END
     COLUMNS
 
 cdef enum:
     LINE_EVENT = 4 << 3 | DELIMITED
     PS_PER_US = 1000000
+
+# In place of a duration, for the halves of a span.
+SPAN_BEGIN, SPAN_END = -1, -2
 
 cdef int64_t LONGEST_US = 1LL << 42  # 51 days, so that picoseconds fit.
 cdef int64_t LATEST_US = 1LL << 53
@@ -126,50 +130,52 @@ cdef class EventTable:
     """A row an event, with its stats in wire format. Tracks, kinds and stats go by number."""
 
     cdef Buffer rows, stats
-    cdef readonly dict tracks, kinds, stat_ids
-    cdef readonly object zero_us
+    cdef readonly dict tracks, kinds, stat_ids, other_phases
     cdef readonly Py_ssize_t unusable
 
     def __cinit__(self):
         self.rows, self.stats = Buffer(), Buffer()
-        self.tracks, self.kinds, self.stat_ids = {}, {}, {}
+        self.tracks, self.kinds, self.stat_ids, self.other_phases = {}, {}, {}, {}
 
     def columns(self):
         """A copy."""
         return np.frombuffer(self.rows.contents(), np.int64).reshape(-1, COLUMNS).T
 
     def add_json(
-        self, list events, tuple constants, str link, dict renamed, set integers, bint from_first
+        self, list events, tuple constants, str link, dict renamed, set integers, str of_process
     ):
         """Takes the spans and instants among some events of the Trace Event Format.
 
         A track is a pid and a tid. A kind is a name, a category and the args that are `constants`.
-        Args in `integers` are numbers, even if they are written as text. Times count from
-        `zero_us`, which is that of the first event if that is a date, or `from_first` is set.
+        Args in `integers` are numbers, even if they are written as text. An event with no category
+        gets `of_process` and its pid for one, if that is set.
         """
         cdef Time start, duration
         cdef int64_t[COLUMNS] row
-        cdef int64_t zero = self.zero_us or 0
         cdef dict args
+        cdef str phase
         for event in events:
-            if event.ph != "X" and event.ph != "i":
+            phase = event.ph
+            if phase not in ("X", "i", "I", "B", "E"):
+                self.other_phases[phase] = self.other_phases.get(phase, 0) + 1
                 continue
-            if not read_time(event.ts, &start) or not read_time(event.dur, &duration):
-                self.unusable += 1
-                continue
-            if self.zero_us is None:
-                self.zero_us = zero = start.us if from_first or start.us > LONGEST_US else 0
-            if abs(start.us - zero) > LONGEST_US or not 0 <= duration.us < LONGEST_US:
+            if not (
+                read_time(event.ts, &start)
+                and read_time(event.dur, &duration)
+                and 0 <= duration.us < LONGEST_US
+            ):
                 self.unusable += 1
                 continue
             args = event.args or {}
-            kind = (event.name, event.cat)
+            kind = (event.name, event.cat or (of_process and f"{of_process}{event.pid}"))
             if constants and args:
                 kind += tuple([str(args.pop(name, "")) for name in constants])
             row[TRACK] = self.tracks.setdefault((event.pid, event.tid), len(self.tracks))
             row[KIND] = self.kinds.setdefault(kind, len(self.kinds) + 1)
-            row[START] = (start.us - zero) * PS_PER_US + start.ps
+            row[START_US], row[START] = start.us, start.ps
             row[DURATION] = duration.us * PS_PER_US + duration.ps
+            if phase == "B" or phase == "E":
+                row[DURATION] = SPAN_BEGIN if phase == "B" else SPAN_END
             value = args.get(link)
             row[LINK] = value if type(value) is int and 0 <= value < LATEST_US else -1
             for name, value in args.items():
@@ -178,6 +184,16 @@ cdef class EventTable:
                 self.put_value(self.stats, renamed.get(name, name), value)
             row[STATS_END] = self.stats.size
             self.rows.put(row, sizeof(row))
+
+    def retime(self, const int64_t[:] start, const int64_t[:] duration):
+        """Gives every row those times, in picoseconds."""
+        cdef int64_t* own
+        cdef Py_ssize_t row
+        if start.shape[0] != duration.shape[0]:
+            raise ValueError("the columns differ in length")
+        for row in range(start.shape[0]):
+            own = <int64_t*>self.row_at(row)
+            own[START], own[DURATION] = start[row], duration[row]
 
     def encoded_stats(self, dict values):
         """To be added to events by `encoded_events`."""
@@ -225,6 +241,7 @@ cdef class EventTable:
         cdef Field field
         cdef Stat stat
         cdef int status
+        row[START_US] = 0
         for index in range(positions.shape[0]):
             event = body_at(whole, positions[index])
             row[TRACK], row[KIND], row[START], row[DURATION], row[LINK] = track, 0, delay_ps, 0, -1

@@ -23,6 +23,7 @@ class Column(IntEnum):
     START = 2
     DURATION = 3
     LINK = 4
+    START_US = 5
 
 
 class LineOfRows(NamedTuple):

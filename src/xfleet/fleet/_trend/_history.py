@@ -1,9 +1,9 @@
 """The runs of each job, in order."""
 
-import re
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from xfleet.fleet._jobs import in_order
 from xfleet.measures import WHOLE_CAPTURE
 from xfleet.store import Views
 
@@ -39,7 +39,7 @@ def history(views: Views) -> list[PastRun]:
         PastRun(**row, kinds=kinds[row["run"]])._replace(tags=dict(row["tags"]))
         for row in views.rows(_RUNS)
     ]
-    return sorted(runs, key=lambda each: (each.wall_clock_ns or 0, _naturally(each.run)))
+    return sorted(runs, key=lambda each: in_order(each.wall_clock_ns, each.run))
 
 
 def runs_by_job(runs: list[PastRun]) -> dict[str | None, list[PastRun]]:
@@ -49,9 +49,3 @@ def runs_by_job(runs: list[PastRun]) -> dict[str | None, list[PastRun]]:
         if each.kinds:
             jobs[each.job].append(each)
     return jobs
-
-
-def _naturally(name: str) -> list[Any]:
-    """So that `night9` comes before `night10`."""
-    parts = re.split(r"([0-9]{1,18})", name)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
