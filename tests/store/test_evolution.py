@@ -150,6 +150,7 @@ def test_format_2_opens_whole_and_takes_more_inputs(logs, output):
     assert [name for name in stored if stored[name] != after[name]] == ["files", "nodes"]
 
 
+@pytest.mark.slow
 def test_a_complete_folder_of_format_2_has_every_released_table_and_loses_no_row(logs, output):
     before = contents(shutil.copytree(FORMAT_2_COMPLETE, output))
     stored = {path.name: pq.read_table(path).num_rows for path in (output / "tables").iterdir()}

@@ -4,16 +4,15 @@ import math
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from xfleet.inputs._file_names import host_in
+from xfleet.inputs._file_names import host_in, job_folder_of, time_in
 from xfleet.inputs._members import (
     MOMENT_SECONDS,
     Member,
-    folder_seconds,
     is_refused,
     may_be_simultaneous,
     overlap,
@@ -21,10 +20,10 @@ from xfleet.inputs._members import (
     sketch,
 )
 from xfleet.measures import Sketch, collective_drift, could_be_one_job
-from xfleet.readers import Header
+from xfleet.readers import YEAR_2001_SECONDS, Header
 from xfleet.storage import Storage
 
-FURTHEST_APART_SECONDS = 600
+_FURTHEST_APART_SECONDS = 600
 _MEMBERS_TRIED = 3  # For one that can be read, to stand for its capture.
 
 
@@ -72,7 +71,7 @@ class Capture:
         # Every host may call its XSpace `localhost`.
         return namesake is None or may_be_simultaneous(namesake.header, header)
 
-    def is_near(self, header: Header, seconds: float = FURTHEST_APART_SECONDS) -> bool:
+    def is_near(self, header: Header, seconds: float = _FURTHEST_APART_SECONDS) -> bool:
         is_long = not header.is_pytorch and overlap(self.header, header)
         return bool(is_long) or seconds_apart(self.header, header) <= seconds
 
@@ -155,8 +154,7 @@ class Pairing:
         """The nearest capture in its reach, and those that began at much the same moment."""
         header = member.header
         # With nothing to say that they are ranks, two traces are likelier one script run twice.
-        is_lone = header.is_pytorch and not member.is_rank
-        reach = MOMENT_SECONDS if is_lone else FURTHEST_APART_SECONDS
+        reach = MOMENT_SECONDS if member.is_lone else _FURTHEST_APART_SECONDS
         near = [
             capture
             for capture in reversed(self._captures)  # One with no clock is likelier to be recent.
@@ -188,7 +186,52 @@ class _Misfit(NamedTuple):
     seconds: float
 
 
-def recorded_together(storage: Storage, one: Capture, other: Capture, *, by_folder: bool) -> bool:
+class Parts:
+    """Joins the captures that are parts of one.
+
+    Each host names a capture's folder by its own clock, so it may be spread over several. And
+    traces that state no rank may have begun a while apart.
+    """
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._siblings: dict[tuple[str, int], list[Callable[[], Capture]]] = defaultdict(list)
+        self._lone: dict[str, list[Capture]] = defaultdict(list)  # By folder.
+
+    def add_sibling(self, first: Member, capture: Callable[[], Capture]) -> None:
+        """A capture whose run is named by its time. It is loaded only if another is near it."""
+        self._siblings[_slot_of(first)].append(capture)
+
+    def join(self, capture: Capture) -> Capture:
+        """The earlier capture that a new one is a part of, with its members. Else that one."""
+        first = capture.members[0]
+        lone = self._lone[job_folder_of(first.key)] if first.is_lone else []
+        if capture.run is None:
+            others = [(each, False) for each in lone] + [(e, True) for e in self._near(first)]
+            for other, by_folder in others:
+                if _recorded_together(self._storage, other, capture, by_folder=by_folder):
+                    for member in capture.members:
+                        other.add(member)
+                    return other
+            if time_in(first.run):
+                self.add_sibling(first, lambda: capture)
+        lone.append(capture)
+        return capture
+
+    def _near(self, first: Member) -> list[Capture]:
+        parent, slot = _slot_of(first)
+        slots = (slot - 1, slot, slot + 1) if time_in(first.run) else ()
+        siblings = (load() for each in slots for load in self._siblings[parent, each])
+        return [each for each in siblings if each.members[0].run != first.run]
+
+
+def _slot_of(member: Member) -> tuple[str, int]:
+    seconds = member.header.began or 0
+    seconds = seconds if seconds > YEAR_2001_SECONDS else time_in(member.run)
+    return posixpath.dirname(member.run), int(seconds // _FURTHEST_APART_SECONDS)
+
+
+def _recorded_together(storage: Storage, one: Capture, other: Capture, *, by_folder: bool) -> bool:
     """Whether two captures are parts of one: other hosts, the same time and the same program.
 
     Unless the names of their folders make that likely, it also takes collectives.
@@ -230,7 +273,7 @@ def _overlap(one: Sketch | None, other: Sketch | None) -> bool:
 
 
 def _timed_by_folder(found: Sketch, capture: Capture) -> Sketch:
-    began = folder_seconds(capture.members[0]) or 0  # Rounded down.
+    began = time_in(posixpath.dirname(capture.members[0].key))  # Rounded down.
     return found._replace(began=began, ended=began + 1 + found.ended - found.began)
 
 

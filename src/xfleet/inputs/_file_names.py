@@ -130,6 +130,11 @@ def seconds_of(time: str | None) -> float | None:
     return None
 
 
+def time_in(run: str) -> float:
+    """For a run or a folder that is named by its time, as JAX and TensorFlow do. Else 0."""
+    return seconds_of(posixpath.basename(run)) or 0
+
+
 def unnumbered(name: str) -> str:
     """A run or a host without the `~2` that tells it from an earlier one."""
     return re.sub(r"~\d+$", "", name)

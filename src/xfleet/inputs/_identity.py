@@ -38,11 +38,13 @@ def identify(
     places: Collection[str],
     *,
     is_in_use: Callable[[InputEntry], bool],
+    is_left_behind: Callable[[InputEntry], bool],
     suspects: Iterable[FileInfo] = (),
 ) -> Identities:
     """Compares files with entries, both by key. It looks only on disks and in the buckets `places`.
 
-    An entry follows a copy of its file, unless that file is among `files` or `is_in_use`.
+    An entry follows a copy of its file, unless that file is among `files` or `is_in_use`. One
+    that `is_left_behind` follows its contents to another run's folder too.
     `suspects` are files that an entry may have moved to, though they have entries of their own.
     """
     same = {key for key in files.keys() & known if is_unchanged(known[key], files[key].file)}
@@ -69,7 +71,7 @@ def identify(
     settled = {*staying, *copies, *(printable(move.file.path) for move in moves.values())}
     arrivals = [*(each.file for key, each in files.items() if key not in settled), *suspects]
     left = [entry for key, entry in known.items() if key not in staying and key not in moves]
-    for move in find_moves(storage, list(dict.fromkeys(arrivals)), left, places):
+    for move in find_moves(storage, list(dict.fromkeys(arrivals)), left, places, is_left_behind):
         if move.is_certain or not is_another_capture(storage, move.entry, move.file):
             moves[move.entry.key] = move
     return Identities(same, unreadable, copies, list(moves.values()))

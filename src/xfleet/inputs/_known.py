@@ -119,12 +119,15 @@ class KnownInputs:
         for key in self._in_flight.keys() & self._committed.keys() & files.keys():
             if not is_unchanged(known[key], files[key].file):  # Only this one has a digest.
                 known[key] = self._committed[key]
+        roots = [self._storage.identity(root) for root in {each.root for each in files.values()}]
+        roots += job.inputs
         same, unreadable, copies, moves = identify(
             self._storage,
             files,
             known,
             _places(job),
-            is_in_use=partial(self._is_watched, job),
+            is_in_use=partial(self._is_watched, roots),
+            is_left_behind=partial(self._is_left_behind, roots),
             suspects=self._copies_left_alone(found),
         )
         leaving = {move.entry.key for move in moves}
@@ -261,7 +264,9 @@ class KnownInputs:
                 forgotten.append(_at(self.forgotten.pop(key), file))
                 continue
             # The rows that it has are those of its commit, even if newer ones are in flight.
-            moved = _at(self._committed.get(key, entry), file)
+            moved = _at(self._committed.get(key, entry), file).replace(
+                output=self._catalog.folder.root
+            )
             if key in self._in_flight or not (is_certain and entry.fingerprint):
                 moved = moved.replace(fingerprint="")  # So it is read.
             sequence = max(map(self.next_sequence, [key, moved.key]))
@@ -283,12 +288,14 @@ class KnownInputs:
         self.forgotten[entry.key] = entry = entry.replace(sequence=self.next_sequence(entry.key))
         self.removals.append(Removal(key=entry.key, sequence=entry.sequence, forgotten=entry))
 
-    def _is_watched(self, job: Job, entry: InputEntry) -> bool:
+    def _is_watched(self, roots: Sequence[str], entry: InputEntry) -> bool:
         """Whether its file is still among the inputs, although `watch` has no news of it."""
-        if not (self._watch and (file := self._stat(entry.path)) and is_unchanged(entry, file)):
-            return False
-        roots = (self._storage.identity(self._storage.pattern(path).root) for path in job.inputs)
-        return any(f"{entry.path}/".startswith(f"{root}/") for root in roots)
+        file = self._stat(entry.path) if self._watch and _is_below(roots, entry) else None
+        return file is not None and is_unchanged(entry, file)
+
+    def _is_left_behind(self, roots: Sequence[str], entry: InputEntry) -> bool:
+        """Whether the job is in a copy of the logs and the output, and its file is not."""
+        return entry.output not in (None, self._catalog.folder.root) and not _is_below(roots, entry)
 
     def _copies_left_alone(self, found: Sequence[FoundFile]) -> Iterator[FileInfo]:
         """Files that `watch` took for new inputs, because it saw them before the original left.
@@ -330,6 +337,10 @@ def new_entry(found: FoundFile, settings: str, sequence: int) -> InputEntry:
 def _at(entry: InputEntry, file: FileInfo) -> InputEntry:
     """The same contents in that file. They came no later than they did."""
     return entry.at(file).replace(modified=entry.modified or file.modified)
+
+
+def _is_below(roots: Sequence[str], entry: InputEntry) -> bool:
+    return any(f"{entry.path}/".startswith(f"{root}/") for root in roots)
 
 
 def _places(job: Job) -> set[str]:

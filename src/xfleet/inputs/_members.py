@@ -1,7 +1,6 @@
 """What is known of a profile while it is being put in a run, and what can be found out."""
 
 import math
-import posixpath
 import re
 from contextlib import suppress
 from functools import lru_cache
@@ -48,6 +47,11 @@ class Member(NamedTuple):
             return self.key
         ranked = rank_folder_of(self.key)
         return f"{ranked.rank}/{self.host.removeprefix(f'{ranked.rank}-')}" if ranked else self.host
+
+    @property
+    def is_lone(self) -> bool:
+        """Whether it is a trace of PyTorch's with nothing to say that it has peers."""
+        return self.header.is_pytorch and not self.is_rank
 
     @property
     def is_rank(self) -> bool:
@@ -113,11 +117,6 @@ def overlap(one: Header, other: Header) -> bool | None:
 def may_be_simultaneous(one: Header, other: Header) -> bool:
     known = overlap(one, other)
     return seconds_apart(one, other) <= MOMENT_SECONDS if known is None else known
-
-
-def folder_seconds(member: Member) -> float | None:
-    """The time in the name of its folder, as JAX and TensorFlow write it."""
-    return seconds_of(posixpath.basename(posixpath.dirname(member.key)))
 
 
 def sketch(storage: Storage, member: Member) -> Sketch | None:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 
-from xfleet.inputs._captures import FURTHEST_APART_SECONDS, Capture, Pairing, recorded_together
+from xfleet.inputs._captures import Capture, Pairing, Parts
 from xfleet.inputs._discovery import FoundFile
 from xfleet.inputs._file_names import (
     TIME_FORMAT,
@@ -17,6 +17,7 @@ from xfleet.inputs._file_names import (
     rank_folder_of,
     run_in,
     seconds_of,
+    time_in,
     unnumbered,
     without_time,
 )
@@ -172,45 +173,16 @@ class Names:
         return defaultdict(list, {p: [*map(self._capture_of, some)] for p, some in runs.items()})
 
     def _joined(self, captures: Sequence[Capture]) -> Iterator[Capture]:
-        """Each capture, or the one that it is a part of.
-
-        Each host names a capture's folder by its own clock, and traces that state no rank may
-        have begun a while apart.
-        """
-        siblings: dict[tuple[str, int], list[Capture | str]] = defaultdict(list)
-        for run in filter(self._hosts.get, list(self._hosts)):
-            if slot := _slot_of(run):
-                siblings[slot].append(run)
-        rankless: dict[str, list[Capture]] = defaultdict(list)
-        for capture in sorted(captures, key=lambda c: (c.run is None, _time_in(c.members[0].run))):
-            first = capture.members[0]
-            is_lone = first.header.is_pytorch and not first.is_rank
-            slot = None if self._run_by_pattern(first.key) else _slot_of(first.run)
-            if capture.run is None:
-                others = [*rankless[self._place_of(first.key)]] if is_lone else []
-                whole = self._whole_of(capture, others, by_folder=False)
-                if slot and not whole:
-                    near = (each for at in (-1, 0, 1) for each in siblings[slot[0], slot[1] + at])
-                    others = [self._capture_of(e) if isinstance(e, str) else e for e in near]
-                    others = [each for each in others if each.members[0].run != first.run]
-                    whole = self._whole_of(capture, others, by_folder=True)
-                if whole:
-                    for member in capture.members:
-                        whole.add(member)
-                    capture.members = []
-                    yield whole
-                    continue
-                if slot:
-                    siblings[slot].append(capture)
-            if is_lone:
-                rankless[self._place_of(first.key)].append(capture)
-            yield capture
-
-    def _whole_of(
-        self, part: Capture, others: Sequence[Capture], by_folder: bool
-    ) -> Capture | None:
-        is_together = partial(recorded_together, self._storage, other=part, by_folder=by_folder)
-        return next(filter(is_together, others), None)
+        """Each of some captures, or the one that it is a part of."""
+        parts = Parts(self._storage)
+        if any(each.run is None and time_in(each.members[0].run) for each in captures):
+            for run, hosts in list(self._hosts.items()):
+                if hosts and time_in(run):
+                    first = Member.of(self._known[next(iter(hosts.values()))])
+                    parts.add_sibling(first._replace(run=run), partial(self._capture_of, run))
+        for capture in sorted(captures, key=lambda c: (c.run is None, time_in(c.members[0].run))):
+            is_named = self._run_by_pattern(capture.members[0].key)
+            yield capture if is_named else parts.join(capture)
 
     def _name_members(self, capture: Capture) -> None:
         capture.run = capture.run or self._run_for(capture)
@@ -307,16 +279,6 @@ def _variants(name: str) -> Iterator[str]:
 
 def _date(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):{TIME_FORMAT}}"
-
-
-def _time_in(run: str) -> float:
-    return seconds_of(posixpath.basename(run)) or 0
-
-
-def _slot_of(run: str) -> tuple[str, int] | None:
-    """For a run that is named by its time. Its parts are in this slot, or in one next to it."""
-    time = _time_in(run)
-    return (posixpath.dirname(run), int(time // FURTHEST_APART_SECONDS)) if time else None
 
 
 def _safe_run(run: str) -> str:

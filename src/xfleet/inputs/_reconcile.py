@@ -47,7 +47,7 @@ def reconcile(
     job: Job, found: Sequence[FoundFile], catalog: Catalog, watch: Watch | None = None
 ) -> Plan:
     """Without `watch`, `found` is all that the job names. With it, only what may have changed."""
-    known = KnownInputs(catalog, watch)
+    known, root = KnownInputs(catalog, watch), catalog.folder.root
     found = known.up_to_date(found)
     copies = known.recognise(found, job)
     known.drop_placeholders(found)
@@ -68,7 +68,7 @@ def reconcile(
         movable = {each.key for each in found if not (watch and each.key in known.entries)}
         names.merge_runs(job.merge_runs_within, movable)
 
-    wanted = [_wanted_entry(job, each, names, known) for each in found]
+    wanted = [_wanted_entry(job, each, names, known).replace(output=root) for each in found]
     before = known.forgotten | known.entries
     wanted = with_tags(job.tags, wanted, before, known.new, is_watching=bool(watch))
     runs = {entry.run for entry in (*wanted, *known.revised.values()) if entry.host}
@@ -90,7 +90,7 @@ def reconcile(
                 known.revise(each.key, revised)
     to_read += known.damaged_but_present(job, besides=set(keys))
 
-    inputs = [Input(e, catalog.folder.root, known.results_of(e.key)) for e in to_read]
+    inputs = [Input(e, root, known.results_of(e.key)) for e in to_read]
     renamed = [Input(known.entries[key]) for key in names.renamed if key in known.entries]
     clashes = {w.entry.key: some for w in (*inputs, *renamed) if (some := inspection.clashes(w))}
     out_of_reach = {

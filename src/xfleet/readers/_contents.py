@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import xxhash
 from isal import igzip, isal_zlib
@@ -121,11 +121,12 @@ class _InputFile(io.RawIOBase):
         return len(data)
 
 
-def open_contents(storage: Storage, path: str, size: int) -> io.BufferedReader:
+def open_contents(storage: Storage, path: str, size: int) -> "io.BufferedReader[io.RawIOBase]":
     """For looking at a few places in a file. Under gzip, only a seek forwards is quick."""
     _refuse_if_too_large(size)
-    file = io.BufferedReader(_InputFile(storage, path, size), 1 << 16)
-    return cast(io.BufferedReader, igzip.open(file)) if file.peek().startswith(_GZIP) else file
+    raw: io.RawIOBase = _InputFile(storage, path, size)
+    file = io.BufferedReader(raw, 1 << 16)
+    return igzip.open(file) if file.peek().startswith(_GZIP) else file
 
 
 def head_of(storage: Storage, path: str, size: int) -> bytes:

@@ -122,6 +122,8 @@ class InputEntry(SourceEntry, frozen=True, kw_only=True):
     """What a profile said of its capture when it was put in its run."""
     copies: dict[str, str] = {}
     """The fingerprints of other files that are this same input, by path."""
+    output: str | None = None
+    """Where the folder was when its file was last found at a new path."""
     former_run: str | None = None
     """If its run has been renamed."""
 

@@ -1,7 +1,7 @@
 """Knows a file again when it has left one path and appeared at another."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import Generic, NamedTuple, TypeVar
@@ -49,11 +49,16 @@ def twin_of(path: str) -> str:
 
 
 def find_moves(
-    storage: Storage, arrivals: Sequence[FileInfo], known: Collection[E], places: Collection[str]
+    storage: Storage,
+    arrivals: Sequence[FileInfo],
+    known: Collection[E],
+    places: Collection[str],
+    is_left_behind: Callable[[E], bool] = lambda _: False,
 ) -> list[Move[E]]:
     """Pairs files that are new at their paths with the entries whose contents they now have.
 
-    Only entries on the local disks or in one of the buckets `places` are looked for.
+    Only entries on the local disks or in one of the buckets `places` are looked for. One that
+    `is_left_behind` counts as gone from its path.
     """
     by_clue: dict[object, list[E]] = defaultdict(list)
     for entry in known if arrivals else ():
@@ -66,6 +71,8 @@ def find_moves(
     near = max(places, default="")
 
     def has_left(entry: E) -> bool:
+        if is_left_behind(entry):
+            return True
         try:
             file = storage.stat(entry.path)
         except OSError:
