@@ -260,6 +260,14 @@ def test_the_cases(pytorch_cases, output, case, status, runs):
     assert sorted(found) == runs
 
 
+def test_the_clock_of_a_large_xspace_takes_one_read(monkeypatch):
+    reads, read_range = [], Storage.read
+    monkeypatch.setattr(Storage, "read", lambda *a, **k: reads.append(a) or read_range(*a, **k))
+    monkeypatch.setattr("xfleet.readers._headers.HEAD_BYTES", 5000)
+    header = read_header(Storage(), str(SLOW_HOST[3]), SLOW_HOST[3].stat().st_size)
+    assert (len(reads), header.began) == (1, pytest.approx(1798202528.0236286, abs=1e-6))
+
+
 def test_a_header_has_the_clock_of_its_real_profile(shared):
     patterns = ("*.xplane.*", "*.pt.trace.json.gz")
     places = [ROOT / "tests/data/faults", *(shared / n for n in ("profiles", "riegeli", "fixes"))]

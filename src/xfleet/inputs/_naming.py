@@ -124,16 +124,14 @@ class Names:
         """The new profiles, and those to which the pattern gives other names than they have."""
         profiles = [each for each in found if each.host is not None]
         for each in profiles:
-            if each.key in self._names and self._pattern.search(each.key):
-                run, host = self._names[each.key]
-                wanted_run, wanted_host = (
-                    self._run_by_pattern(each.key),
-                    self._host_by_pattern(each),
-                )
-                if wanted_host not in (None, host, unnumbered(host or "")):
-                    self._give(each.key, run, wanted_host)
-                if wanted_run not in (None, run, unnumbered(run)):
-                    self._forget(each.key)
+            if each.key not in self._names:
+                continue
+            run, host = self._names[each.key]
+            new_run, new_host = self._run_by_pattern(each.key), self._host_by_pattern(each)
+            if new_host and new_host not in (host, unnumbered(host or "")):
+                self._give(each.key, run, new_host)
+            if new_run and new_run not in (run, unnumbered(run)):
+                self._forget(each.key)
         return [each for each in profiles if each.key not in self._names]
 
     def _run_by_pattern(self, key: str) -> str | None:
@@ -238,12 +236,10 @@ class Names:
 
     def _leave_latest(self, found: Sequence[FoundFile]) -> None:
         """Elsewhere than in a folder so called, no command could name a run called `latest`."""
-        moved = (each for each in found if self._names.get(each.key, "")[:1] == (LATEST,))
-        each = next(
-            (each for each in moved if each.host and not self._pattern.search(each.key)), None
-        )
-        if each and each.run != LATEST and self._has_left_its_folder(LATEST):
-            self._rename_after_folder(self._capture_of(LATEST), each.root)
+        keys = set(self._hosts[LATEST].values())
+        moved = [each for each in found if each.key in keys and each.run != LATEST]
+        if moved and self._has_left_its_folder(LATEST):
+            self._rename_after_folder(self._capture_of(LATEST), moved[0].root)
 
     def _has_left_its_folder(self, run: str) -> bool:
         keys = self._hosts[run].values()

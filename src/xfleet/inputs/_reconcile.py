@@ -144,9 +144,9 @@ def _notes(catalog: Catalog, revised: Mapping[str, InputEntry], copies: int) -> 
     for (run, source, target), inputs in moved.items():
         whither = f"from {source} to {target}" if source != target else f"within {source}"
         yield f"Moved: {counted(inputs, 'input')} of the run {run}, {whither}."
-    renamed = {(catalog.latest[key].run, e.run): e for key, e in sorted(revised.items())}
+    runs = {(catalog.latest[key].run, entry.run) for key, entry in revised.items()}
     overwritten = {entry.run for entry in revised.values() if entry.overwritten_at}
-    for old, new in (names for names in renamed if names[0] != names[1]):
+    for old, new in sorted((old, new) for old, new in runs if old != new):
         why = ", since newer profiles were written over its own" if new in overwritten else ""
         yield f"Renamed: what was the run {old} is now {new}{why}."
     if copies:

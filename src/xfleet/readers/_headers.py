@@ -23,6 +23,7 @@ from xfleet.readers._contents import (
     decompression_limit,
     head_of,
     open_contents,
+    read_input,
     tail_of,
 )
 from xfleet.readers._formats import is_named_json, plain_name
@@ -46,6 +47,7 @@ _ANY_TIME_US = re.compile(rb'"ts"\s*:\s*"?(\d{1,17})')
 _END_US = re.compile(rb'"Record Window End"[^{}]{0,200}?"ts"\s*:\s*(\d{1,17})')
 _HOST_PID = re.compile(rb'"(?:cpu_op|user_annotation)"[^{}]{0,2000}?"pid"\s*:\s*(\d{1,9})')
 _FIRST_RECORDS_BYTES = 8 * limits.MIB
+_LAST_PLANE_BYTES = 4096
 
 
 class Header(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -65,6 +67,10 @@ def read_header(storage: Storage, path: str, size: int) -> Header:
     try:
         if is_named_json(path):
             return _of_json(storage, path, size)
+        if size > HEAD_BYTES and plain_name(path).endswith(".pb"):
+            tail = read_input(storage, path, _LAST_PLANE_BYTES, size - _LAST_PLANE_BYTES)
+            if header := _of_last_plane(tail):
+                return header
         with open_contents(storage, path, size) as file:
             start = file.peek(128)
             if start.startswith(SIGNATURE):
@@ -111,6 +117,16 @@ def _count(value: object) -> int | None:
     return value if type(value) is int and 0 <= value < 1 << 31 else None
 
 
+def _of_last_plane(tail: bytes) -> Header | None:
+    """Profilers write the times of the capture last, so one read of an XSpace will do."""
+    name = tail.rfind(ENVIRONMENT_PLANE.encode())
+    for start in range(max(name - 20, 0), name):  # Its tag, length and id come before that.
+        with suppress(DecodeError):
+            if planes := XSpace.FromString(tail[start:]).planes:
+                return _of_environment(planes[0])
+    return None
+
+
 def _of_xspace(file: IO[bytes], end: int) -> Header:
     """Skips from plane to plane, until the one with the times of the capture.
 
@@ -122,20 +138,21 @@ def _of_xspace(file: IO[bytes], end: int) -> Header:
             if number != XSpace.PLANES_FIELD_NUMBER:
                 continue
             data = file.read(min(length, HEAD_BYTES))
-            if length <= HEAD_BYTES and ENVIRONMENT_PLANE.encode() in data[:64]:
-                times = _seconds_in(XPlane.FromString(data))
-                if began := times.get(b"profile_start_time"):
-                    return Header(began=began, ended=times.get(b"profile_stop_time"))
+            is_environment = length <= HEAD_BYTES and ENVIRONMENT_PLANE.encode() in data[:64]
+            if is_environment and (header := _of_environment(XPlane.FromString(data))):
+                return header
             if (seconds := _first_lines_timestamp(data) / 1e9) > YEAR_2001_SECONDS:
                 dates.append(seconds)
     return Header(began=median(dates) if dates else None)
 
 
-def _seconds_in(plane: XPlane) -> dict[bytes, float]:
-    return {
+def _of_environment(plane: XPlane) -> Header | None:
+    times = {
         plane.stat_metadata[stat.metadata_id].name: (stat.uint64_value or stat.int64_value) / 1e9
         for stat in plane.stats
     }
+    began = times.get(b"profile_start_time")
+    return Header(began=began, ended=times.get(b"profile_stop_time")) if began else None
 
 
 def _first_lines_timestamp(plane: bytes) -> int:
