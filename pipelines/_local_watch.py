@@ -20,7 +20,7 @@ from xfleet.inputs import (
 from xfleet.pipelines._runners import Runner
 from xfleet.report import refresh_snapshots
 from xfleet.storage import is_url
-from xfleet.store import Catalog, InputEntry
+from xfleet.store import Catalog, InputEntry, refresh_and_recover
 from xfleet.transforms import ConvertProfiles, PlannedInputs
 
 # How many times longer than a chore takes we wait before doing it again.
@@ -72,7 +72,8 @@ class LocalWatch:
     def _arrivals(self) -> list[Input]:
         news = self._listings.news()
         if news or time.monotonic() > self._next_look:
-            self._catalog.refresh()
+            for note in refresh_and_recover(self._catalog):
+                self._tell(note)
             self._next_look = time.monotonic() + _LOOK_AT_THE_FOLDER_SECONDS
         inputs: list[Input] = []
         if news:

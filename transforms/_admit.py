@@ -1,5 +1,6 @@
 """Decides which arriving files are read, and when."""
 
+import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from xfleet.inputs import (
     next_to_settle,
     settled,
 )
-from xfleet.store import Catalog, Folder, open_prepared, prepare
+from xfleet.store import Catalog, Folder, open_prepared, prepare, refresh_and_recover
 from xfleet.transforms._metrics import count
 from xfleet.transforms._storage import folder_of
 
@@ -144,7 +145,8 @@ class _Admit(beam.DoFn):
         """What is still in flight, and the length of the log. A bag keeps no order."""
         logged = sorted((each for some in log.read() for each in some), key=_newness)
         in_flight = {each.work.entry.key: each for each in logged}
-        self._catalog.refresh()
+        for note in refresh_and_recover(self._catalog):
+            logging.getLogger("xfleet").warning(note)
         drop_finished(in_flight, self._catalog, time.time())
         return in_flight, len(logged)
 

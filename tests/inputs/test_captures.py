@@ -61,12 +61,13 @@ def test_each_host_has_a_log_folder_and_a_time_zone_of_its_own(logs, output):
         {"began": NOON + 1},
         {"began": NOON, "ops": {"convolution.1": 4000, "reduce.2": 2000}},
         {"began": NOON, "ops": {"dot.1": 8000, "fusion.2": 2000}},
+        {"began": NOON, "ops": {"dot.1": 4300, "fusion.2": 2000}},
     ],
-    ids=["later", "other ops", "another pace"],
+    ids=["later", "other ops", "another pace", "nearly the same pace"],
 )
 def test_the_jobs_of_a_sweep_stay_apart(logs, output, other):
-    save(logs / AT(58), jax_capture(NOON, hosts=2), "a{}.xplane.pb")
-    save(logs / AT(59), jax_capture(hosts=2, **other), "b{}.xplane.pb")
+    save(logs / AT(58), jax_capture(NOON, hosts=2, steps=20), "a{}.xplane.pb")
+    save(logs / AT(59), jax_capture(hosts=2, steps=20, **other), "b{}.xplane.pb")
     read(logs, output)
     assert verdicts(output) == {AT(58): (2,), AT(59): (2,)}
 
@@ -80,7 +81,7 @@ def test_two_whole_jobs_with_one_program_stay_apart(logs, output):
 
 
 @pytest.mark.parametrize("one_by_one", [False, True])
-@pytest.mark.parametrize(("later", "runs"), [(DAY, 2), (601, 2), (599, 1)])
+@pytest.mark.parametrize(("later", "runs"), [(DAY, 2), (300, 2), (5, 1)])
 def test_a_folder_that_new_pods_reuse(logs, output, one_by_one, later, runs):
     save(logs, jax_capture(NOON, late=1), "pod-x{}.xplane.pb")
     if one_by_one:
@@ -89,6 +90,53 @@ def test_a_folder_that_new_pods_reuse(logs, output, one_by_one, later, runs):
     read(logs, output)
     assert len(found := verdicts(output)) == runs
     assert runs == 1 or found == {"logs": (4, "pod-x1"), "logs~2": (4,)}
+
+
+@pytest.mark.parametrize(("skew", "hosts"), [(-599, [4]), (599, [4]), (601, [1, 3])])
+def test_one_host_whose_clock_is_off(logs, output, skew, hosts):
+    save(logs, [*jax_capture(NOON)[:3], jax_capture(NOON + skew)[3]], "w{}.xplane.pb")
+    read(logs, output)
+    assert sorted(about[0] for about in verdicts(output).values()) == hosts
+
+
+def test_the_pods_of_a_restart_arrive_one_by_one(logs, output):
+    save(logs, jax_capture(NOON, late=1), "a{}.xplane.pb")
+    read(logs, output)
+    for index, data in enumerate(jax_capture(NOON + 300, late=2)):
+        put(logs / f"b{index}.xplane.pb", data)
+        read(logs, output)
+    assert verdicts(output) == {"logs": (4, "a1"), "logs~2": (4, "b2")}
+
+
+@pytest.mark.parametrize("order", [[[0, 1]], [[0], [1]], [[1], [0]]])
+def test_of_two_captures_in_a_folder_called_latest_the_newer_is_latest(logs, output, order):
+    for nights in order:
+        for night in nights:
+            files = pytorch_capture(NOON + night * DAY, late=night)
+            save(logs / "latest", files, f"{night}-{{}}.json")
+        read(logs, output)
+    assert verdicts(output) == {
+        "latest~2026_01_05_12_00_00": (4, "rank-0"),
+        "latest": (4, "rank-1"),
+    }
+
+
+def test_two_scripts_with_no_rank_that_were_started_together(logs, output):
+    for name, about in [("a", {}), ("b", {"ops": {"aten::conv2d": 30_000}})]:
+        (data,) = pytorch_capture(NOON, 1, ranked=False, pid=ord(name), **about)
+        put(logs / f"{name}.json", data.replace(b"ncclDevKernel_AllReduce", name.encode()))
+    read(logs, output)
+    assert verdicts(output) == {"logs": (1,), "logs~2": (1,)}
+
+
+def test_a_merged_trace_that_comes_first_leaves_the_ranks_their_names(pytorch_cases, logs, output):
+    case = pytorch_cases / "layout/merged-beside-ranks"
+    for glob in ("merged*", "*-TP-*"):
+        for path in case.glob(glob):
+            put(logs / path.name, path.read_bytes())
+        assert xfleet("run", logs, "--output", output, "--no_report").status == 3
+    hosts = query(output, "SELECT list(host ORDER BY host) FROM files WHERE status = 'ok'")
+    assert hosts == [([f"rank-{rank}" for rank in range(4)],)]
 
 
 @pytest.mark.parametrize("later", [0, 60, DAY])
@@ -225,6 +273,7 @@ def test_unrelated_jobs_are_not_compared_but_a_regression_is(logs, output):
 
     assert dict(query(output, "SELECT run, job FROM runs")) == {"a": "a", "b": "b", "c": "a"}
     assert (ran.out.count("slower"), "in c against 6." in ran.out) == (1, True)
+    assert "b is not compared with a" in xfleet("run", logs / "b", "--output", output).out
     assert "in b against" in xfleet("run", logs, "--output", output, "--tag=job=all").out
 
 

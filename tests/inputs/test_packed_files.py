@@ -103,6 +103,18 @@ def test_an_archive_is_named_as_such_until_it_is_unpacked(tmp_path, name):
     assert query(output, "SELECT count(*) FROM files") == [(2,)]
 
 
+@pytest.mark.parametrize("name", ["traces.zip", "logs.tar"])
+def test_an_archive_whose_members_leave_it_open(tmp_path, monkeypatch, name):
+    """One has JSON that could be anything, and the other is too long to be listed."""
+    monkeypatch.setattr("xfleet.readers._archives._MOST_TAR_BYTES", 0)
+    pack, member = (zipped, "bert.json") if "zip" in name else (tarred, "events.out.tfevents.1")
+    put(tmp_path / "in" / name, pack(member, b"{}"))
+    put(tmp_path / "in/w.xplane.pb", FILES[0])
+    assert "unpack it" in xfleet("run", tmp_path / "in", "--output", tmp_path / "out").out
+    put(tmp_path / "in" / member, b"{}")
+    read(tmp_path / "in", tmp_path / "out")
+
+
 @given(st.lists(st.binary(max_size=300), min_size=1, max_size=9), st.integers(1, 500), st.data())
 def test_a_gzip_of_several_members_gives_all_that_comes_before_a_cut(members, at_a_time, data):
     *first, last = [gzip.compress(member) for member in members]

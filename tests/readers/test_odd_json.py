@@ -80,7 +80,7 @@ def test_a_windows_path_that_happens_to_be_valid_json():
 
 
 @pytest.mark.parametrize("size", [40, 10**6])
-@pytest.mark.parametrize("value", [b"", b"NaN", b"inf", b"-inf", b"1e999", b"0x7f"])
+@pytest.mark.parametrize("value", [b"", b"NaN", b"inf", b"-inf", b"1e999", b"0x7f", b"(1, 2)"])
 def test_a_value_that_is_no_json_costs_only_itself(value, size):
     text = kineto(*events(before=1, **{"Process Group Description": "@"}, dtype="Float"), **BASE)
     profile = in_pieces(text.replace(b'"@"', value), size)
@@ -124,6 +124,13 @@ def test_a_span_in_two_halves_and_a_pid_that_is_text():
     assert trace_of(read_kineto([kineto(*as_text, **BASE)])) == whole
 
 
+def test_one_process_under_two_spellings_is_no_merged_trace():
+    spans = [span("cpu_op", "op", n, 1, pid=pid) for n, pid in enumerate([7, "7", 7], 1)]
+    spans.append(span("cuda_runtime", "cudaMalloc", 5, 1, pid="runtime") | {"args": []})
+    profile = read_kineto([kineto(*spans)])
+    assert (len(profile.planes[0]), profile.damage) == (4, None)
+
+
 def test_what_is_left_out_is_counted():
     others = [{"ph": phase, "name": "x", "pid": 1, "tid": 1, "ts": 5} for phase in "CCbeOBsfM"]
     assert sorted(read_kineto([kineto(*events(), *others)]).warnings) == [
@@ -160,14 +167,16 @@ def test_a_merged_trace_is_refused_as_such(pid):
 
 @pytest.mark.parametrize("is_from_the_epoch", [False, True])
 @pytest.mark.parametrize(
-    ("strays", "at"), [([0], 0), ([0], 9), ([0] * 900, 0), ([17], 0), ([2**52], 0), ([-1e12], 9)]
+    ("strays", "at"),
+    [([0], 0), ([0], 9), ([0] * 900, 0), ([17], 0), ([2**52], 0), ([-1e12], 9), (["late"], 9)],
 )
 def test_no_stray_event_sets_the_clock(tmp_path, is_from_the_epoch, strays, at):
     now_us, base_us = int(time.time()) * 10**6, 0
     if not is_from_the_epoch:
         base_us = now_us - 49 * 86_400 * 10**6
     spans = [span("cpu_op", "op", now_us - base_us + 10 * n, 5) for n in range(30)]
-    spans[at:at] = [span("kernel", "lost", ts, 0, pid=0) for ts in strays]
+    starts = [now_us - base_us + 3600 * 10**6 if ts == "late" else ts for ts in strays]
+    spans[at:at] = [span("kernel", "lost", ts, 0, pid=0) for ts in starts]
     put(tmp_path / "logs/a.json", kineto(*spans, baseTimeNanoseconds=base_us * 1000))
     read(tmp_path / "logs", output := tmp_path / "out")
     assert query(output, "SELECT wall_clock_ns // 1000, events, warnings FROM files") == [
@@ -179,9 +188,9 @@ def test_no_stray_event_sets_the_clock(tmp_path, is_from_the_epoch, strays, at):
 def test_a_long_silence_in_a_capture_loses_nothing():
     hour = 3600 * 10**6
     spans = [span("cpu_op", "op", 1 + at * hour + n, 1) for at in (0, 1) for n in range(20)]
-    spans += [span("user_annotation", "compile", -hour, hour), span("cpu_op", "op", 3 * hour, 1)]
+    spans += [span("user_annotation", "compile", -hour, hour)]
     profile = read_kineto([kineto(*spans)])
-    assert (len(profile.planes[0]), profile.warnings) == (42, [])
+    assert (len(profile.planes[0]), profile.warnings) == (41, [])
 
 
 @pytest.mark.parametrize(

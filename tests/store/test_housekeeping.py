@@ -73,6 +73,19 @@ def test_a_late_host_and_a_forgotten_run_do_not_get_tonights_tag(logs, output):
     assert commits_of_runs(output) == {"night1": "1", "night2": "2", "night3": "3"}
 
 
+def test_a_finished_upload_and_a_backup_do_not_get_tonights_tag(logs, output):
+    (trace,) = pytorch_capture(NOON, hosts=1)
+    put(logs / "night0/a.json", trace[: len(trace) // 2])
+    xfleet("run", logs, "--output", output, "--tag=commit=0")
+    night(logs, 1)
+    xfleet("run", logs, "--output", output, "--tag=commit=1")
+    put(logs / "night0/a.json", trace)
+    shutil.copytree(logs / "night1", logs / "backup")
+    night(logs, 2)
+    read(logs, output, "--tag=commit=2")
+    assert commits_of_runs(output) == {"night0": "0", "night1": "1", "backup": "1", "night2": "2"}
+
+
 @pytest.mark.parametrize("chore", [*CHORES.values(), "gzip -rk logs"])
 def test_watch_does_not_bring_back_a_forgotten_run(logs, output, chore):
     night(logs, 1)

@@ -1,12 +1,14 @@
 """With `commits/` gone, the shards still say what the folder holds."""
 
 import shutil
+import subprocess
 
 import pytest
 
 from tests.support.captures import DAY, NOON, commits_of_runs, jax_capture, read, save
 from tests.support.commands import query, results, xfleet
 from tests.support.folders import FORMAT_1, FORMAT_2_COMPLETE, contents, copy_format_2_inputs
+from tests.support.waiting import eventually, watching
 
 
 @pytest.fixture
@@ -43,6 +45,19 @@ def test_one_commit_that_has_lost_both_its_files(logs, output, history, command)
     else:
         assert xfleet("forget", output, "--run=night3").status == 0
         assert commits_of_runs(output).items() >= {("night1", "1"), ("night2", "2")}
+
+
+@pytest.mark.slow
+def test_commits_that_are_lost_under_watch(logs, output, history):
+    with watching(logs, "--output", output, "--tag=commit=w", stdout=subprocess.PIPE) as job:
+        assert job.stdout.readline().startswith(b"Watching")
+        (output / "commits").rename(output.with_name("gone"))
+        for path in (logs / "night3").iterdir():
+            path.chmod(0o600)
+        save(logs / "night4", jax_capture(NOON + 4 * DAY), "w{}.xplane.pb")
+        assert any(b"have been rebuilt" in line for line in job.stdout)
+        nights = {"night1": "1", "night2": "2", "night3": "3", "night4": "w"}
+        eventually(lambda: commits_of_runs(output).items() >= nights.items())
 
 
 def test_shards_that_nothing_can_be_rebuilt_from_are_kept(logs, output, history):

@@ -36,7 +36,7 @@ def print_summary(summary: Summary, job: Job) -> None:
 
 def _top_findings(summary: Summary, said_below: Sequence[str]) -> Iterator[str]:
     """Of the latest runs that the job named."""
-    from xfleet.fleet import top_findings
+    from xfleet.fleet import SummarizedViews, top_findings, uncompared_runs
 
     details = details_of(summary)
     read = (e for e in details.entries if e.kind == PROFILE and e.status != "rejected")
@@ -49,6 +49,13 @@ def _top_findings(summary: Summary, said_below: Sequence[str]) -> Iterator[str]:
     for run, text in top_findings(details.catalog, runs[-_RUNS_TOLD:]):
         if text not in said_below:
             yield f"  {run}: {text}"
+    if summary.findings is not None and len(details.catalog.current(RunEntry)) > 1:
+        views = SummarizedViews(details.catalog, stored_only=True)
+        for run, earlier in uncompared_runs(views, runs[-1:]):
+            yield (
+                f"{run} is not compared with {earlier}, since their programs are unlike. "
+                "To make them one job, give both the same --tag job=NAME."
+            )
 
 
 def _written(summary: Summary, job: Job) -> Iterator[str]:

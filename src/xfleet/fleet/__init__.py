@@ -6,6 +6,7 @@ from xfleet.fleet._coverage import NewNode, new_nodes
 from xfleet.fleet._diff import Diff, OpChange, StepChange, compare, diff_runs, step_changes
 from xfleet.fleet._fleet import Fleet, fleet_of, views_of, write_report
 from xfleet.fleet._forget import Criteria, Forgotten, forget_runs
+from xfleet.fleet._jobs import uncompared_runs
 from xfleet.fleet._merge import Alignment, MergedTrace, format_for
 from xfleet.fleet._modules import extract_module, list_buffers, list_modules
 from xfleet.fleet._names import resolve_run, runs_of

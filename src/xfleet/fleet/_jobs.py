@@ -54,7 +54,10 @@ SPLIT_JOBS: Table[None] = Table(
     name="split_jobs",
     version=1,
     row="A run whose program is unlike that of the first run in its job",
-    columns=[Column("own_job", TEXT, "The job that it is given instead")],
+    columns=[
+        Column("own_job", TEXT, "The job that it is given instead"),
+        Column("unlike", TEXT, "If it starts that job, the run that it would have followed"),
+    ],
     build=lambda _: (),
     view=None,
 )
@@ -73,33 +76,47 @@ def split_job_rows(views: Views) -> pa.Table:
     jobs = split_jobs(
         [Untagged(r["run"], r["job"], dict(zip(r["ops"], r["counts"], strict=True))) for r in rows]
     )
-    columns = {"run": pa.array(list(jobs), TEXT), "own_job": pa.array(list(jobs.values()), TEXT)}
+    columns = {
+        "run": pa.array(list(jobs), TEXT),
+        "own_job": pa.array([job for job, _ in jobs.values()], TEXT),
+        "unlike": pa.array([unlike for _, unlike in jobs.values()], TEXT),
+    }
     return conformed(pa.table(columns), SPLIT_JOBS.stored_schema)
 
 
-def split_jobs(runs: Sequence[Untagged]) -> dict[str, str]:
-    """The job of each of some runs, oldest first, where that is not the one suggested.
+def split_jobs(runs: Sequence[Untagged]) -> dict[str, tuple[str, str | None]]:
+    """For some runs, oldest first: the rows of `SPLIT_JOBS`, by run.
 
     A run follows the job whose latest run is most like it, so a program may change by degrees.
     A job that is split off is named after its first run.
     """
     histories: dict[str | None, list[list[Untagged]]] = defaultdict(list)
+    previous: dict[str | None, str] = {}
+    unlike: dict[str, str | None] = {}
     for run in runs:
         scored = ((likeness(past[-1].program, run.program), past) for past in histories[run.job])
         score, past = max(scored, key=lambda pair: pair[0], default=(0, []))
         if score < ALIKE:
             histories[run.job].append(past := [])
+            unlike[run.run] = previous.get(run.job)
         past.append(run)
+        previous[run.job] = run.run
 
-    jobs: dict[str, str] = {}
+    jobs: dict[str, tuple[str, str | None]] = {}
     taken = set(histories)
     for suggested, split in histories.items():
         for past in split[1:] if suggested or len(split) == 1 else split:
             stem = past[0].run
             names = (f"{stem}~{number}" if number > 1 else stem for number in count(1))
             taken.add(name := next(name for name in names if name not in taken))
-            jobs |= {each.run: name for each in past}
+            jobs |= {each.run: (name, unlike.get(each.run)) for each in past}
     return jobs
+
+
+def uncompared_runs(views: Views, runs: Sequence[str]) -> list[tuple[str, str]]:
+    """Those of some runs that start a job of their own, each with the run that it is unlike."""
+    rows = views.rows("SELECT run, unlike FROM stored.split_jobs WHERE unlike IS NOT NULL")
+    return [(row["run"], row["unlike"]) for row in rows if row["run"] in runs]
 
 
 def in_order(wall_clock_ns: int | None, run: str) -> tuple[int, list[Any]]:

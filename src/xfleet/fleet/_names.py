@@ -31,7 +31,9 @@ def resolve_run(views: Views, wanted: str) -> str:
         return wanted
     clocks = dict(_runs_with_clocks(views))
     if wanted == LATEST and clocks:
-        runs = _runs_in_folder(views.catalog, LATEST) or clocks.keys()
+        if LATEST in (in_folder := _runs_in_folder(views.catalog, LATEST)):
+            return LATEST  # Jobs give that name to the newest there.
+        runs = in_folder or clocks
         return max(runs, key=lambda run: (clocks[run] if clocks[run] < math.inf else 0, run))
     matches = [run for run in clocks if wanted and run.startswith(wanted)]
     if len(found := matches or [*_runs_in_folder(views.catalog, wanted)]) == 1:

@@ -29,7 +29,11 @@ class SummarizedViews(Views):
         latest = self.catalog.latest
         views = " ".join(table.view or "" for table in self.named_in(query))
         named = {*self.named_in(f"{query} {views}")}
-        if self._summarized is not latest and {*RUN_TABLES} & named and not self._stored_only:
+        if (
+            self._summarized is not latest
+            and {*RUN_TABLES, SPLIT_JOBS} & named
+            and not self._stored_only
+        ):
             runs = [r for r in changed_runs(self.catalog) if self._runs is None or r in self._runs]
             for table, rows in unstored_rows(self.catalog, runs).items():
                 self.substitute(table, runs, rows)

@@ -19,11 +19,13 @@ from xfleet.inputs._members import (
     seconds_apart,
     sketch,
 )
-from xfleet.measures import Sketch, collective_drift, could_be_one_job
+from xfleet.measures import Sketch, are_unlike, collective_drift, could_be_one_job
 from xfleet.readers import YEAR_2001_SECONDS, Header
 from xfleet.storage import Storage
 
 _FURTHEST_APART_SECONDS = 600
+_RESTART_SECONDS = 30  # No job starts again sooner, and few clocks are further off.
+_SURELY_A_JOB = 8  # Traces that began together and are alike. The others are then not read twice.
 _MEMBERS_TRIED = 3  # For one that can be read, to stand for its capture.
 
 
@@ -50,12 +52,14 @@ class Capture:
         if (member.header.began or math.inf) < (self.header.began or math.inf):
             self.header = member.header
 
-    def release(self) -> list[Member]:
-        """Keeps only its first member, and returns the others."""
-        first, *others = self.members
+    def remove(self, members: Sequence[Member]) -> Sequence[Member]:
+        """Returns them."""
+        keys = {member.key for member in members}
+        staying = [member for member in self.members if member.key not in keys]
         self.members, self.header, self._by_who, self._by_pid = [], Header(), {}, {}
-        self.add(first)
-        return others
+        for member in staying:
+            self.add(member)
+        return members
 
     def namesake_of(self, member: Member) -> Member | None:
         return self._by_who.get(member.who)
@@ -98,6 +102,26 @@ class Pairing:
 
         for who in sorted(by_who, key=in_turn):
             self._place(by_who[who])
+        for capture in [] if self._at_any_distance else list(self._captures):
+            self._captures += self._split_restarts(capture)
+
+    def _split_restarts(self, capture: Capture) -> list[Capture]:
+        """New pods may record minutes after others. So, to look at, does a host with a bad clock.
+
+        It is a capture of its own if several agree on their time, or if the job was whole already.
+        """
+        first, *later = _bursts(capture.members)
+        split = []
+        for burst in (each for each in later if any(member.is_new for member in each.members)):
+            is_apart = min(len(first.members), len(burst.members)) > 1
+            if not is_apart and (ours := _sketch_of(self._storage, first)):
+                theirs = _sketch_of(self._storage, burst)
+                hosts = len(first.members) + len(burst.members)
+                is_apart = theirs is not None and not could_be_one_job(ours, theirs, hosts)
+            if is_apart:
+                capture.remove(burst.members)
+                split.append(burst)
+        return split
 
     def _checked(self, member: Member, namesakes: Sequence[Member]) -> Member:
         """Of two traces that claim one rank at one time, one may be no rank's: a merged one."""
@@ -117,7 +141,7 @@ class Pairing:
         if not any(self._ran_at_once(member, each) for each in namesakes) or None in namesakes:
             return []
         readable = (c for c in rivals if all(sketch(self._storage, each) for each in c.members))
-        return [each for capture in readable for each in capture.release()]
+        return [each for capture in readable for each in capture.remove(capture.members[1:])]
 
     def _ran_at_once(self, one: Member, other: Member | None) -> bool:
         if other is None or overlap(one.header, other.header) is False:
@@ -127,12 +151,17 @@ class Pairing:
     def _place(self, namesakes: Sequence[Member]) -> None:
         """Those that fit best go first."""
         rivals = {member.key: self._rivals(member) for member in namesakes}
-        claims = Counter(capture for some in rivals.values() for capture in some)
+        possible = {
+            member.key: [
+                c for c in rivals[member.key] if overlap(c.header, member.header) is not False
+            ]
+            for member in namesakes
+        }
+        claims = Counter(capture for some in possible.values() for capture in some)
         offers = []
         for member in namesakes:
-            open_to_it = [each for each in rivals[member.key] if each.has_room_for(member)]
-            for capture in open_to_it:
-                is_contested = len(rivals[member.key]) > 1 or claims[capture] > 1
+            for capture in (each for each in rivals[member.key] if self._takes(each, member)):
+                is_contested = len(possible[member.key]) > 1 or claims[capture] > 1
                 misfit = self._misfit(member, capture, is_contested)
                 # A capture that it missed does not get it just because the nearest is full.
                 if not misfit.ran_apart or misfit.seconds <= _distance(rivals[member.key], member):
@@ -150,6 +179,17 @@ class Pairing:
                 made[-1].add(member)
         self._captures += made
 
+    def _takes(self, capture: Capture, member: Member) -> bool:
+        """Traces with no rank may be of two scripts that were started together."""
+        if not capture.has_room_for(member):
+            return False
+        if not member.is_lone or self._at_any_distance or len(capture.members) >= _SURELY_A_JOB:
+            return True
+        ours, theirs = sketch(self._storage, member), _sketch_of(self._storage, capture)
+        if not (ours and theirs and are_unlike(ours, theirs)):
+            return True
+        return math.isfinite(collective_drift(ours, theirs))  # As the stages of a pipeline do.
+
     def _rivals(self, member: Member) -> list[Capture]:
         """The nearest capture in its reach, and those that began at much the same moment."""
         header = member.header
@@ -166,9 +206,11 @@ class Pairing:
 
     def _misfit(self, member: Member, capture: Capture, is_contested: bool) -> "_Misfit":
         seconds = seconds_apart(capture.header, member.header)
+        if overlap(capture.header, member.header) is False:
+            return _Misfit(True, 0, 0, seconds)
         if not (is_contested and member.header.began and capture.header.began):
             return _Misfit(False, 0, 0, seconds)
-        if overlap(capture.header, member.header) is False or not member.header.is_pytorch:
+        if not member.header.is_pytorch:
             return _Misfit(True, 0, 0, seconds)
         ours, theirs = sketch(self._storage, member), _sketch_of(self._storage, capture)
         if not (ours and theirs and _overlap(ours, theirs)):
@@ -250,6 +292,20 @@ def _recorded_together(storage: Storage, one: Capture, other: Capture, *, by_fol
         and (by_folder or math.isfinite(collective_drift(ours, theirs)))
         and could_be_one_job(ours, theirs, hosts=len(one.members) + len(other.members))
     )
+
+
+def _bursts(members: Sequence[Member]) -> list[Capture]:
+    """The XSpaces that say when they ended, by when they ran. The run that is known comes first."""
+    timed = (m for m in members if m.header.ended and not (m.header.is_pytorch or m.is_rank))
+    bursts: list[Capture] = []
+    ended = -math.inf
+    for member in sorted(timed, key=lambda member: member.header.began or 0):
+        if (member.header.began or 0) > ended + _RESTART_SECONDS:
+            bursts.append(Capture())
+        bursts[-1].add(member)
+        ended = max(ended, member.header.ended or 0)
+    bursts.sort(key=lambda burst: all(member.is_new for member in burst.members))
+    return bursts or [Capture()]
 
 
 def _by_who(members: Iterable[Member]) -> dict[str, list[Member]]:

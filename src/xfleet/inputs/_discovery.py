@@ -22,7 +22,7 @@ from xfleet.inputs._file_names import (
 )
 from xfleet.inputs._input import ARCHIVE, FOLDER, NODE_FILE, PROFILE
 from xfleet.nodes import looks_like_records
-from xfleet.readers import look_into, read_json_head, writer_of
+from xfleet.readers import Listing, look_into, read_json_head, writer_of
 from xfleet.storage import FileInfo, Pattern, Storage, Unreadable, printable, side_by_side
 from xfleet.store import FORMAT_FILE
 
@@ -105,20 +105,36 @@ def _is_a_trace(storage: Storage, file: FileInfo) -> bool:
 
 
 @lru_cache(FILES_REMEMBERED)
-def _packed_inputs(storage: Storage, archive: FileInfo) -> tuple[str | None, set[tuple[str, int]]]:
-    """Why it cannot be read, unless it holds no inputs. And their names and sizes, if it says."""
-    reason, members = look_into(storage, archive.path, archive.size)
-    inputs = {(posixpath.basename(n), size) for n, size in members.items() if is_likely_input(n)}
-    return reason if inputs or (not members and is_likely_input(archive.path)) else None, inputs
+def _listing_of(storage: Storage, archive: FileInfo) -> Listing:
+    return look_into(storage, archive.path, archive.size)
 
 
 def why_to_unpack(storage: Storage, archive: FileInfo, others: Collection[FileInfo]) -> str | None:
-    """None for an archive that holds no inputs, or only some of the `others` that were found."""
-    reason, inputs = _packed_inputs(storage, archive)
-    if not reason or any(each.path == unpacked(archive.path) for each in others):
+    """None for an archive that holds no inputs, or only some of the `others` that were found.
+
+    Where its members leave that open, its own name decides.
+    """
+    listing = _listing_of(storage, archive)
+    if not listing.reason or any(each.path == unpacked(archive.path) for each in others):
         return None
-    there = {(posixpath.basename(each.path), each.size) for each in others}
-    return None if inputs and inputs <= there else reason
+    is_likely = is_likely_input(archive.path) or any("tfevents" in n for n in listing.members)
+    inputs = {
+        (posixpath.basename(name), size)
+        for name, size in listing.members.items()
+        if is_likely_input(name)
+    }
+    if inputs:
+        there = {(posixpath.basename(each.path), each.size) for each in others}
+        return None if inputs <= there else listing.reason
+    unsure = [name for name in listing.members if kind_of(name) or not listing.is_whole]
+    if not is_likely or (listing.is_whole and not unsure):
+        return None
+    folders = (posixpath.dirname(archive.path), unpacked(archive.path))
+    paths = (f"{folder}/{posixpath.normpath(name)}" for name in unsure[:1] for folder in folders)
+    with suppress(OSError):
+        if any(map(storage.stat, paths)):
+            return None
+    return listing.reason
 
 
 def named_outright(storage: Storage, path: str) -> FoundFile:

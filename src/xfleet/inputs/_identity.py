@@ -77,6 +77,21 @@ def identify(
     return Identities(same, unreadable, copies, list(moves.values()))
 
 
+def originals_of(
+    storage: Storage, files: Mapping[str, FileInfo], known: Iterable[InputEntry]
+) -> dict[str, InputEntry | None]:
+    """For each of some files, an entry anywhere that has the same contents."""
+    by_digest = {entry.digest: entry for entry in known if entry.digest}
+    lengths = set(map(length_in, by_digest))
+
+    def original_of(file: FileInfo) -> InputEntry | None:
+        has_length = lengths and likely_length(storage, file.path, file.size) in lengths
+        return by_digest.get(digest_at(storage, file) or "") if has_length else None
+
+    originals = side_by_side(original_of, list(files.values()), max(files, default=""))
+    return dict(zip(files, originals, strict=True))
+
+
 def _still_holds(storage: Storage, file: FileInfo, entry: InputEntry) -> bool | None:
     """None if the file cannot be opened."""
     try:

@@ -170,8 +170,9 @@ class KnownInputs:
             return self.entries[key].replace(run=run, host=host, sequence=self.next_sequence(key))
         entry = committed if key in self._in_flight else self.entries[key]
         old, new = f"traces/{entry.run}/{entry.host}.", f"traces/{run}/{host}."
+        former = entry.former_run if run == entry.run else entry.run
         files = {name.replace(old, new, 1): stamp for name, stamp in entry.files.items()}
-        self.revise(key, entry.replace(run=run, host=host, files=files, former_run=entry.run))
+        self.revise(key, entry.replace(run=run, host=host, files=files, former_run=former))
         return None
 
     def drop_placeholders(self, found: Sequence[FoundFile]) -> None:

@@ -4,7 +4,7 @@ import math
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
@@ -13,6 +13,7 @@ from xfleet.inputs._captures import Capture, Pairing, Parts
 from xfleet.inputs._discovery import FoundFile
 from xfleet.inputs._file_names import (
     TIME_FORMAT,
+    host_in,
     job_folder_of,
     rank_folder_of,
     run_in,
@@ -47,6 +48,7 @@ class Names:
         self._hosts: dict[str, dict[str, str]] = defaultdict(dict)  # The key of each, by run.
         self._captures: dict[str, Capture] = {}  # By run, once they are needed.
         self._roots: dict[str, str] = {}
+        self._runs_in: dict[str, dict[str, None]] = defaultdict(dict)  # Of the places with news.
         self._overwritten: dict[str, list[str]] = defaultdict(list)  # Keys, by their old paths.
         for entry in self._known.values():
             self._remember(entry.key, entry.run, entry.host)
@@ -162,13 +164,12 @@ class Names:
             self._captures[run] = Capture.of(members, run)
         return self._captures[run]
 
-    def _known_captures(self, places: Container[str]) -> dict[str, list[Capture]]:
-        runs: dict[str, dict[str, None]] = defaultdict(dict)
+    def _known_captures(self, places: Collection[str]) -> dict[str, list[Capture]]:
         for run, hosts in self._hosts.items():
             for key in hosts.values():
                 if (place := self._place_of(key)) in places:
-                    runs[place][run] = None
-        return defaultdict(list, {p: [*map(self._capture_of, some)] for p, some in runs.items()})
+                    self._runs_in[place][run] = None
+        return {place: [*map(self._capture_of, self._runs_in[place])] for place in places}
 
     def _joined(self, captures: Sequence[Capture]) -> Iterator[Capture]:
         """Each of some captures, or the one that it is a part of."""
@@ -189,33 +190,47 @@ class Names:
         for member in sorted(capture.members, key=lambda each: (not each.is_readable, each.key)):
             if member.is_new:
                 ranked = rank_folder_of(member.key) if clashing[member.host] > 1 else None
-                prefix = f"{ranked.rank}-" if ranked else ""
-                self._give(member.key, capture.run, prefix + member.host)
+                host = f"{ranked.rank}-{member.host}" if ranked else member.host
+                self._free_if_rejected(capture.run, host)
+                self._give(member.key, capture.run, host)
+                self._runs_in[self._place_of(member.key)][capture.run] = None
             elif self._names[member.key][0] != capture.run:
                 self._give(member.key, capture.run, member.host)
+                self._runs_in[self._place_of(member.key)][capture.run] = None
                 self.renamed.add(member.key)
+
+    def _free_if_rejected(self, run: str, host: str) -> None:
+        """A merged trace claims the rank of its first part."""
+        holder = self._known.get(self._hosts[run].get(host, ""))
+        if holder and holder.status == "rejected" and holder.header and holder.header.is_pytorch:
+            self._give(holder.key, run, _safe_host(host_in(holder.key)))
+            self.renamed.add(holder.key)
 
     def _run_for(self, capture: Capture) -> str:
         first, began = capture.members[0], capture.header.began or 0
-        wanted = first.run
+        wanted = first.run if first.is_new else unnumbered(first.run)
         if rank_folder_of(first.key) and not self._run_by_pattern(first.key):
             times = filter(None, (rank_folder_of(each.key) for each in capture.members))
             began = min(filter(None, (seconds_of(each.time) for each in times)), default=began)
             wanted += f"/{_date(began)}" if began > YEAR_2001_SECONDS else ""
-        if vacated := self._vacated_for(capture, wanted, self._roots[first.key]):
+        if vacated := self._vacated_for(capture, wanted, self._roots.get(first.key, "")):
             return vacated
-        return next(run for run in _variants(wanted) if self._may_share(run, capture))
+        holder = self._capture_of(wanted) if self._hosts[wanted] else None
+        if wanted == LATEST and holder and not self._may_share(wanted, capture):
+            if _is_newer(holder, capture):
+                wanted += f"~{self._date_of(capture)}"
+            elif _is_newer(capture, holder):
+                self._rename(wanted, f"{wanted}~{self._date_of(holder)}")
+        beside = self._runs_in[self._place_of(first.key)]
+        return next(r for r in _variants(wanted) if r not in beside and self._may_share(r, capture))
 
     def _may_share(self, run: str, capture: Capture) -> bool:
         """Each host may have a log folder of its own, with the same run in it."""
         if not self._hosts[run]:
             return True
-        holder = self._capture_of(run)
-        places = {self._place_of(member.key) for member in capture.members}
-        return (
-            holder.is_near(capture.header)
-            and not any(member.host in self._hosts[run] for member in capture.members)
-            and not any(self._place_of(key) in places for key in self._hosts[run].values())
+        return self._capture_of(run).is_near(capture.header) and not any(
+            member.host in self._hosts[run] or run in self._runs_in[self._place_of(member.key)]
+            for member in capture.members
         )
 
     def _vacated_for(self, capture: Capture, wanted: str, root: str) -> str | None:
@@ -223,13 +238,11 @@ class Names:
         overwritten = (key for m in capture.members for key in self._overwritten.get(m.key, ()))
         for run in (self._names[key][0] for key in overwritten if key in self._names):
             if unnumbered(run) == wanted and run != capture.run:
-                self._rename(run, f"{wanted}~{self._date_of(run)}")
+                self._rename(run, f"{wanted}~{self._date_of(self._capture_of(run))}")
                 return run
         if not (self._hosts[wanted] and self._has_left_its_folder(wanted)):
             return None
-        holder = self._capture_of(wanted)
-        is_newer = (holder.header.began or math.inf) < (capture.header.began or 0)
-        if not is_newer or may_be_simultaneous(holder.header, capture.header):
+        if not _is_newer(capture, holder := self._capture_of(wanted)):
             return None
         self._rename_after_folder(holder, root)
         return wanted
@@ -260,12 +273,22 @@ class Names:
         del self._captures[run]
         for host, key in list(self._hosts[run].items()):
             self._give(key, name, host)
-            self.renamed.add(key)
+            if key not in self.headers:
+                self.renamed.add(key)
+        for runs in self._runs_in.values():
+            if run in runs:
+                runs[name] = runs.pop(run)
 
-    def _date_of(self, run: str) -> str:
-        entries = [self._known[key] for key in self._hosts[run].values() if key in self._known]
+    def _date_of(self, capture: Capture) -> str:
+        entries = [self._known[each.key] for each in capture.members if not each.is_new]
         clocks = [entry.wall_clock_ns / 1e9 for entry in entries if entry.wall_clock_ns]
-        return _date(min(clocks or [entry.written_at for entry in entries]))
+        written = [entry.written_at for entry in entries] or [capture.header.began or 0]
+        return _date(min(clocks or written))
+
+
+def _is_newer(one: Capture, other: Capture) -> bool:
+    is_later = (one.header.began or 0) > (other.header.began or math.inf)
+    return is_later and not may_be_simultaneous(one.header, other.header)
 
 
 def _variants(name: str) -> Iterator[str]:

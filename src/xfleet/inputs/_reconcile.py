@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from xfleet.inputs._discovery import ABSENT, CANNOT_BE_OPENED, FoundFile
-from xfleet.inputs._identity import find_copies
+from xfleet.inputs._identity import find_copies, originals_of
 from xfleet.inputs._input import (
     PROFILE,
     Input,
@@ -69,8 +69,11 @@ def reconcile(
         names.merge_runs(job.merge_runs_within, movable)
 
     wanted = [_wanted_entry(job, each, names, known).replace(output=root) for each in found]
-    before = known.forgotten | known.entries
-    wanted = with_tags(job.tags, wanted, before, known.new, is_watching=bool(watch))
+    # A forgotten entry says nothing of new contents at its path.
+    before = {k: e for k, e in known.forgotten.items() if k not in known.new} | known.entries
+    new = {each.key: each.file for each in found if each.key in known.new}
+    originals = originals_of(catalog.folder.storage, new, before.values() if job.tags else ())
+    wanted = with_tags(job.tags, wanted, before, originals, is_watching=bool(watch))
     runs = {entry.run for entry in (*wanted, *known.revised.values()) if entry.host}
     runs |= {entry.former_run for entry in known.revised.values() if entry.former_run}
     inspection = Inspection(catalog, runs)

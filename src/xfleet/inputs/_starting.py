@@ -35,11 +35,7 @@ class Start(NamedTuple):
 
     def notes(self) -> Iterator[str]:
         """Sentences on what was done to the folder before any reading."""
-        if recovered := self.repairs.recovered:
-            yield (
-                f"The commits of {counted(len(recovered), 'input')} were missing from "
-                f"{self.catalog.folder.path('commits')}, and have been rebuilt from the tables."
-            )
+        yield from self.repairs.notes(self.catalog.folder)
         if self.spared:
             yield (
                 f"Kept {counted(len(self.spared), 'shard')} whose commit is missing and cannot be "

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +22,9 @@ ALIKE = 0.5
 _RAREST_OP = 0.1  # Times a step. Rarer ones warm up, or save a checkpoint.
 _MOST_OPS = 500
 _SAME_PACE = 0.1  # Hosts that wait for each other have the same step time, but for its edges.
+_MOST_SLIP = 0.25  # Of a step, between the first and the last third of a capture.
 _COLLECTIVES_COMPARED = 256
-_MOST_SHIFT = 16  # Collectives, since the hosts' clocks may disagree.
+_MOST_SHIFT = 16  # Steps or collectives, since the hosts' clocks may disagree.
 _OFFSET_WEIGHT = 0.01
 
 
@@ -59,7 +60,7 @@ class Sketch(NamedTuple):
     ended: float
     has_wall_clock: bool
     program: Program
-    periods: Seconds
+    step_starts: Seconds
     collective_ends: Seconds
     signatures: frozenset[str]
     """Those of the XLA modules that it has."""
@@ -93,7 +94,7 @@ def sketch_of(profile: Profile) -> Sketch | None:
             steps.size,
             len(set(steps.name)),
         ),
-        periods=np.diff(steps.start) / 1e12,
+        step_starts=zero + steps.start / 1e12,
         collective_ends=zero + ends / 1e12,
         signatures=frozenset(facts.signature for facts in modules.values()),
         main_signature=main.signature if main else None,
@@ -102,9 +103,14 @@ def sketch_of(profile: Profile) -> Sketch | None:
     )
 
 
+def are_unlike(one: Sketch, other: Sketch) -> bool:
+    """Whether both have steps, and those run different programs."""
+    return bool(one.program and other.program) and likeness(one.program, other.program) < ALIKE
+
+
 def could_be_one_job(one: Sketch, other: Sketch, hosts: int) -> bool:
     """Whether two hosts run the same program at the same pace, and it has room for that many."""
-    if one.program and other.program and likeness(one.program, other.program) < ALIKE:
+    if are_unlike(one, other):
         return False
     # The jobs of a sweep have the same ops, on other shapes. A straggler may have a module more.
     has_both = one.main_signature is not None and other.main_signature is not None
@@ -113,10 +119,32 @@ def could_be_one_job(one: Sketch, other: Sketch, hosts: int) -> bool:
         return False
     if one.hosts and other.hosts and hosts > max(one.hosts, other.hosts):
         return False
-    return min(len(one.periods), len(other.periods)) < 2 or any(
-        math.isclose(average(one.periods), average(other.periods), rel_tol=_SAME_PACE)
-        for average in (np.median, np.mean)
-    )
+    return _keep_pace(one, other)
+
+
+def _keep_pace(one: Sketch, other: Sketch) -> bool:
+    """Over a capture, even a small difference in pace adds up, unless collectives undo it."""
+    ours, theirs = one.step_starts, other.step_starts
+    if min(len(ours), len(theirs)) < 3:
+        return True
+    periods = [[float(f(np.diff(each))) for each in (ours, theirs)] for f in (np.median, np.mean)]
+    if not any(math.isclose(*pair, rel_tol=_SAME_PACE) for pair in periods):
+        return False
+    slips = [
+        abs(float(np.median(offsets[:third]) - np.median(offsets[-third:])))
+        for offsets in _offsets(ours, theirs)
+        if (third := len(offsets) // 3) >= 2
+    ]
+    do_meet = len(one.collective_ends) and len(other.collective_ends)
+    return not do_meet or min(slips, default=0) <= _MOST_SLIP * max(periods[0])
+
+
+def _offsets(ours: Seconds, theirs: Seconds) -> Iterator[Seconds]:
+    """The differences of two series of times, for each way in which they may line up."""
+    most = min(_MOST_SHIFT, len(ours) // 3, len(theirs) // 3)
+    for shift in range(-most, most + 1) if len(ours) and len(theirs) else ():
+        ahead, behind = ours[max(shift, 0) :], theirs[max(-shift, 0) :]
+        yield ahead[: len(behind)] - behind[: len(ahead)]
 
 
 def collective_drift(one: Sketch, other: Sketch) -> float:
@@ -129,12 +157,8 @@ def collective_drift(one: Sketch, other: Sketch) -> float:
         ends[(ends >= began) & (ends <= ended)][:_COLLECTIVES_COMPARED]
         for ends in (one.collective_ends, other.collective_ends)
     )
-    drift, most = math.inf, min(_MOST_SHIFT, len(ours) // 2, len(theirs) // 2)
-    for shift in range(-most, most + 1) if len(ours) and len(theirs) else ():
-        ahead, behind = ours[max(shift, 0) :], theirs[max(-shift, 0) :]
-        offsets = ahead[: len(behind)] - behind[: len(ahead)]
-        drift = min(drift, float(offsets.std() + _OFFSET_WEIGHT * abs(offsets.mean())))
-    return drift
+    drifts = (each.std() + _OFFSET_WEIGHT * abs(each.mean()) for each in _offsets(ours, theirs))
+    return float(min(drifts, default=math.inf))
 
 
 def _main_module(worker: PlaneTimes) -> str | None:

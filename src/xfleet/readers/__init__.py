@@ -1,6 +1,6 @@
 """Turns the files that users have into bytes and profiles, or says why it cannot."""
 
-from xfleet.readers._archives import look_into, why_packed
+from xfleet.readers._archives import Listing, look_into, why_packed
 from xfleet.readers._contents import (
     Stream,
     UnreadableInputError,

@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
@@ -44,15 +44,24 @@ def why_packed(head: bytes) -> str | None:
     return kind and f"it is {kind}: unpack it, and pass what comes out"
 
 
-def look_into(storage: Storage, path: str, size: int) -> tuple[str | None, dict[str, int]]:
-    """`why_packed` of a file, and the sizes of its first members, as far as they can be listed."""
-    reason, members = None, {}
+class Listing(NamedTuple):
+    reason: str | None
+    """As from `why_packed`."""
+    members: dict[str, int]
+    """The sizes of its first files, by name."""
+    is_whole: bool
+
+
+def look_into(storage: Storage, path: str, size: int) -> Listing:
+    """What a file holds, as far as that is quick to find out."""
+    reason, members, is_whole = None, {}, False
     with suppress(*READ_ERRORS, *_FAULTS), open_contents(storage, path, size) as file:
         reason = why_packed(head := file.read(512))
         file.seek(0)
         for name, length in islice(_members(file, _kind(head)), _MOST_MEMBERS):
             members[name] = length
-    return reason, members
+        is_whole = 0 < len(members) < _MOST_MEMBERS
+    return Listing(reason, members, is_whole)
 
 
 def _kind(head: bytes) -> str | None:
@@ -66,6 +75,7 @@ def _members(file: IO[bytes], kind: str | None) -> Iterator[tuple[str, int]]:
         stream = _DECOMPRESSORS[kind](file) if kind in _DECOMPRESSORS else file
         with tarfile.open(fileobj=stream, mode="r|", bufsize=io.DEFAULT_BUFFER_SIZE) as tar:
             for member in tar:
-                yield member.name, member.size
+                if member.isfile():
+                    yield member.name, member.size
                 if member.offset_data + member.size > _MOST_TAR_BYTES:
-                    return
+                    raise ValueError("the rest is too far in")

@@ -41,11 +41,11 @@ from xfleet.xspace import ENVIRONMENT_PLANE, stray_events
 
 YEAR_2001_SECONDS = 1e9
 
-_RANK = re.compile(rb'"distributedInfo"\s*:\s*{[^{}]*?"rank"\s*:\s*(\d{1,9})')
+_RANK = re.compile(rb'"distributedInfo"\s*:\s*{[^{}]*?"rank"\s*:\s*"?(\d{1,9})')
 _START_US = re.compile(rb'"ph"\s*:\s*"[XB]"[^{}]{0,2000}?"ts"\s*:\s*"?(\d{1,17})')
 _ANY_TIME_US = re.compile(rb'"ts"\s*:\s*"?(\d{1,17})')
-_END_US = re.compile(rb'"Record Window End"[^{}]{0,200}?"ts"\s*:\s*(\d{1,17})')
-_HOST_PID = re.compile(rb'"(?:cpu_op|user_annotation)"[^{}]{0,2000}?"pid"\s*:\s*(\d{1,9})')
+_END_US = re.compile(rb'"Record Window End"[^{}]{0,200}?"ts"\s*:\s*"?(\d{1,17})')
+_HOST_PID = re.compile(rb'"(?:cpu_op|user_annotation)"[^{}]{0,2000}?"pid"\s*:\s*"?(\d{1,9})')
 _FIRST_RECORDS_BYTES = 8 * limits.MIB
 _LAST_PLANE_BYTES = 4096
 

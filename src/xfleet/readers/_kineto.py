@@ -27,7 +27,6 @@ _OLD_CATEGORIES = {
 _WORK = ("kernel", "gpu_memcpy", "gpu_memset")
 # On a device, but no work of its own. Each gets a line apart, or it would count as a kernel.
 _BESIDE_WORK = {"gpu_user_annotation": "Annotations", "cuda_sync": "Waits"}
-_CALLS = ("cpu_op", "cuda_runtime", "cuda_driver")
 _PROFILERS_MARK = re.compile(r"Record Window End|Iteration Start: .*")
 # The older exporter and Ascend's give no category to a device's events, but a process.
 _OLD_DEVICE_PROCESS = "CUDA functions"
@@ -109,10 +108,11 @@ class _Kineto(JsonTrace):
 
     def _refuse_if_merged(self) -> None:
         """Kineto records one process. The ranks in a merged trace would pass for one host."""
-        is_call = [category in _CALLS for category in self._categories]
-        calls: Counter[Any] = Counter()
+        kind = "cpu_op" if "cpu_op" in self._categories else "cuda_runtime"
+        is_call = [category == kind for category in self._categories]
+        calls: Counter[str] = Counter()
         for (pid, _), rows in self.rows.items():
-            calls[pid] += len(self.of_kinds(is_call, rows))
+            calls[str(pid)] += len(self.of_kinds(is_call, rows))
         most = max(calls.values(), default=0)
         if (ranks := sum(5 * count > most for count in calls.values())) > 1:
             raise BadInputError(

@@ -13,7 +13,7 @@ from typing import Any
 _SPACE = re.compile(r"\s*")
 _KEY = re.compile(r'"(.{0,500}?)"\s*:', re.DOTALL)
 _VALID_TEXT = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
-_BARE = re.compile(r'[^,{}\[\]"]*')
+_BARE = re.compile(r'(?:\([^(){}"]*\)|[^,{}\[\]"])*+')
 _NUMBER = re.compile(r"-?\d{1,100}(\.\d+)?([eE][-+]?\d{1,2})?")
 _LITERALS = {"true": True, "false": False, "null": None}
 _MOST_QUOTES_TRIED = 100
@@ -81,7 +81,9 @@ class LooseJson:
                 members[key] = self._bare()
             else:
                 value = self._value(_END_OF_NAME if is_event and key == "name" else _END_IN_OBJECT)
-                if value is not _LOST:
+                if is_event and key == "args" and not isinstance(value, dict):
+                    self.lost_values += bool(value) and value is not _LOST
+                elif value is not _LOST:
                     members[key] = value
                 elif is_event and key in ("ph", "name"):
                     raise ValueError("there is no telling what the event is")

@@ -47,7 +47,14 @@ from xfleet.store._lock import (
 )
 from xfleet.store._moves import Move, digest_at, find_moves, is_unchanged, twin_of
 from xfleet.store._ownership import ClashError, Ownership, is_kept_at, obstacles, refuse_clashes
-from xfleet.store._preparing import Repairs, is_damaged, open_prepared, prepare, preview
+from xfleet.store._preparing import (
+    Repairs,
+    is_damaged,
+    open_prepared,
+    prepare,
+    preview,
+    refresh_and_recover,
+)
 from xfleet.store._recovery import stand_in_for_lost_commits
 from xfleet.store._rewriting import relocate, revise
 from xfleet.store._shards import columns_of, read_moving_shard, read_shard, rows_by_entry

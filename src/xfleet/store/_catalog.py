@@ -44,6 +44,8 @@ class Catalog:
         """By key, removals too. Any change to the folder makes it a new dict."""
         self.rebuilt: Mapping[str, Commit] = {}
         """Commits that the folder has lost, and that count until it has them again."""
+        self.has_lost_entries = False
+        """Whether some have vanished since it was opened. Nothing of ours makes them do so."""
         self._to_mend = to_mend
         self._has_ties = False
         self._by_run: dict[str, list[Commit]] = {}
@@ -114,6 +116,7 @@ class Catalog:
             entry is not self.latest.get(key) for key, entry in latest.items()
         )
         if is_changed:
+            self.has_lost_entries |= not self.latest.keys() <= latest.keys()
             self.commits, self.latest, self._has_ties = by_id, latest, has_ties
             self._by_run = _commits_by_run(by_id.values())
         return is_changed

@@ -1,6 +1,6 @@
 """Gets a folder ready to be written to: of the current format, and with its damage mended."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from xfleet.storage import FileInfo
@@ -11,6 +11,7 @@ from xfleet.store._folder import FORMAT_FILE, FORMAT_VERSION, Folder, shard_name
 from xfleet.store._recovery import lost_commits
 from xfleet.store._rewriting import revise
 from xfleet.store._upgrade import upgraded_commits
+from xfleet.words import counted
 
 
 class Repairs(NamedTuple):
@@ -20,6 +21,13 @@ class Repairs(NamedTuple):
     """They had rows in a damaged shard."""
     recovered: list[str]
     """Their commits were lost, and have been rebuilt."""
+
+    def notes(self, folder: Folder) -> Iterator[str]:
+        if self.recovered:
+            yield (
+                f"The commits of {counted(len(self.recovered), 'input')} were missing from "
+                f"{folder.path('commits')}, and have been rebuilt from the tables."
+            )
 
 
 def preview(catalog: Catalog) -> Catalog:
@@ -38,6 +46,7 @@ def prepare(catalog: Catalog) -> Repairs:
     """
     folder = catalog.folder
     catalog.refresh()
+    catalog.has_lost_entries = False
     listed_for, shards = set(catalog.commits), folder.files("tables")
     lost = lost_commits(catalog, shards)
     upgraded = upgraded_commits(catalog, lost)
@@ -58,6 +67,12 @@ def prepare(catalog: Catalog) -> Repairs:
     if catalog.commits.keys() != listed_for:
         shards = folder.files("tables")
     return Repairs(_mend_shards(catalog, shards), list(dict.fromkeys(recovered)))
+
+
+def refresh_and_recover(catalog: Catalog) -> list[str]:
+    """For a job without end, whose folder may lose commits under it. Returns what to say of it."""
+    catalog.refresh()
+    return list(prepare(catalog).notes(catalog.folder)) if catalog.has_lost_entries else []
 
 
 def open_prepared(folder: Folder) -> Catalog:

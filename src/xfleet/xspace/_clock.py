@@ -38,7 +38,7 @@ class _Offsets(NamedTuple):
 
 
 def stray_events(start_us: Times, duration_us: Times, is_unset: Mask) -> Mask:
-    """The few events that lie minutes before all the others, or days after them.
+    """The few events that lie minutes from all the others, with no span between.
 
     A profiler that misses a timestamp leaves 0 or garbage, which must not date the capture.
     Events whose start `is_unset` are strays however many they are, unless others follow soon.
@@ -50,11 +50,9 @@ def stray_events(start_us: Times, duration_us: Times, is_unset: Mask) -> Mask:
     busy_until = np.maximum.accumulate(start + duration_us[order].clip(0, _DAY_US) * is_set)
     burst = np.append(0, np.cumsum(start[1:] - busy_until[:-1] > _LONGEST_SILENCE_US))
     events = np.bincount(burst, is_set)
-    main = events.argmax()
-    is_few = (events < events[main]) & (events <= max(1, _STRAY_SHARE * events[main]))
-    is_far = (burst < main) | (start > busy_until[burst == main][-1] + _DAY_US)
+    is_few = (events < events.max()) & (events <= max(1, _STRAY_SHARE * events.max()))
     is_stray = np.empty(len(start), bool)
-    is_stray[order] = is_few[burst] & is_far
+    is_stray[order] = is_few[burst]
     return is_stray
 
 
