@@ -13,6 +13,7 @@ from tests.support.captures import (
     NOON,
     commits_of_runs,
     jax_capture,
+    job,
     pytorch_capture,
     read,
     save,
@@ -74,8 +75,8 @@ def test_the_jobs_of_a_sweep_stay_apart(logs, output, other):
 
 def test_two_whole_jobs_with_one_program_stay_apart(logs, output):
     """As in a sweep of the learning rate. Their module says that each has four devices."""
-    for second, job in [(58, "a"), (59, "b")]:
-        save(logs / AT(second), [path.read_bytes() for path in SLOW_HOST], job + "{}.xplane.pb")
+    for second, stem in [(58, "a"), (59, "b")]:
+        save(logs / AT(second), [path.read_bytes() for path in SLOW_HOST], stem + "{}.xplane.pb")
     read(logs, output)
     assert verdicts(output) == {AT(58): (4, "a3"), AT(59): (4, "b3")}
 
@@ -134,7 +135,7 @@ def test_a_merged_trace_that_comes_first_leaves_the_ranks_their_names(pytorch_ca
     for glob in ("merged*", "*-TP-*"):
         for path in case.glob(glob):
             put(logs / path.name, path.read_bytes())
-        assert xfleet("run", logs, "--output", output, "--no_report").status == 3
+        assert job(logs, output, "--no_report").status == 3
     hosts = query(output, "SELECT list(host ORDER BY host) FROM files WHERE status = 'ok'")
     assert hosts == [([f"rank-{rank}" for rank in range(4)],)]
 
@@ -269,12 +270,12 @@ def test_unrelated_jobs_are_not_compared_but_a_regression_is(logs, output):
     for night, (name, about) in enumerate(nights.items()):
         save(logs / name, pytorch_capture(NOON + night * DAY, 1, **about), "{}.json")
 
-    ran = xfleet("run", logs, "--output", output)
+    ran = job(logs, output)
 
     assert dict(query(output, "SELECT run, job FROM runs")) == {"a": "a", "b": "b", "c": "a"}
     assert (ran.out.count("slower"), "in c against 6." in ran.out) == (1, True)
-    assert "b is not compared with a" in xfleet("run", logs / "b", "--output", output).out
-    assert "in b against" in xfleet("run", logs, "--output", output, "--tag=job=all").out
+    assert "b is not compared with a" in job(logs / "b", output).out
+    assert "in b against" in job(logs, output, "--tag=job=all").out
 
 
 def test_only_real_runs_of_one_model_are_one_job(shared, output):
@@ -303,7 +304,7 @@ def test_only_real_runs_of_one_model_are_one_job(shared, output):
     ],
 )
 def test_the_cases(pytorch_cases, output, case, status, runs):
-    assert xfleet("run", pytorch_cases / case, "--output", output).status == status
+    assert job(pytorch_cases / case, output).status == status
     step_ms = dict(query(output, "SELECT run, round(step_ms, 1) FROM runs"))
     found = [(hosts, step_ms[run], *slow) for run, (hosts, *slow) in verdicts(output).items()]
     assert sorted(found) == runs

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.captures import NOON, jax_capture, pytorch_capture, read, verdicts
+from tests.support.captures import NOON, jax_capture, job, pytorch_capture, read, verdicts
 from tests.support.commands import put, query, xfleet
 from xfleet.readers._contents import _inflate
 
@@ -85,7 +85,7 @@ def test_an_archive_is_named_as_such_until_it_is_unpacked(tmp_path, name):
     put(logs / f"code-{name.format('train.py')}", pack("train.py", b"pass"))
     misnamed = put(tmp_path / "misnamed.xplane.pb", archive.read_bytes())
 
-    alone = xfleet("run", logs, "--output", output)
+    alone = job(logs, output)
     assert (alone.status, f"{kind}: unpack it" in alone.err) == (1, True)
     assert (
         xfleet("run", archive, misnamed, "--output", tmp_path / "named").out.count(
@@ -94,7 +94,7 @@ def test_an_archive_is_named_as_such_until_it_is_unpacked(tmp_path, name):
         == 2
     )
     put(logs / "other.xplane.pb", FILES[1])
-    assert xfleet("run", logs, "--output", output).status == 3
+    assert job(logs, output).status == 3
     ((path, reason),) = query(output, "SELECT path, reason FROM files WHERE status <> 'ok'")
     assert (path, f"{kind}: unpack it" in reason) == (str(archive), True)
 
@@ -110,7 +110,7 @@ def test_an_archive_whose_members_leave_it_open(tmp_path, monkeypatch, name):
     pack, member = (zipped, "bert.json") if "zip" in name else (tarred, "events.out.tfevents.1")
     put(tmp_path / "in" / name, pack(member, b"{}"))
     put(tmp_path / "in/w.xplane.pb", FILES[0])
-    assert "unpack it" in xfleet("run", tmp_path / "in", "--output", tmp_path / "out").out
+    assert "unpack it" in job(tmp_path / "in", tmp_path / "out").out
     put(tmp_path / "in" / member, b"{}")
     read(tmp_path / "in", tmp_path / "out")
 

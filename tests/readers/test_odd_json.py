@@ -8,12 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.captures import NOON, pytorch_capture, read, save, verdicts
+from tests.support.captures import NOON, pytorch_capture, read, save
 from tests.support.commands import put, query, xfleet
 from tests.support.formats import kineto, span
 from tests.support.traces import written
 from xfleet import BadInputError
+from xfleet.inputs import discover, named_inputs, processed
 from xfleet.readers._kineto import read_kineto
+from xfleet.storage import Storage
 from xfleet.trace import convert_profile
 
 BASE = {"baseTimeNanoseconds": 10**18}
@@ -102,12 +104,14 @@ def test_a_value_that_is_no_json_costs_only_itself(value, size):
 )
 @pytest.mark.parametrize("at", [b'"schemaVersion"', b'"distributedInfo"', b'"baseTime'])
 def test_whatever_else_the_header_holds(tmp_path, suffix, more, at):
-    files = [data.replace(at, more + b", " + at) for data in pytorch_capture(NOON, 3, late=2)]
+    files = [data.replace(at, more + b", " + at) for data in pytorch_capture(NOON, 3)]
     pack = gzip.compress if suffix.endswith(".gz") else bytes
     save(tmp_path / "logs", map(pack, files), "trace{}" + suffix)
-    read(tmp_path / "logs", tmp_path / "out")
-    assert verdicts(tmp_path / "out") == {"logs": (3, "rank-2")}
-    assert query(tmp_path / "out", "SELECT wall_clock_ns // 1_000_000_000 FROM runs") == [(NOON,)]
+    inputs = named_inputs(Storage(), discover(Storage(), [str(tmp_path / "logs")]).found)
+    loaded = [processed(work, Storage()) for work in inputs]
+    assert [(e.run, e.host, e.status, e.profile.wall_clock_ns // 10**9) for e in loaded] == [
+        ("logs", f"rank-{rank}", "ok", NOON) for rank in range(3)
+    ]
 
 
 def halves(event):

@@ -14,6 +14,7 @@ from tests.support.captures import (
     NOON,
     commits_of_runs,
     jax_capture,
+    job,
     pytorch_capture,
     read,
     save,
@@ -76,9 +77,9 @@ def test_a_late_host_and_a_forgotten_run_do_not_get_tonights_tag(logs, output):
 def test_a_finished_upload_and_a_backup_do_not_get_tonights_tag(logs, output):
     (trace,) = pytorch_capture(NOON, hosts=1)
     put(logs / "night0/a.json", trace[: len(trace) // 2])
-    xfleet("run", logs, "--output", output, "--tag=commit=0")
+    job(logs, output, "--tag=commit=0")
     night(logs, 1)
-    xfleet("run", logs, "--output", output, "--tag=commit=1")
+    job(logs, output, "--tag=commit=1")
     put(logs / "night0/a.json", trace)
     shutil.copytree(logs / "night1", logs / "backup")
     night(logs, 2)
@@ -118,7 +119,8 @@ def test_an_input_that_cannot_be_read_again_keeps_its_results(logs, output, harm
     before, data = results(output), culprit.read_bytes()
     harm(culprit)
 
-    ran = as_a_user("run", logs, "--output", output)
+    command = as_a_user if reason == "Permission denied" else xfleet
+    ran = command("run", logs, "--output", output, "--no_report")
 
     assert (ran.status, ran.err) == (3, "")
     assert reason in ran.out.partition("keep their earlier results:")[2]
@@ -135,13 +137,13 @@ def test_a_bug_on_a_rerun_loses_no_rows(logs, output, monkeypatch):
     read(logs, output)
     before = results(output)
     monkeypatch.setattr("xfleet.inputs._steps.Measures", lambda *_: 1 / 0)
-    ran = xfleet("run", logs, "--output", output, "--events")
+    ran = job(logs, output, "--events")
     assert (ran.status, "ZeroDivisionError" in ran.out, results(output)) == (3, True, before)
 
 
 def test_merge_does_not_write_over_a_file_that_the_folder_needs(logs, output):
     given = night(logs, 1)[0]
-    xfleet("run", logs, "--output", output)
+    job(logs, output)
     (output.parent / "link").symlink_to(output)
     before = contents(output.parent)
     ours = [output / name for name in contents(output) if name.count("/") < 3][::3]
@@ -156,7 +158,7 @@ def test_merge_does_not_write_over_a_file_that_the_folder_needs(logs, output):
 def test_forget_on_a_full_disk(logs, output, traces):
     for number in (1, 2, 3):
         night(logs, number)
-    xfleet("run", logs, "--output", output, f"--trace_format={traces}")
+    job(logs, output, f"--trace_format={traces}")
     (disk := output.with_name("disk")).mkdir()
     script = """
         mount -t tmpfs -o size=2m tmpfs disk && cp -r out disk/out && mkdir disk/tmp || exit 99

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support.captures import DAY, NOON, commits_of_runs, jax_capture, read, save
+from tests.support.captures import DAY, NOON, commits_of_runs, jax_capture, job, read, save
 from tests.support.commands import query, results, xfleet
 from tests.support.folders import FORMAT_1, FORMAT_2_COMPLETE, contents, copy_format_2_inputs
 from tests.support.waiting import eventually, watching
@@ -16,7 +16,7 @@ def history(logs, output):
     """Three tagged nights and the samples. The inputs of the first two are gone."""
     for night in (1, 2, 3):
         save(logs / f"night{night}", jax_capture(NOON + night * DAY), "w{}.xplane.pb")
-        xfleet("run", logs, "--output", output, f"--tag=commit={night}")
+        job(logs, output, f"--tag=commit={night}")
     shutil.rmtree(logs / "night1"), shutil.rmtree(logs / "night2")
     return results(output)
 

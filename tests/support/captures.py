@@ -75,8 +75,13 @@ def save(folder, files, name):
     return [put(folder / name.format(index), data) for index, data in enumerate(files)]
 
 
+def job(logs, output, *flags):
+    """With one worker, which for such small files takes half the work of two."""
+    return xfleet("run", logs, "--output", output, "--direct_num_workers=1", *flags)
+
+
 def read(logs, output, *flags):
-    ran = xfleet("run", logs, "--output", output, "--no_report", *flags)
+    ran = job(logs, output, "--no_report", *flags)
     assert (ran.status, ran.err) == (0, ""), ran.out
     return ran
 

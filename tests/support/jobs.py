@@ -4,7 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from tests.support.commands import put, xfleet
+from tests.support.captures import job
+from tests.support.commands import put
 from tests.support.spaces import MS, event, host, line, plane, space
 
 
@@ -66,5 +67,5 @@ def noisy(parts, steps, seed, kind="train", noise=0.01):
 
 
 def ingest(folder):
-    assert xfleet("run", folder, "--output", folder / "out").status == 0
+    assert job(folder, folder / "out").status == 0
     return folder / "out"
