@@ -21,6 +21,7 @@ from tests.support.captures import (
 )
 from tests.support.commands import ROOT, SAMPLES, put, query, xfleet
 from tests.support.spaces import event, host, space
+from xfleet.protos.xplane_pb2 import XSpace
 from xfleet.readers import read_header, read_profile
 from xfleet.storage import Storage
 
@@ -79,6 +80,62 @@ def test_two_whole_jobs_with_one_program_stay_apart(logs, output):
         save(logs / AT(second), [path.read_bytes() for path in SLOW_HOST], stem + "{}.xplane.pb")
     read(logs, output)
     assert verdicts(output) == {AT(58): (4, "a3"), AT(59): (4, "b3")}
+
+
+def hosts_of_runs(logs, *batches):
+    """Names some files a batch at a time, as successive jobs would."""
+    output = logs.parent / "out"
+    for batch in batches:
+        for name, data in batch.items():
+            put(logs / f"{name}.xplane.pb", data)
+        read(logs, output)
+    hosts = "SELECT string_agg(host, ' ' ORDER BY host) FROM files GROUP BY run ORDER BY 1"
+    return [each for (each,) in query(output, hosts)]
+
+
+def sweep(**jobs):
+    return {f"{job}{n}": data for job, files in jobs.items() for n, data in enumerate(files)}
+
+
+@pytest.mark.parametrize("dot_us", [4300, 8000])
+def test_a_sweep_whose_jobs_land_in_the_very_same_folder(logs, output, dot_us):
+    slower = jax_capture(NOON, 3, ops={"dot.1": dot_us, "fusion.2": 2000}, steps=80)
+    files = sweep(a=jax_capture(NOON, 3, steps=80, seed=1), b=slower)
+    assert hosts_of_runs(logs, files) == ["a0 a1 a2", "b0 b1 b2"]
+    assert verdicts(output) == {"logs": (3,), "logs~2": (3,)}
+
+
+def test_a_sweep_is_mixed_over_two_folders_and_several_jobs(logs):
+    def at(dot_us):
+        return jax_capture(NOON, 3, ops={"dot.1": dot_us, "fusion.2": 2000}, steps=20)
+
+    files = sweep(a=at(4000), b=at(6000), c=at(9000))
+    placed = [
+        {f"{AT(second)}/{name}": files[name] for name in names.split()}
+        for second, names in [(58, "a0 b0"), (58, "b1 c0"), (59, "a1 a2 b2 c1 c2")]
+    ]
+    assert hosts_of_runs(logs, *placed) == ["a0 a1 a2", "b0 b1 b2", "c0 c1 c2"]
+
+
+def test_two_real_jobs_with_one_program_in_the_very_same_folder(logs, output):
+    def at(path, seconds):
+        """A host's recording, with its clock moved."""
+        space = XSpace.FromString(path.read_bytes())
+        (clock,) = (each for each in space.planes if each.name == b"Task Environment")
+        for stat in clock.stats:
+            stat.uint64_value += int(seconds * 1e9)
+        return space.SerializeToString()
+
+    files = sweep(a=[at(path, 0) for path in SLOW_HOST], b=[at(path, 0.3) for path in SLOW_HOST])
+    assert hosts_of_runs(logs, files) == ["a0 a1 a2 a3", "b0 b1 b2 b3"]
+    assert verdicts(output) == {"logs": (4, "a3"), "logs~2": (4, "b3")}
+
+
+def test_the_hosts_of_one_job_stay_together_though_their_headers_differ(logs):
+    """Two stopped early, and two have a clock that is off."""
+    short, long = (jax_capture(NOON, 6, steps=steps) for steps in (12, 40))
+    files = sweep(w=[*short[:2], *long[2:4], *jax_capture(NOON + 0.1, 6, steps=40)[4:]])
+    assert hosts_of_runs(logs, files) == ["w0 w1 w2 w3 w4 w5"]
 
 
 @pytest.mark.parametrize("one_by_one", [False, True])

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from xfleet.inputs._file_names import host_in, job_folder_of, time_in
+from xfleet.inputs._file_names import host_in, job_folder_of, time_in, unnumbered
 from xfleet.inputs._members import (
     MOMENT_SECONDS,
     Member,
@@ -19,7 +19,14 @@ from xfleet.inputs._members import (
     seconds_apart,
     sketch,
 )
-from xfleet.measures import Sketch, are_unlike, collective_drift, could_be_one_job
+from xfleet.inputs._sweeps import jobs_among
+from xfleet.measures import (
+    Sketch,
+    are_separate_jobs,
+    are_unlike,
+    collective_drift,
+    could_be_one_job,
+)
 from xfleet.readers import YEAR_2001_SECONDS, Header
 from xfleet.storage import Storage
 
@@ -102,8 +109,8 @@ class Pairing:
 
         for who in sorted(by_who, key=in_turn):
             self._place(by_who[who])
-        for capture in [] if self._at_any_distance else list(self._captures):
-            self._captures += self._split_restarts(capture)
+        for split in () if self._at_any_distance else (self._split_restarts, self._split_sweep):
+            self._captures += [part for capture in self._captures for part in split(capture)]
 
     def _split_restarts(self, capture: Capture) -> list[Capture]:
         """New pods may record minutes after others. So, to look at, does a host with a bad clock.
@@ -122,6 +129,13 @@ class Pairing:
                 capture.remove(burst.members)
                 split.append(burst)
         return split
+
+    def _split_sweep(self, capture: Capture) -> list[Capture]:
+        """The job of the member that came first stays."""
+        if not any(member.is_new for member in capture.members):
+            return []
+        jobs = jobs_among(self._storage, capture.members)
+        return [Capture.of(capture.remove(job)) for job in jobs[1:]]
 
     def _checked(self, member: Member, namesakes: Sequence[Member]) -> Member:
         """Of two traces that claim one rank at one time, one may be no rank's: a merged one."""
@@ -160,8 +174,9 @@ class Pairing:
         claims = Counter(capture for some in possible.values() for capture in some)
         offers = []
         for member in namesakes:
-            for capture in (each for each in rivals[member.key] if self._takes(each, member)):
-                is_contested = len(possible[member.key]) > 1 or claims[capture] > 1
+            has_choice = len(possible[member.key]) > 1
+            for capture in (c for c in rivals[member.key] if self._takes(c, member, has_choice)):
+                is_contested = has_choice or claims[capture] > 1
                 misfit = self._misfit(member, capture, is_contested)
                 # A capture that it missed does not get it just because the nearest is full.
                 if not misfit.ran_apart or misfit.seconds <= _distance(rivals[member.key], member):
@@ -179,10 +194,14 @@ class Pairing:
                 made[-1].add(member)
         self._captures += made
 
-    def _takes(self, capture: Capture, member: Member) -> bool:
-        """Traces with no rank may be of two scripts that were started together."""
+    def _takes(self, capture: Capture, member: Member, has_choice: bool) -> bool:
+        """Traces with no rank may be of two scripts that were started together. So may XSpaces."""
         if not capture.has_room_for(member):
             return False
+        if has_choice and _is_simultaneous_xspace(member, capture):
+            ours, theirs = sketch(self._storage, member), _sketch_of(self._storage, capture)
+            hosts = len(capture.members) + 1
+            return not (ours and theirs and are_separate_jobs(ours, theirs, hosts))
         if not member.is_lone or self._at_any_distance or len(capture.members) >= _SURELY_A_JOB:
             return True
         ours, theirs = sketch(self._storage, member), _sketch_of(self._storage, capture)
@@ -210,7 +229,7 @@ class Pairing:
             return _Misfit(True, 0, 0, seconds)
         if not (is_contested and member.header.began and capture.header.began):
             return _Misfit(False, 0, 0, seconds)
-        if not member.header.is_pytorch:
+        if not (member.header.is_pytorch or _is_simultaneous_xspace(member, capture)):
             return _Misfit(True, 0, 0, seconds)
         ours, theirs = sketch(self._storage, member), _sketch_of(self._storage, capture)
         if not (ours and theirs and _overlap(ours, theirs)):
@@ -250,21 +269,32 @@ class Parts:
         lone = self._lone[job_folder_of(first.key)] if first.is_lone else []
         if capture.run is None:
             others = [(each, False) for each in lone] + [(e, True) for e in self._near(first)]
-            for other, by_folder in others:
-                if _recorded_together(self._storage, other, capture, by_folder=by_folder):
-                    for member in capture.members:
-                        other.add(member)
-                    return other
+            wholes = [
+                other
+                for other, by_folder in others
+                if _recorded_together(self._storage, other, capture, by_folder=by_folder)
+            ]
+            if wholes:
+                whole = min(wholes, key=lambda other: self._drift(other, capture))
+                for member in capture.members:
+                    whole.add(member)
+                return whole
             if time_in(first.run):
                 self.add_sibling(first, lambda: capture)
         lone.append(capture)
         return capture
 
+    def _drift(self, one: Capture, other: Capture) -> float:
+        ours, theirs = _sketch_of(self._storage, one), _sketch_of(self._storage, other)
+        return collective_drift(ours, theirs) if ours and theirs else math.inf
+
     def _near(self, first: Member) -> list[Capture]:
         parent, slot = _slot_of(first)
         slots = (slot - 1, slot, slot + 1) if time_in(first.run) else ()
         siblings = (load() for each in slots for load in self._siblings[parent, each])
-        return [each for each in siblings if each.members[0].run != first.run]
+        return [
+            each for each in siblings if unnumbered(each.members[0].run) != unnumbered(first.run)
+        ]
 
 
 def _slot_of(member: Member) -> tuple[str, int]:
@@ -306,6 +336,12 @@ def _bursts(members: Sequence[Member]) -> list[Capture]:
         ended = max(ended, member.header.ended or 0)
     bursts.sort(key=lambda burst: all(member.is_new for member in burst.members))
     return bursts or [Capture()]
+
+
+def _is_simultaneous_xspace(member: Member, capture: Capture) -> bool:
+    """Where each rank has a folder, the layout has already said who belongs together."""
+    is_xspace = not (member.header.is_pytorch or member.is_rank)
+    return is_xspace and bool(overlap(capture.header, member.header))
 
 
 def _by_who(members: Iterable[Member]) -> dict[str, list[Member]]:

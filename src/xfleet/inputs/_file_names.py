@@ -132,7 +132,7 @@ def seconds_of(time: str | None) -> float | None:
 
 def time_in(run: str) -> float:
     """For a run or a folder that is named by its time, as JAX and TensorFlow do. Else 0."""
-    return seconds_of(posixpath.basename(run)) or 0
+    return seconds_of(unnumbered(posixpath.basename(run))) or 0
 
 
 def unnumbered(name: str) -> str:

@@ -9,6 +9,7 @@ from xfleet.measures._likeness import (
     ALIKE,
     Program,
     Sketch,
+    are_separate_jobs,
     are_unlike,
     collective_drift,
     could_be_one_job,

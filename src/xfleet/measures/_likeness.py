@@ -23,6 +23,7 @@ _RAREST_OP = 0.1  # Times a step. Rarer ones warm up, or save a checkpoint.
 _MOST_OPS = 500
 _SAME_PACE = 0.1  # Hosts that wait for each other have the same step time, but for its edges.
 _MOST_SLIP = 0.25  # Of a step, between the first and the last third of a capture.
+_FEWEST_TO_SLIP = 6
 _COLLECTIVES_COMPARED = 256
 _MOST_SHIFT = 16  # Steps or collectives, since the hosts' clocks may disagree.
 _OFFSET_WEIGHT = 0.01
@@ -84,7 +85,9 @@ def sketch_of(profile: Profile) -> Sketch | None:
 
     modules = {m.name: facts for m in measures.modules if (facts := analyse(m.sha256, m.data))}
     main = modules.get(_main_module(worker) or "")
-    hosts = math.ceil(main.devices / len(workers)) if main and main.devices else None
+    # A slice of a TPU job, or a stage of a pipeline, sends to hosts that its module does not count.
+    is_whole = main and {"send", "recv"}.isdisjoint(main.opcodes.values())
+    hosts = math.ceil(main.devices / len(workers)) if main and main.devices and is_whole else None
     return Sketch(
         began=zero + min(int(plane.start_ps.min()) for plane in planes) / 1e12,
         ended=zero + max(int((p.start_ps + p.duration_ps).max()) for p in planes) / 1e12,
@@ -110,16 +113,37 @@ def are_unlike(one: Sketch, other: Sketch) -> bool:
 
 def could_be_one_job(one: Sketch, other: Sketch, hosts: int) -> bool:
     """Whether two hosts run the same program at the same pace, and it has room for that many."""
-    if are_unlike(one, other):
-        return False
+    return _share_program(one, other) and _has_room(one, other, hosts) and _keep_pace(one, other)
+
+
+def are_separate_jobs(one: Sketch, other: Sketch, hosts: int) -> bool:
+    """Whether two hosts show that they are not of one job, of that many hosts.
+
+    Another program does not show it, for that may be a pipeline's next stage. Nor does another
+    pace alone, for replicas that serve one model do not wait for each other.
+    """
+    is_same, do_meet = _share_program(one, other), _have_collectives(one, other)
+    if _keep_pace(one, other):
+        return is_same and do_meet and not _has_room(one, other, hosts)
+    if not do_meet:
+        return not is_same
+    # Their steps may differ only because one marks more of them, or recorded for longer.
+    return _slip(*_common_collective_ends(one, other)) > _MOST_SLIP * _period(one)
+
+
+def _share_program(one: Sketch, other: Sketch) -> bool:
     # The jobs of a sweep have the same ops, on other shapes. A straggler may have a module more.
     has_both = one.main_signature is not None and other.main_signature is not None
     is_shared = one.main_signature in other.signatures or other.main_signature in one.signatures
-    if has_both and not is_shared:
-        return False
-    if one.hosts and other.hosts and hosts > max(one.hosts, other.hosts):
-        return False
-    return _keep_pace(one, other)
+    return not are_unlike(one, other) and (is_shared or not has_both)
+
+
+def _has_room(one: Sketch, other: Sketch, hosts: int) -> bool:
+    return not (one.hosts and other.hosts) or hosts <= max(one.hosts, other.hosts)
+
+
+def _have_collectives(one: Sketch, other: Sketch) -> bool:
+    return bool(len(one.collective_ends) and len(other.collective_ends))
 
 
 def _keep_pace(one: Sketch, other: Sketch) -> bool:
@@ -130,13 +154,30 @@ def _keep_pace(one: Sketch, other: Sketch) -> bool:
     periods = [[float(f(np.diff(each))) for each in (ours, theirs)] for f in (np.median, np.mean)]
     if not any(math.isclose(*pair, rel_tol=_SAME_PACE) for pair in periods):
         return False
-    slips = [
+    if not _have_collectives(one, other) or min(len(ours), len(theirs)) < _FEWEST_TO_SLIP:
+        return True
+    return _slip(ours, theirs) <= _MOST_SLIP * max(periods[0])
+
+
+def _period(sketch: Sketch) -> float:
+    return float(np.median(np.diff(sketch.step_starts)))
+
+
+def _slip(ours: Seconds, theirs: Seconds) -> float:
+    """How far two series of times move apart, from their first third to their last."""
+    slips = (
         abs(float(np.median(offsets[:third]) - np.median(offsets[-third:])))
         for offsets in _offsets(ours, theirs)
-        if (third := len(offsets) // 3) >= 2
-    ]
-    do_meet = len(one.collective_ends) and len(other.collective_ends)
-    return not do_meet or min(slips, default=0) <= _MOST_SLIP * max(periods[0])
+        if (third := len(offsets) // 3) >= _FEWEST_TO_SLIP // 3
+    )
+    return min(slips, default=math.inf)
+
+
+def _common_collective_ends(one: Sketch, other: Sketch) -> tuple[Seconds, Seconds]:
+    """Those of each from the time in which both were recording."""
+    began, ended = max(one.began, other.began), min(one.ended, other.ended)
+    ours, theirs = one.collective_ends, other.collective_ends
+    return ours[(ours >= began) & (ours <= ended)], theirs[(theirs >= began) & (theirs <= ended)]
 
 
 def _offsets(ours: Seconds, theirs: Seconds) -> Iterator[Seconds]:
@@ -152,11 +193,7 @@ def collective_drift(one: Sketch, other: Sketch) -> float:
 
     Members of a collective leave it at once, so their ends differ only by their clocks' offset.
     """
-    began, ended = max(one.began, other.began), min(one.ended, other.ended)
-    ours, theirs = (
-        ends[(ends >= began) & (ends <= ended)][:_COLLECTIVES_COMPARED]
-        for ends in (one.collective_ends, other.collective_ends)
-    )
+    ours, theirs = (ends[:_COLLECTIVES_COMPARED] for ends in _common_collective_ends(one, other))
     drifts = (each.std() + _OFFSET_WEIGHT * abs(each.mean()) for each in _offsets(ours, theirs))
     return float(min(drifts, default=math.inf))
 
