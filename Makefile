@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+# One worker more than there are cores, since tests often wait for a process or a server.
+PYTEST := $(BIN)/pytest -n 3 --dist worksteal
 KERNEL := $(wildcard src/xfleet/*/*.pyx src/xfleet/*/*.pxd)
 PROTOS := $(wildcard src/xfleet/protos/*.proto)
 
@@ -18,16 +20,16 @@ demo: $(VENV)/.product
 	$(BIN)/xfleet run --config configs/demo.yaml
 
 test: $(VENV)/.tools
-	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: $(VENV)/.tools
-	$(BIN)/pytest -n 2 --dist worksteal -m slow
+	$(PYTEST) -m slow
 
 # The oldest Beam that pyproject.toml allows, in front of the newest, which is in the environment.
 OLDEST_BEAM := $(VENV)/oldest-beam
 test-oldest-beam: $(VENV)/.tools
 	$(INSTALL) --target $(OLDEST_BEAM) --no-deps apache-beam==2.74.0
-	PYTHONPATH=$(abspath $(OLDEST_BEAM)) $(BIN)/pytest -n 2 --dist worksteal -m 'not slow' \
+	PYTHONPATH=$(abspath $(OLDEST_BEAM)) $(PYTEST) -m 'not slow' \
 	  tests/pipelines tests/transforms tests/cloud/test_dataflow.py
 
 # Prism and Flink listen on every interface, so they get a network namespace of their own.
@@ -66,7 +68,7 @@ FUZZ_SECONDS ?= 600
 FUZZ_SEED ?= 0
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 fuzz: $(VENV)/.tools
-	CFLAGS="$(SANITIZE) -fno-wrapv" LDFLAGS="$(SANITIZE)" $(BIN)/python setup.py --quiet \
+	CFLAGS="$(SANITIZE) -fno-wrapv -g1" LDFLAGS="$(SANITIZE)" $(BIN)/python setup.py --quiet \
 	  build --build-base build/fuzz --build-lib build/fuzz/lib
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH=build/fuzz/lib \
