@@ -21,7 +21,7 @@ CONTRACT = {
 
 @pytest.fixture(scope="module")
 def output(tmp_path_factory, shared):
-    """With one host that runs another program."""
+    """With a run that is put together from two jobs, so that one host has another program."""
     folder = tmp_path_factory.mktemp("sql")
     inputs = [SAMPLES, shared / "profiles/rocm-jax-gemm", folder / "mixed"]
     for host, run in enumerate(["healthy", "healthy", "regression"]):
@@ -29,7 +29,8 @@ def output(tmp_path_factory, shared):
             folder / f"mixed/{host}.xplane.pb.gz",
             (ROOT / f"tests/data/faults/{run}/worker-0.xplane.pb.gz").read_bytes(),
         )
-    xfleet("run", *inputs, "--output", folder / "out", "--events", "--max_events=3000")
+    flags = ["--events", "--max_events=3000", "--name_pattern=/(?P<run>mixed)/"]
+    xfleet("run", *inputs, "--output", folder / "out", *flags)
     return folder / "out"
 
 

@@ -131,23 +131,27 @@ def test_two_real_jobs_with_one_program_in_the_very_same_folder(logs, output):
     assert verdicts(output) == {"logs": (4, "a3"), "logs~2": (4, "b3")}
 
 
-def test_the_hosts_of_one_job_stay_together_though_their_headers_differ(logs):
+@pytest.mark.parametrize(("skew", "one_by_one"), [(0.1, False), (5, False), (5, True)])
+def test_the_hosts_of_one_job_stay_together_though_their_headers_differ(logs, skew, one_by_one):
     """Two stopped early, and two have a clock that is off."""
     short, long = (jax_capture(NOON, 6, steps=steps) for steps in (12, 40))
-    files = sweep(w=[*short[:2], *long[2:4], *jax_capture(NOON + 0.1, 6, steps=40)[4:]])
-    assert hosts_of_runs(logs, files) == ["w0 w1 w2 w3 w4 w5"]
+    first, then = (
+        sweep(a=short[:2], b=long[2:4]),
+        sweep(c=jax_capture(NOON + skew, 6, steps=40)[4:]),
+    )
+    batches = [first, then] if one_by_one else [first | then]
+    assert hosts_of_runs(logs, *batches) == ["a0 a1 b0 b1 c0 c1"]
 
 
 @pytest.mark.parametrize("one_by_one", [False, True])
-@pytest.mark.parametrize(("later", "runs"), [(DAY, 2), (300, 2), (5, 1)])
-def test_a_folder_that_new_pods_reuse(logs, output, one_by_one, later, runs):
+@pytest.mark.parametrize("later", [DAY, 300, 5])
+def test_a_folder_that_new_pods_reuse(logs, output, one_by_one, later):
     save(logs, jax_capture(NOON, late=1), "pod-x{}.xplane.pb")
     if one_by_one:
         read(logs, output)
     save(logs, map(gzip.compress, jax_capture(NOON + later)), "pod-a{}.xplane.pb.gz")
     read(logs, output)
-    assert len(found := verdicts(output)) == runs
-    assert runs == 1 or found == {"logs": (4, "pod-x1"), "logs~2": (4,)}
+    assert verdicts(output) == {"logs": (4, "pod-x1"), "logs~2": (4,)}
 
 
 @pytest.mark.parametrize(("skew", "hosts"), [(-599, [4]), (599, [4]), (601, [1, 3])])
