@@ -94,7 +94,7 @@ def hosts_of_runs(logs, *batches):
 
 
 def sweep(**jobs):
-    return {f"{job}{n}": data for job, files in jobs.items() for n, data in enumerate(files)}
+    return {f"{stem}{n}": data for stem, files in jobs.items() for n, data in enumerate(files)}
 
 
 @pytest.mark.parametrize("dot_us", [4300, 8000])

@@ -49,13 +49,13 @@ def test_one_commit_that_has_lost_both_its_files(logs, output, history, command)
 
 @pytest.mark.slow
 def test_commits_that_are_lost_under_watch(logs, output, history):
-    with watching(logs, "--output", output, "--tag=commit=w", stdout=subprocess.PIPE) as job:
-        assert job.stdout.readline().startswith(b"Watching")
+    with watching(logs, "--output", output, "--tag=commit=w", stdout=subprocess.PIPE) as watch:
+        assert watch.stdout.readline().startswith(b"Watching")
         (output / "commits").rename(output.with_name("gone"))
         for path in (logs / "night3").iterdir():
             path.chmod(0o600)
         save(logs / "night4", jax_capture(NOON + 4 * DAY), "w{}.xplane.pb")
-        assert any(b"have been rebuilt" in line for line in job.stdout)
+        assert any(b"have been rebuilt" in line for line in watch.stdout)
         nights = {"night1": "1", "night2": "2", "night3": "3", "night4": "w"}
         eventually(lambda: commits_of_runs(output).items() >= nights.items())
 

@@ -76,7 +76,7 @@ def save(folder, files, name):
 
 
 def job(logs, output, *flags):
-    """With one worker, which for such small files takes half the work of two."""
+    """With one worker, which for such small files is less work than two."""
     return xfleet("run", logs, "--output", output, "--direct_num_workers=1", *flags)
 
 

@@ -198,16 +198,19 @@ class Pairing:
         """Traces with no rank may be of two scripts that were started together. So may XSpaces."""
         if not capture.has_room_for(member):
             return False
-        if has_choice and _is_simultaneous_xspace(member, capture):
-            ours, theirs = sketch(self._storage, member), _sketch_of(self._storage, capture)
-            hosts = len(capture.members) + 1
-            return not (ours and theirs and are_separate_jobs(ours, theirs, hosts))
-        if not member.is_lone or self._at_any_distance or len(capture.members) >= _SURELY_A_JOB:
+        may_be_sweep = has_choice and _is_simultaneous_xspace(member, capture)
+        may_be_script = (
+            member.is_lone and not self._at_any_distance and len(capture.members) < _SURELY_A_JOB
+        )
+        if not (may_be_sweep or may_be_script):
             return True
         ours, theirs = sketch(self._storage, member), _sketch_of(self._storage, capture)
-        if not (ours and theirs and are_unlike(ours, theirs)):
+        if not (ours and theirs):
             return True
-        return math.isfinite(collective_drift(ours, theirs))  # As the stages of a pipeline do.
+        if may_be_sweep:
+            return not are_separate_jobs(ours, theirs, hosts=len(capture.members) + 1)
+        # The stages of a pipeline are unlike too, but they share collectives.
+        return not are_unlike(ours, theirs) or math.isfinite(collective_drift(ours, theirs))
 
     def _rivals(self, member: Member) -> list[Capture]:
         """The nearest capture in its reach, and those that began at much the same moment."""
@@ -326,7 +329,7 @@ def _recorded_together(storage: Storage, one: Capture, other: Capture, *, by_fol
 
 def _bursts(members: Sequence[Member]) -> list[Capture]:
     """The XSpaces that say when they ended, by when they ran. The run that is known comes first."""
-    timed = (m for m in members if m.header.ended and not (m.header.is_pytorch or m.is_rank))
+    timed = (m for m in members if m.header.ended and m.is_unranked_xspace)
     bursts: list[Capture] = []
     ended = -math.inf
     for member in sorted(timed, key=lambda member: member.header.began or 0):
@@ -340,8 +343,7 @@ def _bursts(members: Sequence[Member]) -> list[Capture]:
 
 def _is_simultaneous_xspace(member: Member, capture: Capture) -> bool:
     """Where each rank has a folder, the layout has already said who belongs together."""
-    is_xspace = not (member.header.is_pytorch or member.is_rank)
-    return is_xspace and bool(overlap(capture.header, member.header))
+    return member.is_unranked_xspace and bool(overlap(capture.header, member.header))
 
 
 def _by_who(members: Iterable[Member]) -> dict[str, list[Member]]:

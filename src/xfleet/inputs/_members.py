@@ -54,6 +54,11 @@ class Member(NamedTuple):
         return self.header.is_pytorch and not self.is_rank
 
     @property
+    def is_unranked_xspace(self) -> bool:
+        """Whether it is an XSpace that lies in no rank's folder."""
+        return not (self.header.is_pytorch or self.is_rank)
+
+    @property
     def is_rank(self) -> bool:
         """Whether it is known to be one of several hosts."""
         return self.header.rank is not None or rank_folder_of(self.key) is not None

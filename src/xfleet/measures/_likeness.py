@@ -151,12 +151,13 @@ def _keep_pace(one: Sketch, other: Sketch) -> bool:
     ours, theirs = one.step_starts, other.step_starts
     if min(len(ours), len(theirs)) < 3:
         return True
-    periods = [[float(f(np.diff(each))) for each in (ours, theirs)] for f in (np.median, np.mean)]
-    if not any(math.isclose(*pair, rel_tol=_SAME_PACE) for pair in periods):
+    medians = _period(one), _period(other)
+    means = np.diff(ours).mean(), np.diff(theirs).mean()
+    if not any(math.isclose(*pair, rel_tol=_SAME_PACE) for pair in (medians, means)):
         return False
     if not _have_collectives(one, other) or min(len(ours), len(theirs)) < _FEWEST_TO_SLIP:
         return True
-    return _slip(ours, theirs) <= _MOST_SLIP * max(periods[0])
+    return _slip(ours, theirs) <= _MOST_SLIP * max(medians)
 
 
 def _period(sketch: Sketch) -> float:
