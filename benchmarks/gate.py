@@ -66,10 +66,10 @@ def main(seeds: int = 4000) -> None:
         print(f"  {steps:3} steps", *cells, sep="   ", flush=True)
     print(f"Jumps of 5% in 30 runs that are dated: {dated(1000) / 10}%")
     print("Percent of flat histories with a change")
-    for runs in (5, 10, 30, 100):
+    for runs in (3, 4, 5, 7, 10, 15, 30, 100):
         rates = (
             f"{noise:.0%}: {sum(bool(changes(s, np.ones(runs), noise)) for s in range(1000)) / 10}"
-            for noise in (0.01, 0.03)
+            for noise in (0.01, 0.03, 0.05)
         )
         print(f"  {runs:3} runs", *rates, sep="   ", flush=True)
 

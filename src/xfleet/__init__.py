@@ -4,6 +4,13 @@ The public API is what each package lists in `__all__`. Whatever else its `__ini
 for xfleet's other packages, and may change.
 """
 
-from xfleet._errors import BadInputError, StorageError, UsageError, XfleetError, explain_bug
+from xfleet._errors import (
+    BadInputError,
+    StorageError,
+    UnclearError,
+    UsageError,
+    XfleetError,
+    explain_bug,
+)
 
 __all__ = ["BadInputError", "StorageError", "UsageError", "XfleetError"]

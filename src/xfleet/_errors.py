@@ -17,6 +17,10 @@ class BadInputError(XfleetError, ValueError):
     """One input cannot be read, and trying again will not help."""
 
 
+class UnclearError(XfleetError):
+    """The data cannot carry the verdict that was asked for. The message says what it would take."""
+
+
 class StorageError(XfleetError):
     """A disk or bucket kept failing. This says nothing about the file being read."""
 

@@ -74,10 +74,10 @@ def test_the_gate_holds_when_the_reader_has_left(output, closed):
         assert subprocess.run(command, timeout=300, **{closed: pipe}).returncode == 4
 
 
-def test_a_difference_within_the_noise_passes_the_gate(output):
+def test_a_difference_within_the_noise_is_no_regression_and_no_pass(output):
     pairs = [("noisy-1", "noisy-2"), ("noisy-2", "noisy-1")]
     results = [xfleet("diff", output, *pair, "--fail_over=0") for pair in pairs]
-    assert [result.status for result in results] == [0, 0]
+    assert [result.status for result in results] == [5, 5]
     assert all("within the noise" in result.err and "0.0%" not in result.err for result in results)
 
 
@@ -194,11 +194,17 @@ def kinds(tmp_path_factory):
         "warm": noisy({"dot.1": 500}, 3, 15) + noisy(one, 17, 16),
         "warm-long": noisy({"dot.1": 500}, 3, 17) + noisy(one, 37, 18),
         "renamed": noisy({"dot.1": 300}, 6, 0, "encode") + noisy({"dot.2": 20}, 30, 1, "decode"),
+        "decode-only": noisy({"dot.2": 20}, 30, 19, "decode"),
+        "prefill-only": noisy({"dot.1": 150}, 6, 20, "prefill"),
+        "plain-renamed": noisy(one, 20, 21, "train_v2"),
+        "eval-only": noisy({"dot.1": 15}, 20, 22, "eval"),
+        "jittery": noisy({"dot.1": 60}, 12, 23, noise=0.08),
         "single": noisy(one, 1, 13),
         "single-slow": noisy({"dot.1": 99}, 1, 14),
     }
     for run, steps in runs.items():
         write_steps(folder / run, steps)
+    put(folder / "no-steps/h.xplane.pb", space(host(event("dot", 0, MS, hlo_op="dot"))))
     write_steps(folder / "newer", runs["plain"], gpu_device_name="H100")
     return ingest(folder)
 
@@ -216,7 +222,8 @@ def summary(output, *arguments):
         ("serve mixed --fail_over=10 --step=decode", {"decode": "faster"}, 0),
         ("plain saves --fail_over=10 --strict", {"train": "same"}, 0),
         ("plain saves --fail_over=10 --overall", {"train": "slower"}, 4),
-        ("plain hiccup --fail_over=10 --overall", {"train": "unclear"}, 0),
+        ("plain hiccup --fail_over=10 --overall", {"train": "unclear"}, 5),
+        ("plain hiccup --fail_over=10 --overall --allow_unclear", {"train": "unclear"}, 0),
         ("plain hiccup --fail_over=10 --overall --strict", {"train": "unclear"}, 4),
         ("twice thrice --fail_over=10 --overall --strict", {"train": "same"}, 0),
         ("twice oftener --fail_over=10 --overall", {"train": "slower"}, 4),
@@ -225,7 +232,9 @@ def summary(output, *arguments):
         ("brief plain --strict", {"train": "unclear"}, 4),
         ("brief plain --strict --fail_over=40", {"train": "same"}, 0),
         ("plain single-slow --fail_over=50", {"train": "slower"}, 4),
-        ("single single-slow --fail_over=50", {"train": "unclear"}, 0),
+        ("single single-slow --fail_over=50", {"train": "unclear"}, 5),
+        ("single single-slow", {"train": "unclear"}, 0),
+        ("plain single-slow --fail_over=50 --allow_unclear", {"train": "slower"}, 4),
     ],
 )
 def test_the_verdicts_and_their_mirror_images(kinds, arguments, verdicts, status):
@@ -265,11 +274,34 @@ def test_the_rows_add_up_to_the_step_and_little_remains(kinds, runs, by):
         assert abs(its["(remainder)"]) < abs(growth) / 10
 
 
-def test_a_kind_that_may_have_been_renamed_is_unclear(kinds):
-    assert summary(kinds, "serve", "renamed", "--strict") == (
-        {"decode": "same", "encode": "unclear"},
-        4,
-    )
+@pytest.mark.parametrize(
+    ("arguments", "status", "said"),
+    [
+        ("single single-slow", 5, "Record 5 or more of each"),
+        ("serve decode-only", 0, "Only serve has the `prefill` step."),
+        ("serve renamed --strict", 0, "they may not be one kind of step"),
+        ("serve prefill-only", 5, "The main step of serve, the `decode` step, is not in the other"),
+        ("serve prefill-only --step=prefill", 0, "the same"),
+        ("serve prefill-only --step=decode", 5, "prefill-only has no step decode"),
+        ("serve prefill-only --step=decoed", 1, "serve has no step decoed"),
+        ("plain plain-renamed", 0, "the same"),
+        ("plain eval-only", 5, "The `eval` step may not be the `train` step renamed"),
+        ("plain no-steps", 5, "no-steps has no steps to compare. Mark each step"),
+        ("plain no-steps --strict", 4, "has no steps"),
+        ("plain no-steps --allow_unclear", 0, "has no steps"),
+        ("plain plain --strict --allow_unclear", 2, "not allowed with"),
+    ],
+)
+def test_the_gate_passes_only_what_it_could_judge(kinds, arguments, status, said):
+    ran = xfleet("diff", kinds, *arguments.split(), "--fail_over=5")
+    assert (ran.status, said in ran.err) == (status, True), ran.err
+
+
+def test_a_regression_that_is_within_its_noise_of_the_limit_does_not_pass(kinds):
+    command = ["diff", kinds, "plain", "jittery"]
+    (step,) = xfleet(*command, "--summary", "--format=json").rows
+    statuses = [xfleet(*command, "--fail_over", step["percent"] + n).status for n in (-1, 1, 15)]
+    assert (step["verdict"], statuses) == ("slower", [4, 5, 0])
 
 
 def test_a_kernel_on_a_side_stream_and_one_hosts_stall(tmp_path):

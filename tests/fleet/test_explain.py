@@ -321,7 +321,9 @@ def test_rows_are_those_of_the_view_and_run_ends_with_the_top_ones(planted):
 
 def test_older_rows_name_only_the_slow_host_and_ask_for_a_rerun(tmp_path):
     output = shutil.copytree(FORMAT_1, tmp_path / "out")
-    assert [each["kind"] for each in findings(output, "slow-host")] == ["slow_host", "doubt"]
+    slow, unread, old = findings(output, "slow-host")
+    assert (slow["kind"], unread["hosts"]) == ("slow_host", ["empty"])
+    assert old["text"].startswith("An earlier xfleet")
 
 
 def test_a_profile_with_nothing_in_it(tmp_path):

@@ -1,11 +1,15 @@
 """`xfleet stragglers`, on recorded jobs and on jobs made to a purpose."""
 
+import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
-from tests.support.commands import ROOT, put, query, xfleet
+from tests.support.captures import NOON, jax_capture, job, pytorch_capture, save
+from tests.support.commands import ROOT, SAMPLE_PROFILE, put, query, xfleet
 from tests.support.fleets import work_times
 from tests.support.fleets import write_run as write_devices
 from tests.support.jobs import ingest, write_run
@@ -18,6 +22,10 @@ from xfleet.fleet._holdups._tables import UNEXPLAINED
 def blamed(output):
     rows = xfleet("stragglers", output, "--format=json").rows
     return {(row["run"], row["host"], row["cause"]): row for row in rows}
+
+
+def gate(output, *flags):
+    return xfleet("stragglers", output, "--fail_over=5", "--format=json", *flags)
 
 
 def verdicts(output):
@@ -100,7 +108,11 @@ def test_small_captures_give_a_tentative_answer_or_a_doubt(tmp_path):
         for run in ("brief", "enough", "one", "pair")
     ]
     assert {cause for _, _, cause in blamed(output)} == {"fusion.2"}
-    assert xfleet("stragglers", output, "--run=pair", "--fail_over=1").status == 0
+    assert xfleet("stragglers", output, "--run=pair").status == 0
+    gates = {"pair": 5, "brief": 5, "one": 5, "enough": 4, "brief-well": 5, "pair-well": 0}
+    assert {run: gate(output, "--run", run).status for run in gates} == gates
+    assert "pair: Record 3 hosts or more." in gate(output, "--run=pair").err
+    assert gate(output, "--run=pair", "--fail_over=30").status == 0  # It costs a fifth.
     doubts = dict(query(output, "SELECT run, text FROM findings WHERE text ^@ 'Cannot tell'"))
     assert sorted(doubts) == ["brief-well", "one-well", "pair-well"]
     assert "too few hosts" in xfleet("stragglers", output, "--run=pair-well").err
@@ -112,14 +124,82 @@ def test_a_host_whose_devices_recorded_nothing_is_not_blamed(tmp_path):
     write_devices(tmp_path / "run", work_times(0, 4, 30), ops=2)
     markers = [event("train", 110 * n * MS, 110 * MS, step_num=n) for n in range(30)]
     put(tmp_path / "run/blind.xplane.pb", space(host(*markers)))
-    ran = xfleet("stragglers", ingest(tmp_path), "--format=json")
+    ran = gate(ingest(tmp_path))
     assert (ran.rows, "Too few steps to judge in run: blind." in ran.err) == ([], True)
+    assert ran.status == 5
 
 
-def write_stalls(folder, stall_ms, compute_ms, *, around_step=False, wait="all-reduce", skip=()):
+def test_the_gate_passes_only_a_run_that_it_could_examine(tmp_path):
+    for run, ranks in {"whole": 4, "half": 8}.items():
+        about = b'"distributedInfo": {"world_size": %d, ' % ranks
+        files = [each.replace(b'"distributedInfo": {', about) for each in pytorch_capture(NOON)]
+        save(tmp_path / run, files, "{}.pt.trace.json")
+    recorded = [path.read_bytes() for path in sorted(SAMPLE_PROFILE.parent.glob("*.xplane.pb"))]
+    save(tmp_path / "jax-whole", recorded, "{}.xplane.pb")
+    save(tmp_path / "jax-three", recorded[:3], "{}.xplane.pb")
+    save(tmp_path / "unreadable", [*jax_capture(NOON)[:3], b""], "{}.xplane.pb")
+    save(tmp_path / "alone", jax_capture(NOON)[:1], "{}.xplane.pb")
+    stepless = [space(host(event("dot", 0, (n + 1) * MS, hlo_op="dot"))) for n in range(3)]
+    save(tmp_path / "stepless", stepless, "{}.xplane.pb")
+    output = tmp_path / "out"
+    assert job(tmp_path, output).status == 3
+
+    for run in ("whole", "jax-whole"):
+        assert gate(output, "--run", run, "--strict").status == 0
+    for run, said in {
+        "half": "half has only 4 of its job's 8 ranks",
+        "jax-three": "only 3 of the 4 devices that share a collective",
+        "unreadable": "unreadable lacks 3, which could not be read",
+        "alone": "alone: Record all of the job's hosts.",
+        "stepless": "stepless: Mark each step",
+    }.items():
+        ran = gate(output, "--run", run)
+        assert (ran.status, ran.rows, said in ran.err) == (5, [], True), ran.err
+        assert "No host holds up" not in ran.err
+    flags = ["--strict", "--allow_unclear"]
+    assert [gate(output).status, *(gate(output, flag).status for flag in flags)] == [5, 4, 0]
+    assert xfleet("stragglers", output).status == 0
+
+
+def test_a_cpu_that_stands_for_several_devices_is_no_missing_rank(tmp_path):
+    script = """if True:
+        import jax, jax.numpy as jnp, sys
+        step = jax.pmap(lambda x: jax.lax.psum(x @ x, "i"), "i")
+        step(x := jnp.ones((4, 64, 64))).block_until_ready()
+        with jax.profiler.trace(sys.argv[1]):
+            for number in range(6):
+                with jax.profiler.StepTraceAnnotation("train", step_num=number):
+                    step(x).block_until_ready()
+    """
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
+    subprocess.run([sys.executable, "-c", script, tmp_path], env=os.environ | flags, check=True)
+    output = ingest(tmp_path)
+    assert query(output, "SELECT max(group_size) FROM collectives") == [(4,)]
+    assert "has only" not in gate(output).err
+
+
+def test_most_hosts_are_slow_unless_the_fast_ones_do_less(tmp_path):
+    work, stalls = work_times(0, 8, 20), np.ones((8, 20))
+    is_slow = np.arange(8)[:, None] >= 3
+    write_stalls(tmp_path / "ops", stalls, work * (1 + 0.3 * is_slow))
+    write_stalls(tmp_path / "input", stalls + 30 * is_slow, work)
+    write_stalls(tmp_path / "more", stalls, work * (1 + is_slow), executions=1 + is_slow[:, 0])
+    output = ingest(tmp_path)
+    assert sorted(blamed(output)) == [
+        (run, f"host-{n}", cause)
+        for run, cause in [("input", "refill"), ("ops", "dot")]
+        for n in range(3, 8)
+    ]
+    assert [gate(output, "--run", run).status for run in ("ops", "input", "more")] == [4, 4, 5]
+
+
+def write_stalls(
+    folder, stall_ms, compute_ms, *, around_step=False, wait="all-reduce", skip=(), executions=None
+):
     """Each host stalls in the annotation `refill`, computes, and waits for the others.
 
     `wait` is the op that it waits in, if any. `skip` has hosts with a step that they lack.
+    `executions` says into how many ops the computing of each host is divided.
     """
     arrivals = ((stall_ms + compute_ms) * MS).astype(int)
     ends = np.cumsum(arrivals.max(axis=0) + MS).tolist()
@@ -133,7 +213,9 @@ def write_stalls(folder, stall_ms, compute_ms, *, around_step=False, wait="all-r
                 event("train", start, end - start, step_num=number),
                 event("refill", start, (end if around_step else ready) - start),
             ]
-            ops.append(event("dot", ready, done - ready, hlo_op="dot"))
+            count = 1 if executions is None else int(executions[index])
+            each = (done - ready) // count
+            ops += [event("dot", ready + n * each, each, hlo_op="dot") for n in range(count)]
             ops += [event(wait, done, end - done, hlo_op=wait)] if wait else []
         threads = line(*main), line(*ops, id=2, name="tf_XLA")
         put(folder / f"host-{index}.xplane.pb", space(plane("/host:CPU", *threads)))
@@ -180,8 +262,8 @@ def test_much_waiting_is_never_all_clear(tmp_path):
     stalls[3, ::10] = 1000
     write_stalls(tmp_path / "one-is-missing", stalls, work)
     (tmp_path / "one-is-missing/host-3.xplane.pb").unlink()
-    ran = xfleet("stragglers", ingest(tmp_path), "--format=json")
-    assert (ran.rows, ran.err.count("but waiting for peers adds")) == ([], 2)
+    ran = gate(ingest(tmp_path))
+    assert (ran.status, ran.rows, ran.err.count("but waiting for peers adds")) == (5, [], 2)
 
 
 @pytest.mark.slow

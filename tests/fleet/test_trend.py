@@ -8,7 +8,7 @@ import pytest
 from benchmarks import gate
 from tests.support.commands import SAMPLE_PROFILE, put, query, xfleet
 from tests.support.jobs import ingest, noisy, write_run, write_steps
-from xfleet.fleet._trend._changes import SPIKE, find_changes
+from xfleet.fleet._trend._changes import find_changes
 from xfleet.pipelines import Job, run
 
 DAY_ONE = 1_800_000_000
@@ -105,7 +105,7 @@ def test_a_history_that_ends_badly_never_got_faster(times):
         noise = np.random.default_rng(seed).normal(0, 0.005, len(times))
         fit = find_changes(np.log(times) + noise)
         assert all(change.size > 0 for change in fit.changes)
-        assert fit.changes or fit.last_residual > SPIKE * fit.noise
+        assert fit.changes or (fit.is_last_odd and fit.last_residual > 0)
 
 
 def test_only_some_runs(history):
@@ -147,6 +147,21 @@ def test_a_jump_is_dated_and_a_flat_history_is_quiet():
     assert gate.dated(400) >= 380
     for noise in (0.002, 0.01, 0.03):
         assert sum(bool(gate.changes(seed, np.ones(30), noise)) for seed in range(200)) < 10
+
+
+@pytest.mark.parametrize("runs", [3, 4, 5, 6, 7, 8, 10, 12, 16])
+def test_a_short_flat_history_is_quiet_too(runs):
+    for noise in (0.01, 0.03, 0.05):
+        assert sum(bool(gate.changes(seed, np.ones(runs), noise)) for seed in range(300)) < 15
+
+
+@pytest.mark.parametrize(
+    ("runs", "jump", "noise"), [(4, 0.2, 0.01), (6, 0.1, 0.01), (8, 0.3, 0.03)]
+)
+def test_a_short_history_still_shows_a_plain_jump(runs, jump, noise):
+    levels = 1 + jump * (np.arange(runs) >= runs // 2)
+    found = ([c.at for c in gate.changes(seed, levels, noise)] for seed in range(100))
+    assert sum(each == [runs // 2] for each in found) >= 90
 
 
 @pytest.mark.parametrize(

@@ -127,3 +127,28 @@ def test_a_host_is_not_late_by_less_than_its_peers_differ():
     work = work_times(0, 4, 30, host_spread=0)
     assert late_in(work + np.array([[0], [-20], [12], [2]])) == {}
     assert list(late_in(work + np.array([[0], [-20], [40], [2]]))) == [2]
+
+
+@pytest.mark.parametrize(("hosts", "fast"), [(5, 2), (8, 2), (8, 3), (16, 4), (64, 20), (256, 64)])
+@pytest.mark.parametrize("slowdowns", [(1.2, 1.2), (1.3, 2)], ids=["alike", "various"])
+def test_where_most_are_slow_the_fast_group_is_the_reference(hosts, fast, slowdowns):
+    for seed in range(5):
+        work = work_times(seed, hosts, 20)
+        work[fast:] *= np.linspace(*slowdowns, hosts - fast)[:, None]
+        assert late_in(work) == dict.fromkeys(range(fast, hosts), True)
+
+
+@pytest.mark.parametrize(("hosts", "fast"), [(4, 1), (8, 1), (16, 3)])
+def test_too_few_fast_ones_are_no_reference(hosts, fast):
+    work = work_times(0, hosts, 20)
+    work[fast:] *= 1.3
+    assert late_in(work) == {}
+
+
+@pytest.mark.parametrize("layout", ["data", "fsdp"])
+def test_five_slow_hosts_of_eight_are_priced(layout):
+    design, cause = Design(0, layout, 8), Cause("slow_host", (0, 2, 3, 5, 6), 0.3)
+    truth = Job(design, [cause]).step_ms - Job(design).step_ms
+    holdups = judge(Job(design, [cause]).recording()).holdups
+    assert sorted(int(worker) for each in holdups for worker in each.workers) == [*cause.workers]
+    assert [each.cost_ms for each in holdups] == pytest.approx([truth] * 5, rel=0.2)

@@ -17,6 +17,7 @@ class Exit(IntEnum):
     USAGE = 2
     BAD_INPUT = 3
     FOUND = 4
+    UNCLEAR = 5
     INTERRUPTED = 130
 
 

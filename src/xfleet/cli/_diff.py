@@ -3,9 +3,10 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from xfleet.cli import _values
+from xfleet import UnclearError
 from xfleet.cli._console import Exit, say
 from xfleet.cli._folder import add_folder_argument, open_fleet
+from xfleet.cli._gate import add_gate_arguments, gate_status, is_gate
 from xfleet.cli._rows import add_format_argument, print_records
 from xfleet.words import counted
 
@@ -20,13 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("run", metavar="RUN", help="the run after it")
     add("--step", metavar="NAME", help="only this kind of step, such as train or decode")
     add("--overall", action="store_true", help="judge the mean step, with its stalls")
-    add(
-        "--fail_over",
-        metavar="PERCENT",
-        type=_values.percent,
-        help="exit with 4 if a kind of step really got that much slower",
-    )
-    add("--strict", action="store_true", help="also exit with 4 if a verdict is unclear")
+    add_gate_arguments(parser, "a kind of step really got that much slower")
     add("--summary", action="store_true", help="print the verdicts as rows, and not the ops")
     add("--by", choices=["op", "scope", "category"], default="op", help="what a row stands for")
     add_format_argument(parser)
@@ -38,7 +33,13 @@ def execute(arguments: argparse.Namespace) -> int:
     options = {name: getattr(arguments, name) for name in ("step", "overall", "by")}
     if arguments.fail_over:
         options["tolerance"] = arguments.fail_over
-    diff = diff_runs(open_fleet(arguments), arguments.baseline, arguments.run, **options)
+    try:
+        diff = diff_runs(open_fleet(arguments), arguments.baseline, arguments.run, **options)
+    except UnclearError as error:
+        if not is_gate(arguments):
+            raise
+        print_records(StepChange if arguments.summary else OpChange, [], arguments.format)
+        return gate_status(arguments, [f"{error}."])
     say("\n".join(diff.findings))
     if arguments.summary:
         print_records(StepChange, diff.steps, arguments.format)
@@ -46,9 +47,9 @@ def execute(arguments: argparse.Namespace) -> int:
         rows = _without_noise(diff.rows) if arguments.format == "table" else diff.rows
         print_records(OpChange, rows, arguments.format)
 
-    is_slower = arguments.fail_over is not None and diff.is_slower_by(arguments.fail_over)
-    is_unclear = arguments.strict and any(each.verdict == "unclear" for each in diff.steps)
-    return Exit.FOUND if is_slower or is_unclear else Exit.DONE
+    if arguments.fail_over is not None and diff.is_slower_by(arguments.fail_over):
+        return Exit.FOUND
+    return gate_status(arguments, diff.obstacles)
 
 
 def _without_noise(rows: list["OpChange"]) -> list["OpChange"]:

@@ -1,5 +1,6 @@
 """Reasons to doubt what a run's steps say."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -41,6 +42,8 @@ class Caveat(NamedTuple):
     text: str
     advice: str
     hosts: Sequence[str] = ()
+    unproven_share: float = 0
+    """How much of the step a straggler could cost, for all that the run shows."""
 
 
 def framework_of(run: RunData) -> str | None:
@@ -65,6 +68,7 @@ def caveats(run: RunData, kind: StepKind | None) -> Iterator[Caveat]:
             f"The steps of {run.name} hold only {share:.0%} of its op time, "
             "so their times may mislead.",
             _HOW_TO_WAIT.get(framework, _HOW_TO_WAIT[None]),
+            unproven_share=math.inf,
         )
 
 
@@ -90,4 +94,6 @@ def _faulty_profiles(run: RunData) -> Iterator[Caveat]:
             advice = "Check that the job uses its devices, and that the profiler may trace them."
         if problem.endswith(OUTSIDE_STEPS):
             advice = "If that recurs, record steps on both sides of it to see what it costs."
-        yield Caveat(f"In {run.name}, {who} {problem}.{outcome}", advice, some)
+        yield Caveat(
+            f"In {run.name}, {who} {problem}.{outcome}", advice, some, math.inf if is_grave else 0
+        )

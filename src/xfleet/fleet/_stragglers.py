@@ -1,7 +1,8 @@
 """The question `stragglers`."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xfleet.fleet._fleet import Fleet, views_of
 from xfleet.fleet._names import resolve_run, runs_of
@@ -13,7 +14,8 @@ _ROWS = f"""
     SELECT * EXCLUDE (path, commit_id, rank, culprit) REPLACE (culprit AS host)
     FROM stored.stragglers {_OF_THE_RUNS}, rank, culprit
 """
-_SENTENCES = f"SELECT text FROM stored.straggler_verdicts {_OF_THE_RUNS}, rank"
+_SENTENCES = f"FROM stored.straggler_verdicts {_OF_THE_RUNS}, rank"
+_NO_PROFILES = (math.inf, "There are no profiles. Run the job on some.")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,12 @@ class Stragglers:
     """In sentences: the same, any imbalance, and the runs that are healthy or cannot be judged."""
     worst_percent: float = 0.0
     """What the costliest firm straggler costs, of its run's overall step."""
+    blind_spots: list[tuple[float, str]] = field(default_factory=list)
+    """The percent of a step that an unproven straggler could cost, and what would settle it."""
+
+    def obstacles_at(self, percent: float) -> list[str]:
+        """Why a straggler that costs `percent` of a step cannot be ruled out, in sentences."""
+        return list(dict.fromkeys(text for most, text in self.blind_spots if most >= percent))
 
 
 def find_stragglers(fleet: Fleet, run: str | None = None) -> Stragglers:
@@ -60,5 +68,15 @@ def find_stragglers(fleet: Fleet, run: str | None = None) -> Stragglers:
 def stragglers_of(views: Views, runs: Sequence[str]) -> Stragglers:
     rows = views.rows(_ROWS, runs=runs)
     shares = [row.pop("share") * (row["confidence"] == "firm") for row in rows]
-    sentences = [row["text"] for row in views.rows(_SENTENCES, runs=runs)]
-    return Stragglers([Straggler(**row) for row in rows], sentences, 100 * max(shares, default=0))
+    sentences = views.rows(_SENTENCES, runs=runs)
+    blind_spots = [
+        (100 * row["unproven_share"], f"{row['run']}: {row['remedy']}")
+        for row in sentences
+        if row["unproven_share"]
+    ]
+    return Stragglers(
+        rows=[Straggler(**row) for row in rows],
+        findings=[row["text"] for row in sentences],
+        worst_percent=100 * max(shares, default=0),
+        blind_spots=blind_spots if runs else [_NO_PROFILES],
+    )

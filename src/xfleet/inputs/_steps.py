@@ -16,7 +16,14 @@ from xfleet.inputs._members import MOMENT_SECONDS
 from xfleet.inputs._reconcile import named_inputs
 from xfleet.measures import Measures, why_not_measured
 from xfleet.nodes import Sightings, sightings_in
-from xfleet.readers import ProfileFile, UnreadableInputError, read_contents, why_packed
+from xfleet.readers import (
+    ProfileFile,
+    UnreadableInputError,
+    is_named_json,
+    read_contents,
+    read_header,
+    why_packed,
+)
 from xfleet.storage import Storage, absolute, printable
 from xfleet.store import InputEntry
 from xfleet.tables import Table, repeated
@@ -217,6 +224,8 @@ def _read_profile(loaded: LoadedInput) -> LoadedInput:
         time_base_ns=profile.time_base_ns,
         wall_clock_ns=profile.wall_clock_ns,
     )
+    if entry.header is None and is_named_json(entry.key):  # An earlier xfleet did not keep it.
+        entry = entry.replace(header=read_header(loaded._storage, loaded.path, entry.size))
     return replace(loaded, _entry=entry, profile=profile)
 
 

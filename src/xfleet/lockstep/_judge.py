@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet.lockstep._arrays import Floats, Indices
+from xfleet.lockstep._lateness import ExtraWork
 from xfleet.lockstep._links import SlowLink
 from xfleet.lockstep._matching import Meetings, match_collectives
 from xfleet.lockstep._recording import Recording, Spans
@@ -64,15 +65,16 @@ class Judgement(NamedTuple):
     role: Indices
 
 
-def judge(recording: Recording) -> Judgement:
+def judge(recording: Recording, extra_work_ms: ExtraWork = lambda *_: 0) -> Judgement:
+    """`extra_work_ms` is asked only where most of a role is slow. By default all do the same."""
     meetings, role = match_collectives(recording), roles_of(recording)
     if replay := _faithful_replay(recording, meetings, role):
-        what_if = WhatIf(replay, meetings, role)
+        what_if = WhatIf(replay, meetings, role, extra_work_ms)
         holdups = [*_priced_suspects(what_if), *_imbalance(what_if)]
     else:
         totals = recording._replace(spans=Spans.none())
         no_meetings = match_collectives(totals)
-        what_if = WhatIf(Replay(totals, no_meetings, role), no_meetings, role)
+        what_if = WhatIf(Replay(totals, no_meetings, role), no_meetings, role, extra_work_ms)
         # What a role costs depends on who waits for whom.
         holdups = [
             each._replace(is_firm=each.is_firm and each.kind != Kind.GROUP)

@@ -1,7 +1,7 @@
 """Tells the workers that are late from those that only look it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,12 @@ _FEWEST_STALLS = 3
 _SMALLEST_STALL = 0.10  # As shares of the step.
 _LONG_STALL = 0.5
 _RARELY = 1 / 3  # Of the steps.
+# A fast group is the reference if it has so many workers, and this share of its role.
+_FEWEST_FAST = 2
+_LEAST_FAST_SHARE = 0.25
+
+# Given fast workers and slow ones: the time a step that the slow spend on work that the fast lack.
+ExtraWork = Callable[[Indices, Indices], float]
 
 
 class Lateness(NamedTuple):
@@ -49,9 +55,7 @@ def late_workers(own: Floats, role: Indices, host: Indices, step_ms: float) -> d
     # In each step, one lag of each role is zero by construction.
     freedom = 1 - len(set(role[judged])) / len(judged)
     noise = spread(lag - usual[:, None], 0.75) / freedom
-    error = _EXPECTED_NOISE
-    if steps > 1:
-        error = math.sqrt(math.pi / 2 / steps) * noise / typical.mean()
+    error = _error(noise / typical.mean(), steps)
     steady, firmly = (_stand_out(usual / typical, error, p) for p in (_TENTATIVE, _FIRM))
 
     machine = host[judged] if len(set(host[judged])) > 1 else np.arange(len(judged))
@@ -61,6 +65,57 @@ def late_workers(own: Floats, role: Indices, host: Indices, step_ms: float) -> d
         late = lag[index] > usual[index] / 2
         found[index] = Lateness(late, usual[index], is_firm=firmly[index], is_steady=True)
     return {int(judged[index]): lateness for index, lateness in found.items()}
+
+
+def slow_majorities(own: Floats, role: Indices, extra_work_ms: ExtraWork) -> dict[int, Lateness]:
+    """Where most of a role is slow, its median is too, so those are compared with its fast ones."""
+    found = {}
+    for peers in members_of(role):
+        lag = own[peers] - lower_median(own[peers])
+        usual = np.median(lag, axis=1)
+        order = np.argsort(usual, kind="stable")
+        typical = max(float(np.median(own[peers[order[:_FEWEST_FAST]]])), 1e-12)
+        noise = spread(lag - usual[:, None], 0.75) / max(float(np.median(own[peers])), typical)
+        error = _error(noise, own.shape[1])
+        if not (size := _fast_group(usual[order] / typical, error, _TENTATIVE)):
+            continue
+        fast, slow = peers[order[:size]], peers[order[size:]]
+        lag = own[slow] - own[fast].mean(axis=0)
+        usual_lag = np.median(lag, axis=1)
+        if 2 * extra_work_ms(fast, slow) < usual_lag.mean():
+            is_firm = _are_apart(usual[order] / typical, size, error, _FIRM)
+            for worker, lags_ms, lag_ms in zip(slow.tolist(), lag, usual_lag, strict=True):
+                found[worker] = Lateness(lags_ms > lag_ms / 2, lag_ms, is_firm, is_steady=True)
+    return found
+
+
+def _fast_group(ordered: Floats, error: float, chance: float) -> int | None:
+    """The size of the minority that a gap parts from the rest, if there is one."""
+    least = max(_FEWEST_FAST, math.ceil(_LEAST_FAST_SHARE * len(ordered)))
+    gaps = np.diff(ordered)[least - 1 : (len(ordered) - 1) // 2]
+    size = least + int(gaps.argmax()) if len(gaps) else None
+    return size if size and _are_apart(ordered, size, error, chance) else None
+
+
+def _are_apart(ordered: Floats, size: int, error: float, chance: float) -> bool:
+    """Whether all past the first `size` stand out from those. The slow may be alike, or not."""
+    from scipy.special import stdtrit
+
+    fast, slow = ordered[:size], ordered[size:]
+    margins = []
+    for groups in ([fast], [fast, slow]):
+        freedom = sum(len(group) - 1 for group in groups) + _WORTH_OF_EXPECTATION
+        squares = sum(group.var() * len(group) for group in groups)
+        variance = (squares + _WORTH_OF_EXPECTATION * (_EXPECTED_SPREAD**2 + error**2)) / freedom
+        reach = stdtrit(freedom, 1 - chance / len(ordered))
+        margins.append(reach * math.sqrt(variance * (1 + 1 / size)))
+    lead, gap = slow[0] - fast.mean(), slow[0] - fast[-1]
+    return bool(lead > min(margins) and 2 * gap > lead)
+
+
+def _error(noise: float, steps: int) -> float:
+    """Of a median over the steps. Both are shares of a worker's own time."""
+    return math.sqrt(math.pi / 2 / steps) * noise if steps > 1 else _EXPECTED_NOISE
 
 
 def _stalling(

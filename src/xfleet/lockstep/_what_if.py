@@ -14,7 +14,7 @@ from xfleet.lockstep._arrays import (
     numbered,
     quantile_by,
 )
-from xfleet.lockstep._lateness import Lateness, lags, late_workers
+from xfleet.lockstep._lateness import ExtraWork, Lateness, lags, late_workers, slow_majorities
 from xfleet.lockstep._links import slow_links
 from xfleet.lockstep._matching import Meetings
 from xfleet.lockstep._replay import Replay, Scenario
@@ -34,7 +34,9 @@ _JITTER = 0.015  # Of a worker's work. So much unevenness cannot be mended.
 
 
 class WhatIf:
-    def __init__(self, replay: Replay, meetings: Meetings, role: Indices) -> None:
+    def __init__(
+        self, replay: Replay, meetings: Meetings, role: Indices, extra_work_ms: ExtraWork
+    ) -> None:
         self.replay, recording = replay, replay.recording
         self.recorded = replay.recorded._replace(idle=_own_idle(replay))
         self.late_start = np.maximum(lags(self.recorded.start[:, None], role)[:, 0], 0)
@@ -46,6 +48,7 @@ class WhatIf:
         self.role = with_stage_apart(recording, meetings, role, is_steady)
         if self.role.max() > role.max():
             late = self._late_workers(times.sum(axis=0), self.role)
+        late |= slow_majorities(times.sum(axis=0), self.role, extra_work_ms)
         self.is_calm = calm_cells(late, recording.work.shape)
         excess = np.stack([excess_over_peers(each, self.role, self.is_calm) for each in times])
         work, idle = times - excess * ~self.is_calm

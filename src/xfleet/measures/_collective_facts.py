@@ -25,6 +25,7 @@ class CollectiveFacts(NamedTuple):
     group_size: int
     operand_bytes: int | Times  # PyTorch's differ from one event to the next.
     started_by: str | None
+    members_here: int = 1  # A host's CPU may stand for several devices.
 
     @property
     def message_bytes(self) -> int | Times:
@@ -45,7 +46,8 @@ def collective_facts(
         size = 0 if found.groups is None else found.groups.shape[1]
         group = _group_name(plane_ops, rows, found, chips)
         operand_bytes = found.operand_bytes if 0 < found.operand_bytes < 2**63 else 0
-        return CollectiveFacts(found.kind, group, size, operand_bytes, found.started_by)
+        here = 1 if plane_ops.is_device else len(np.unique(plane.integers("device_ordinal", rows)))
+        return CollectiveFacts(found.kind, group, size, operand_bytes, found.started_by, here)
     ranks = kind.label("Process Group Ranks")
     element_bytes = names.PYTORCH_TYPE_BYTES.get(str(kind.label("dtype")), 0)
     return CollectiveFacts(

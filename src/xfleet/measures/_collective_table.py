@@ -56,6 +56,7 @@ def _spans(times: PlaneTimes, step_name: str | None, modules: HloProtoMap, chips
         "kind": labels([each.kind for each in facts], kind),
         "group_name": labels([each.group_name for each in facts], kind),
         "group_size": pa.array([each.group_size or None for each in facts], INTEGER).take(kind),
+        "members_here": np.array([each.members_here for each in facts], np.int64)[kind],
         "bytes": pa.array(size[first], mask=size[first] <= 0),
         "start_ps": events.times[0, first],
         "end_ps": events.times[1, last],
@@ -94,7 +95,7 @@ def _openers(
 
 COLLECTIVE_SPANS = Table(
     name="collective_spans",
-    version=1,
+    version=2,
     row="An execution of a collective on a device, in a step of its host's main kind",
     columns=[
         DEVICE,
@@ -105,6 +106,7 @@ COLLECTIVE_SPANS = Table(
         Column("kind", LABEL, "Such as `all-reduce` or `send`"),
         Column("group_name", LABEL, "The same on all its members, if the profile tells them"),
         Column("group_size", INTEGER, "How many members it has"),
+        Column("members_here", INTEGER, "How many of them this plane stands for"),
         Column("bytes", INTEGER, "Its message"),
         Column("start_ps", INTEGER, "When the device arrived"),
         Column("end_ps", INTEGER, "When it had the result"),

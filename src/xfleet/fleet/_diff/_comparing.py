@@ -1,11 +1,12 @@
 """The question `diff`."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from xfleet import UsageError
 from xfleet.fleet._caveats import caveats
+from xfleet.fleet._diff._obstacles import obstacles_to, unpaired_kinds
 from xfleet.fleet._diff._op_changes import By, OpChange, account_for
 from xfleet.fleet._diff._sentences import stall_sentences, verdict_sentence
 from xfleet.fleet._diff._setups import other_differences
@@ -16,7 +17,7 @@ from xfleet.fleet._op_sums import OpTime, OpTimes, load_op_times
 from xfleet.fleet._run_data import load_runs
 from xfleet.fleet._summarized import SummarizedViews
 from xfleet.store import Views
-from xfleet.words import listed
+from xfleet.words import listed, step_called
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Diff:
     findings: list[str]
     steps: list[StepChange] = field(default_factory=list)
     """The verdict on each kind of step."""
+    obstacles: list[str] = field(default_factory=list)
+    """Why a regression of the tolerance cannot be ruled out, and what it would take."""
 
     @property
     def percent(self) -> float:
@@ -54,7 +57,7 @@ def diff_runs(
     by: By = "op",
     tolerance: float = DEFAULT_TOLERANCE,
 ) -> Diff:
-    """Holds each kind of step in `run` against its like in `baseline`, or only the kind `step`.
+    """Compares each kind of step in `run` with the same in `baseline`, or only the kind `step`.
 
     The verdicts are on the typical step, or with `overall` on the mean. `same` rules out a change
     of `tolerance` percent. `by` rolls the rows up by `scope` or `category`.
@@ -66,8 +69,12 @@ def diff_runs(
     names = [resolve_run(views, name) for name in (baseline, run)]
     views = SummarizedViews(views.catalog, names)
     before, after = load_runs(views, names)
-    pairs = step_changes(views, before, after, step=step, overall=overall, tolerance=tolerance)
-    return compare(views, list(pairs), by)
+    pairs = [*step_changes(views, before, after, step=step, overall=overall, tolerance=tolerance)]
+    unpaired = [] if step else [*unpaired_kinds(pairs, before, after)]
+    diff = compare(views, pairs, by)
+    notes = [f"Only {run.name} has the {step_called(kind.name)}." for run, kind in unpaired]
+    obstacles = [*obstacles_to(pairs, unpaired, tolerance)]
+    return replace(diff, findings=diff.findings + notes, obstacles=obstacles)
 
 
 def compare(views: Views, pairs: list[Pair], by: By = "op") -> Diff:

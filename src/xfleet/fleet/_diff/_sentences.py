@@ -25,7 +25,7 @@ def verdict_sentence(pair: Pair, account: Account | None) -> str:
     if change.verdict == "same":
         return f"{times}: the same, within the noise of {ms(change.noise_ms)}."
     if change.verdict == "unclear":
-        return f"{times}: unclear{_what_it_would_take(pair)}."
+        return f"{times}: unclear{what_it_would_take(pair)}."
     return f"{times}: {change.verdict}.{_reason(pair, account) if account else ''}"
 
 
@@ -46,7 +46,8 @@ def stall_sentences(pair: Pair) -> Iterator[str]:
         )
 
 
-def _what_it_would_take(pair: Pair) -> str:
+def what_it_would_take(pair: Pair) -> str:
+    """To settle a verdict. It follows the word "unclear"."""
     both = pair.before, pair.after
     if reason := why_incomparable(*both):
         return f", since {reason}"

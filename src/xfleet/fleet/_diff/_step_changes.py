@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from xfleet import XfleetError
+from xfleet import UnclearError, XfleetError
+from xfleet.fleet._caveats import HOW_TO_MARK_STEPS, framework_of
 from xfleet.fleet._diff._step_series import StepSeries, load_series
 from xfleet.fleet._kinds import StepKind, kinds_of
 from xfleet.fleet._run_data import RunData
@@ -50,6 +51,7 @@ class Pair(NamedTuple):
     before: StepSeries
     after: StepSeries
     steps_needed: int | None  # In each run, to settle one that noise leaves unclear.
+    most_percent: float  # The largest growth that the noise leaves room for.
 
 
 def step_changes(
@@ -81,9 +83,11 @@ def _like_kinds(
     old, new = steps_of(baseline), steps_of(run)
     for each, kinds in [(baseline, old), (run, new)]:
         if not kinds:
-            raise XfleetError(f"{each.name} has no steps, so there is no time a step to compare")
+            advice = HOW_TO_MARK_STEPS[framework_of(each)].rstrip(".")
+            raise UnclearError(f"{each.name} has no steps to compare. {advice}")
         if step is not None and step not in kinds:
-            raise XfleetError(f"{each.name} has no step {step}; it has {listed(list(kinds))}")
+            error = UnclearError if step in old | new else XfleetError
+            raise error(f"{each.name} has no step {step}; it has {listed(list(kinds))}")
     if step is not None:
         return [(old[step], new[step])]
     pairs = [(old[name], new[name]) for name in old.keys() & new.keys()]
@@ -120,10 +124,11 @@ def judge_change(before: StepSeries, after: StepSeries, measure: Measure, tolera
             changes.append(_log_ratio(*raw))
     noise = max(margin(*means, CHANCE), SMALLEST_CHANGE)
     limit = max(math.log1p(tolerance / 100), 2 * SMALLEST_CHANGE)
+    leeway = margin(*means, _CHANCE_OF_SAME)
     verdict: Verdict = "unclear"
     if min(changes) > noise or max(changes) < -noise:
         verdict = "slower" if changes[0] > 0 else "faster"
-    elif max(map(abs, changes)) + margin(*means, _CHANCE_OF_SAME) < limit:
+    elif max(map(abs, changes)) + leeway < limit:
         verdict = "same"
     if why_incomparable(before, after):
         verdict = "unclear"
@@ -139,7 +144,8 @@ def judge_change(before: StepSeries, after: StepSeries, measure: Measure, tolera
         run_overall_ms=raw[1],
     )
     steps = [len(before.usual), len(after.usual)]
-    return Pair(change, before, after, _steps_needed(means, steps, abs(changes[0]), limit))
+    needed = _steps_needed(means, steps, abs(changes[0]), limit)
+    return Pair(change, before, after, needed, 100 * math.expm1(min(changes[0] + leeway, 50)))
 
 
 def _steps_needed(

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from xfleet.fleet._caveats import HOW_TO_MARK_STEPS, Caveat, caveats, framework_of
 from xfleet.fleet._explain._finding import Finding
 from xfleet.fleet._explain._summary import StepSummary
-from xfleet.fleet._holdups import doubts_of, examine
+from xfleet.fleet._holdups import doubts_of, examine, missing_ranks
 from xfleet.fleet._kinds import main_kind_of
 from xfleet.fleet._run_data import RunData
 from xfleet.words import counted, ms, step_called
 
 
 def doubts(run: RunData, summaries: Sequence[StepSummary]) -> Iterator[Finding]:
-    for text, advice, hosts in _caveats(run, summaries):
+    for text, advice, hosts, _ in _caveats(run, summaries):
         yield Finding(kind="doubt", hosts=hosts, text=text, advice=advice)
 
 
@@ -21,6 +21,8 @@ def _caveats(run: RunData, summaries: Sequence[StepSummary]) -> Iterator[Caveat]
     is_whole = bool(summaries) and summaries[0].is_whole_capture
     found = list(caveats(run, None if is_whole else main))
     yield from found
+    if len(run.profiles) > 1 and (missing := missing_ranks(run)):
+        yield missing
     if (examination := run.once(examine)) and not is_whole:
         yield from doubts_of(examination)
     if main and main.is_old:

@@ -67,7 +67,7 @@ def _priced(finding: Finding, summary: StepSummary) -> Finding:
 
 FINDINGS = Table(
     name="findings",
-    version=2,
+    version=3,
     row="Something that slows a run down, or a reason to doubt that",
     columns=[
         Column("kind", TEXT, "See [Explain](explain.md#the-findings)"),

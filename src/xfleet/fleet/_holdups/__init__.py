@@ -6,7 +6,7 @@ from xfleet.fleet._holdups._collectives import (
     collective_rows,
     with_clock_offsets,
 )
-from xfleet.fleet._holdups._conclusions import doubts_of
+from xfleet.fleet._holdups._conclusions import doubts_of, missing_ranks
 from xfleet.fleet._holdups._examination import Examination, Verdict, examine
 from xfleet.fleet._holdups._loading import DEVICE, Worker
 from xfleet.fleet._holdups._tables import STRAGGLERS, VERDICTS

@@ -1,11 +1,12 @@
 """The verdicts on one run."""
 
+from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
 
-from xfleet.fleet._holdups._causes import Cause, find_causes
+from xfleet.fleet._holdups._causes import Cause, extra_work_ms, find_causes
 from xfleet.fleet._holdups._loading import load_recording
-from xfleet.fleet._holdups._sentences import Setting, sentences
+from xfleet.fleet._holdups._sentences import Setting, sentences, why_tentative
 from xfleet.fleet._holdups._unknown_waits import with_unknown_wait
 from xfleet.fleet._kinds import StepKind, main_kind_of
 from xfleet.fleet._run_data import RunData
@@ -28,6 +29,8 @@ class Verdict(NamedTuple):
     names_stragglers: bool
     """Not an imbalance, nor a single stall with no known cause."""
     text: str
+    remedy: str
+    """What would make it firm, if it is not."""
 
 
 def examine(run: RunData) -> "Examination | None":
@@ -40,7 +43,9 @@ class Examination:
     def __init__(self, run: RunData, kind: StepKind) -> None:
         self.run, self.kind = run, kind
         self.loaded, self._unknown_wait = with_unknown_wait(run, kind, load_recording(run, kind))
-        self.judgement = judge(self.loaded.recording)
+        self.judgement = judge(
+            self.loaded.recording, partial(extra_work_ms, run, kind, self.loaded)
+        )
         self.verdicts: list[Verdict] = []
         """The costliest first."""
         self.unexplained: list[Holdup] = []
@@ -84,4 +89,5 @@ class Examination:
             is_hardware=cause.is_in_all_ops and holdup.kind in (Kind.HOST, Kind.DEVICE),
             names_stragglers=not (is_imbalance or is_one_odd_step),
             text=" ".join(sentences(holdup, cause, setting)),
+            remedy="" if holdup.is_firm else why_tentative(holdup, setting).advice,
         )

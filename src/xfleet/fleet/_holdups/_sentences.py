@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from xfleet.fleet._caveats import Caveat
 from xfleet.fleet._holdups._causes import Cause
 from xfleet.fleet._holdups._loading import Loaded
 from xfleet.fleet._kinds import StepKind
@@ -25,7 +26,7 @@ class Setting(NamedTuple):
 def sentences(holdup: Holdup, cause: Cause, setting: Setting) -> Iterator[str]:
     yield _SAYS[holdup.kind](holdup, cause, setting)
     if not holdup.is_firm:
-        yield f"This is tentative: {_why_tentative(holdup, setting)}."
+        yield f"This is tentative: {why_tentative(holdup, setting).text}."
 
 
 def _late(holdup: Holdup, cause: Cause, setting: Setting) -> str:
@@ -139,23 +140,29 @@ def _why(holdup: Holdup, cause: Cause) -> str:
     return "no op or annotation shows why"
 
 
-def _why_tentative(holdup: Holdup, setting: Setting) -> str:
-    workers, steps = setting.loaded.recording.work.shape
+def why_tentative(holdup: Holdup, setting: Setting) -> Caveat:
+    """With what would make it firm."""
+    loaded, more_steps = setting.loaded, "Record more steps."
+    workers, steps = loaded.recording.work.shape
     if setting.unknown_wait:
-        return f"no collective is known here, so {code(setting.unknown_wait)} is taken for the wait"
+        return Caveat(
+            f"no collective is known here, so {code(setting.unknown_wait)} is taken for the wait",
+            "Check that the profiler traces the job's collectives.",
+        )
     if steps < FEWEST_STEPS:
-        return f"it rests on {counted(steps, 'step')}"
-    if workers < FEWEST_WORKERS or (holdup.kind == Kind.HOST and len(setting.loaded.hosts) == 2):
-        return "there is only one other to compare with"
+        text = f"it rests on {counted(steps, 'step')}"
+        return Caveat(text, f"Record {FEWEST_STEPS} steps or more.")
+    if workers < FEWEST_WORKERS or (holdup.kind == Kind.HOST and len(loaded.hosts) == 2):
+        text = "there is only one other to compare with"
+        return Caveat(text, f"Record {FEWEST_WORKERS} hosts or more.")
     if holdup.kind == Kind.STALLS and len(holdup.steps) == 1:
-        return "it happened once"
-    if (
-        holdup.kind == Kind.GROUP
-        and len({setting.loaded.workers[w].host for w in holdup.workers}) == 1
-    ):
-        return "no other host has that role, so it may be the host that is slow"
+        return Caveat("it happened once", "Record more steps, to see if the stall recurs.")
+    if holdup.kind == Kind.GROUP and len({loaded.workers[w].host for w in holdup.workers}) == 1:
+        text = "no other host has that role, so it may be the host that is slow"
+        return Caveat(text, "Record again, with another host in that role.")
     if holdup.kind == Kind.GROUP and setting.judgement.balanced_ms is None:
-        return "the collectives could not be matched"
+        text = "the collectives could not be matched"
+        return Caveat(text, "Record all of the job's hosts, over the same marked steps.")
     if holdup.kind == Kind.LINK:
-        return "it costs little, or the other groups may send less"
-    return "it costs little, or healthy workers can differ by nearly as much"
+        return Caveat("it costs little, or the other groups may send less", more_steps)
+    return Caveat("it costs little, or healthy workers can differ by nearly as much", more_steps)

@@ -1,13 +1,14 @@
 """What `stragglers` prints, worked out once for each run."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from xfleet.fleet._caveats import caveats
-from xfleet.fleet._holdups._conclusions import all_clear, doubts_of
-from xfleet.fleet._holdups._examination import examine
+from xfleet.fleet._holdups._conclusions import conclusion_of, doubts_of, missing_ranks
+from xfleet.fleet._holdups._examination import Examination, Verdict, examine
 from xfleet.fleet._kinds import main_kind_of
 from xfleet.fleet._run_data import RunData
-from xfleet.tables import BOOLEAN, FLOAT, INTEGER, TEXT, Column, Columns, Table
+from xfleet.tables import BOOLEAN, FLOAT, INTEGER, TEXT, Column, Columns, Table, by_column
 
 UNEXPLAINED = "(time outside any op or annotation)"
 _MOST_SENTENCES = 5
@@ -54,37 +55,50 @@ STRAGGLERS = Table(
 )
 
 
+class _Sentence(NamedTuple):
+    text: str
+    is_alarm: bool
+    unproven_share: float
+    remedy: str
+
+
 def _verdicts(run: RunData) -> Iterator[Columns]:
-    examination, kind = run.once(examine), main_kind_of(run)
+    examination = run.once(examine)
+    sentences = [*_alarms(examination)] if examination else []
+    doubts = [*caveats(run, main_kind_of(run)), missing_ranks(run)]
+    doubts += doubts_of(examination) if examination else ()
+    for text, advice, _, share in filter(None, doubts):
+        sentences.append(_Sentence(f"{text} {advice}", False, share, advice))
+    if conclusion := conclusion_of(run):
+        text, advice, _, share = conclusion
+        sentences.append(_Sentence(text, False, share, advice))
+    yield {"rank": list(range(len(sentences))), **by_column(sentences, VERDICTS.columns[1:])}
+
+
+def _alarms(examination: Examination) -> Iterator[_Sentence]:
+    def sentence(verdict: Verdict) -> _Sentence:
+        is_unproven = bool(verdict.hosts) and not verdict.is_firm
+        share = verdict.cost_ms / examination.kind.overall_ms if is_unproven else 0
+        return _Sentence(verdict.text, True, share, verdict.remedy)
+
     # Those that name somebody come first.
-    verdicts = sorted(examination.verdicts if examination else [], key=lambda v: not v.hosts)
-    alarms = [verdict.text for verdict in verdicts[:_MOST_SENTENCES]]
-    if len(verdicts) > _MOST_SENTENCES:
-        alarms.append(f"{len(verdicts) - _MOST_SENTENCES:,} more hold up {run.name}.")
-    doubts = [*caveats(run, kind), *(doubts_of(examination) if examination else ())]
-    notes = [f"{doubt.text} {doubt.advice}" for doubt in doubts]
-    if conclusion := examination and all_clear(examination):
-        notes.append(conclusion)
-    elif len(run.profiles) == 1 and not alarms:
-        notes.insert(0, f"{run.name} has one host. `xfleet explain` says where its time goes.")
-    elif not examination:
-        obstacle = "no host has a sound profile" if kind else "it has no steps"
-        notes.append(f"Cannot tell which host is slow in {run.name}: {obstacle}.")
-    yield {
-        "rank": list(range(len(alarms) + len(notes))),
-        "text": alarms + notes,
-        "is_alarm": [True] * len(alarms) + [False] * len(notes),
-    }
+    sentences = [*map(sentence, sorted(examination.verdicts, key=lambda each: not each.hosts))]
+    yield from sentences[:_MOST_SENTENCES]
+    if rest := sentences[_MOST_SENTENCES:]:
+        worst = max(rest, key=lambda each: each.unproven_share)
+        yield worst._replace(text=f"{len(rest):,} more hold up {examination.run.name}.")
 
 
 VERDICTS = Table(
     name="straggler_verdicts",
-    version=1,
+    version=2,
     row="A sentence on who holds a run up",
     columns=[
         Column("rank", INTEGER, "From 0, in the order in which they are said"),
         Column("text", TEXT, "The sentence"),
         Column("is_alarm", BOOLEAN, "Whether it says that something holds the run up"),
+        Column("unproven_share", FLOAT, "Of the step: what it leaves room for a straggler to cost"),
+        Column("remedy", TEXT, "What would settle that"),
     ],
     build=_verdicts,
     view=None,

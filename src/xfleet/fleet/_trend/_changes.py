@@ -9,7 +9,7 @@ import numpy as np
 from xfleet.lockstep import Floats, Indices, lower_median
 
 LASTING = 2  # Runs.
-SPIKE = 4  # Standard deviations.
+_SPIKE = 4  # Standard deviations.
 _SMALLEST = 0.005
 _MOST_CHANGES = 24
 # A short history cannot show its own noise, so we expect this much, as firmly as from two runs.
@@ -18,6 +18,10 @@ _WORTH_OF_EXPECTATION = 2
 # What a change must add to twice the log-likelihood. One that may lie anywhere must add more.
 _EVIDENCE = 6.6
 _MORE_EVIDENCE = 3  # For each but the first, since by then the noise is fitted too.
+# A few noisy runs may well line up by chance. `python -m benchmarks.gate` shows how often.
+_MORE_EVIDENCE_IF_SHORT = 5  # Divided by the runs past the second.
+_CHANCE_OF_ODD_RUN = 0.005
+_MOST_NOISE = 0.05  # That a history which is too short to show its own may have.
 
 
 class Change(NamedTuple):
@@ -30,12 +34,14 @@ class Fit(NamedTuple):
     changes: list[Change]
     noise: float
     last_residual: float
+    is_last_odd: bool
+    """Whether the last of the series is further from the fit than noise explains."""
 
 
 def find_changes(values: Floats, least_noise: float = 0) -> Fit:
     """`values` are logarithms. Each is known to be uncertain by at least `least_noise`."""
     kept = _without_spikes(values, least_noise)
-    model = _Model(values[kept], kept, least_noise)
+    model = _Model(values, kept, least_noise)
     terms: list[int] = []
     best = terms
     # One change can hide another, as when it is undone, so look two further before giving up.
@@ -45,11 +51,21 @@ def find_changes(values: Floats, least_noise: float = 0) -> Fit:
             best = terms
     sizes, residuals = model.fit(best)
     changes = [model.change(term, size) for term, size in zip(best, sizes[1:], strict=True)]
+    noise, last = math.sqrt(model.variance(best)), values[-1] - (values[kept] - residuals)[-1]
     return Fit(
         sorted(change for change in changes if abs(change.size) > _SMALLEST),
-        math.sqrt(model.variance(best)),
-        float(values[-1] - (values[kept] - residuals)[-1]),
+        noise,
+        float(last),
+        is_last_odd=bool(abs(last) > _reach_of(noise, freedom=len(kept) - 1 - len(best))),
     )
+
+
+def _reach_of(noise: float, freedom: int) -> float:
+    """How far a run may stray by chance, given noise that so few runs showed."""
+    from scipy.special import stdtrit  # Which takes long to import.
+
+    by_chance = float(stdtrit(max(freedom, 1), 1 - _CHANCE_OF_ODD_RUN / 2)) * noise
+    return max(_SPIKE * noise, min(by_chance, _SPIKE * _MOST_NOISE))
 
 
 def _without_spikes(values: Floats, least_noise: float) -> Indices:
@@ -59,7 +75,7 @@ def _without_spikes(values: Floats, least_noise: float) -> Indices:
         return np.arange(len(values))
     usual = np.median(steps) if len(steps) > 2 else steps[np.abs(steps).argmin()]
     noise = float(lower_median(np.abs(steps - usual))) / 0.6745 / math.sqrt(2)
-    limit = SPIKE * max(noise, least_noise, _EXPECTED_NOISE / 2)
+    limit = _reach_of(max(noise, least_noise, _EXPECTED_NOISE / 2), freedom=len(steps) // 2)
     into, out_of = np.append(0, steps - usual), np.append(usual - steps, steps[-1] - usual)
     return np.flatnonzero((np.minimum(into, out_of) < limit) & (np.maximum(into, out_of) > -limit))
 
@@ -68,8 +84,8 @@ class _Model:
     """A level, and some terms. Each is a jump at a run, or a ramp from one to the end."""
 
     def __init__(self, values: Floats, runs: Indices, least_noise: float) -> None:
-        self._values, self._runs, self._least_noise = values, runs, least_noise
-        size = len(values)
+        self._values, self._runs, self._least_noise = values[runs], runs, least_noise
+        size = len(runs)
         self._starts = np.tile(np.arange(1, max(size - LASTING + 1, 1)), 2)
         self._is_ramp = np.arange(len(self._starts)) >= len(self._starts) // 2
         since = np.maximum(runs[:, None] - runs[self._starts - 1], 0)
@@ -77,6 +93,10 @@ class _Model:
         places = math.log(max(size - LASTING, 1))
         # Near the end, a ramp and a jump look alike, and a jump is the likelier.
         self._penalty = _EVIDENCE + places * np.where(self._is_ramp, 4.5 * (self._starts > 1), 2.5)
+        # Each choice that the fit is free to make, of a start or a run to leave out, adds chances.
+        choices = (~self._is_ramp | (self._starts > 1)) + 2 * (size < len(values))
+        unknown = 1 - least_noise**2 / self.variance([])  # The share that only these runs show.
+        self._penalty += _MORE_EVIDENCE_IF_SHORT * unknown * (1 + choices) / max(size - 2, 1)
 
     def change(self, term: int, size: float) -> Change:
         return Change(int(self._runs[self._starts[term]]), float(size), bool(self._is_ramp[term]))

@@ -13,7 +13,7 @@ import numpy as np
 from xfleet import XfleetError
 from xfleet.fleet._diff import cause_of_change
 from xfleet.fleet._fleet import Fleet, views_of
-from xfleet.fleet._trend._changes import SPIKE, Change, find_changes
+from xfleet.fleet._trend._changes import Change, find_changes
 from xfleet.fleet._trend._history import PastRun, history, runs_by_job
 from xfleet.fleet._trend._hosts import habitual_stragglers
 from xfleet.store import Views
@@ -103,7 +103,7 @@ def _examine_kind(
         )
     if not fit.changes:
         yield f"{subject} has no lasting change in {len(runs):,} runs (noise {fit.noise:.1%})."
-    if abs(fit.last_residual) > SPIKE * fit.noise:
+    if fit.is_last_odd:
         yield (
             f"Its latest run, {_tagged(runs[-1])}, takes {math.expm1(fit.last_residual):+.1%} "
             "against those before. The next will show whether that lasts."

@@ -1,0 +1,35 @@
+"""What `diff` and `stragglers` share as gates: none passes unless it could judge."""
+
+import argparse
+from collections.abc import Sequence
+
+from xfleet.cli import _values
+from xfleet.cli._console import Exit, say
+
+DEFAULT_LIMIT = 5.0  # Percent, for `--strict` alone.
+
+
+def add_gate_arguments(parser: argparse.ArgumentParser, fails_if: str) -> None:
+    parser.add_argument(
+        "--fail_over",
+        metavar="PERCENT",
+        type=_values.percent,
+        help=f"exit with 4 if {fails_if}, and with 5 if that cannot be judged",
+    )
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--strict", action="store_true", help="exit with 4 if it cannot be judged")
+    add("--allow_unclear", action="store_true", help="exit with 0 if it cannot be judged")
+
+
+def is_gate(arguments: argparse.Namespace) -> bool:
+    return arguments.fail_over is not None or arguments.strict
+
+
+def gate_status(arguments: argparse.Namespace, obstacles: Sequence[str]) -> Exit:
+    """For a command that found nothing. Each obstacle says what it would take to judge."""
+    if not (obstacles and is_gate(arguments)):
+        return Exit.DONE
+    say("\n  ".join(["The gate cannot judge:", *obstacles]))
+    if arguments.allow_unclear:
+        return Exit.DONE
+    return Exit.FOUND if arguments.strict else Exit.UNCLEAR
