@@ -14,7 +14,7 @@ export AWS_EC2_METADATA_DISABLED := true
 # NumPy's idle threads would spin on the core that the other half of the tests needs.
 export OPENBLAS_NUM_THREADS := 1
 
-.PHONY: demo test test-slow test-engines test-oldest-beam lint docs protos benchmark fuzz clean
+.PHONY: demo test test-slow test-engines test-oldest-beam lint docs protos benchmark fuzz image clean
 
 demo: $(VENV)/.product
 	$(BIN)/xfleet run --config configs/demo.yaml
@@ -73,6 +73,13 @@ fuzz: $(VENV)/.tools
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH=build/fuzz/lib \
 	  $(BIN)/python -m tests.fuzz.target $(FUZZ_SECONDS) $(FUZZ_SEED)
+
+# For workers. They must have the Python and the Beam of this environment, which launches the job.
+BASE_IMAGE := import sys, apache_beam as beam; \
+  print("apache/beam_python%d.%d_sdk:" % sys.version_info[:2] + beam.__version__)
+IMAGE ?= xfleet
+image: $(VENV)/.product
+	docker build --tag $(IMAGE) --build-arg BASE=$$($(BIN)/python -c '$(BASE_IMAGE)') .
 
 clean:
 	rm -rf $(VENV) build out src/*.egg-info src/xfleet/*/*.so

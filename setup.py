@@ -21,7 +21,7 @@ setup(
     packages=sorted({*find_packages("src"), *(f"xfleet.{name}" for name in MAPPED)}),
     package_dir={"": "src", **{f"xfleet.{name}": name for name in MAPPED}},
     package_data={
-        "": ["py.typed", "*.pyi", "*.pyx", "*.pxd", "*.proto", "*.yaml", "assets/*", "*.gz"]
+        "": ["py.typed", "*.pyi", "*.pyx", "*.pxd", "*.proto", "devices-*.yaml", "assets/*", "*.gz"]
     },
     include_package_data=False,
     ext_modules=cythonize(KERNELS, build_dir="build/cython", include_path=["src"]),

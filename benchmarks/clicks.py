@@ -29,9 +29,7 @@ def clicks() -> None:
         def measure(what: str) -> None:
             serving_seconds = min(_seconds_to_serve() for _ in range(3))
             seconds = sorted(_seconds_to_open(playwright, viewer) for _ in range(3))
-            at_once = _seconds_to_open(playwright, viewer, reading_seconds=0)
-            others = f"made in {serving_seconds:.1f} s, at once {at_once:.1f} s"
-            report(f"{what}: {others}", seconds[1], "s", "5")
+            report(f"{what}: made in {serving_seconds:.1f} s", seconds[1], "s", "5")
 
         job(SAMPLES)
         measure("the demo")
@@ -69,13 +67,12 @@ def _browser_for(playwright: Playwright, *servers: str) -> Iterator[Browser]:
             yield browser
 
 
-def _seconds_to_open(playwright: Playwright, viewer: str, reading_seconds: float = 5) -> float:
-    """From a click that comes after the page has been open for that long."""
+def _seconds_to_open(playwright: Playwright, viewer: str) -> float:
+    """From the first click, which also has to load the viewer."""
     with serving(OUTPUT, viewer) as server, _browser_for(playwright, viewer, server.url) as browser:
         context = browser.new_context(service_workers="block")
         page = context.new_page()
         page.goto(server.url, wait_until="domcontentloaded")
-        page.wait_for_timeout(1000 * reading_seconds)
         began = time.perf_counter()
         page.locator("#findings a.open").first.click()
         frame = perfetto.viewer_in(page)

@@ -1,7 +1,8 @@
 # Nominal figures. `xfleet estimate --profile FILE --fit` measures a device of your own.
 # Frequency is in MHz, bandwidths in KB/s, and memory in bytes.
 CPU:0: {num_cores: 16, frequency: 2800, bandwidth: 100e6}
-GPU:0:  # NVIDIA A100 40 GB
+GPU:0:
+  model: NVIDIA A100 40 GB
   num_cores: 108
   frequency: 1410
   bandwidth: 1555e6

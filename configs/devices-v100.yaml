@@ -1,7 +1,8 @@
 # Nominal figures. `xfleet estimate --profile FILE --fit` measures a device of your own.
 # Frequency is in MHz, bandwidths in KB/s, and memory in bytes.
 CPU:0: {num_cores: 16, frequency: 2800, bandwidth: 100e6}
-GPU:0:  # NVIDIA V100 SXM2
+GPU:0:
+  model: NVIDIA V100 SXM2
   num_cores: 80
   frequency: 1530
   bandwidth: 900e6

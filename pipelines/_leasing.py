@@ -20,11 +20,13 @@ def workers_holding(runner: Runner, folder: Folder) -> Iterator[Holding]:
     if runner.is_local or not is_url(folder.root):
         yield lambda steps: steps
         return
+    if runner.is_rehearsal:
+        yield partial(UnderLease, folder.root, None)
+        return
     lease = WorkersLease(folder)
-    if not runner.is_rehearsal:
-        lease.take()  # For the minutes before the first worker starts.
+    lease.announce()  # For the minutes before the first worker starts.
     try:
-        yield partial(UnderLease, lease)
+        yield partial(UnderLease, folder.root, lease.name)
     finally:
-        if not (runner.is_rehearsal or runner.may_still_run):
+        if not runner.may_still_run:
             lease.release()

@@ -54,6 +54,7 @@ class LocalWatch:
         remote = any(map(is_url, self._job.inputs))
         pause = self._watching.poll_seconds or (2 if remote else 0.5)
         while True:
+            self._catalog.folder.check_still_held()
             began = time.process_time()
             if inputs := self._arrivals():
                 self._read(inputs)

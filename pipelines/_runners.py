@@ -23,7 +23,8 @@ from xfleet import UsageError, XfleetError
 from xfleet.pipelines._beam_internals import LOOPBACK_ONLY, NO_GOOGLE_CREDENTIALS, add_flags_of_beam
 from xfleet.pipelines._local import running_locally
 from xfleet.pipelines._staging import stage_xfleet
-from xfleet.storage import Storage, extra_for, is_url
+from xfleet.storage import BucketAccess, Storage, extra_for, is_url, without_keys
+from xfleet.transforms import fetch_secret
 
 _LOCAL_RUNNERS = {"direct", "fnapi", "switchingdirect"}
 _OUR_ERROR = re.compile(r"xfleet\.[\w.]+\.(\w+Error): (.*)")
@@ -55,9 +56,11 @@ class Runner:
         self._extras: set[str] = set()
         self.may_still_run = False
         """Whether we have lost sight of a job that has not been seen to end."""
-        self.storage = Storage.from_flags(beam_args)
+        self.storage = Storage(access := BucketAccess.from_flags(beam_args, fetch_secret))
+        # A cluster stores and logs its options and its graph, so neither may hold a key.
+        public = self._beam_args if access.reveal else without_keys(self._beam_args)
         # Every DoFn is importable, so nothing of the main module is needed.
-        self._options = PipelineOptions(self._beam_args, save_main_session=False)
+        self._options = PipelineOptions(public, save_main_session=False)
         named: str = self._options.view_as(StandardOptions).runner or "direct"
         self.name = named.rpartition(".")[2].lower().removesuffix("runner")
         if not self.is_local:
@@ -75,12 +78,14 @@ class Runner:
         return self.name == "dataflow"
 
     @property
+    def is_dry_run(self) -> bool:
+        return self.is_dataflow and bool(self._options.view_as(TestOptions).dry_run)
+
+    @property
     def is_rehearsal(self) -> bool:
         """Whether Dataflow is asked only for a dry run or a template, so that no job starts."""
-        return self.is_dataflow and bool(
-            self._options.view_as(TestOptions).dry_run
-            or self._options.view_as(GoogleCloudOptions).template_location
-        )
+        template = self._options.view_as(GoogleCloudOptions).template_location
+        return self.is_dry_run or (self.is_dataflow and bool(template))
 
     @property
     def is_update(self) -> bool:
@@ -116,7 +121,7 @@ class Runner:
 
     @contextmanager
     def _running_elsewhere(self, wait: bool) -> Iterator[beam.Pipeline]:
-        with tempfile.TemporaryDirectory(prefix="xfleet-") as scratch:
+        with tempfile.TemporaryDirectory(prefix="xfleet-") as scratch, _keys_at_hand(self.storage):
             stage_xfleet(self._options, scratch, self._extras)
             try:
                 pipeline = beam.Pipeline(options=self._options)
@@ -147,6 +152,21 @@ class Runner:
             raise
         if state in ("CANCELLED", "FAILED"):
             raise XfleetError(f"the job ended as {state}")
+
+
+@contextmanager
+def _keys_at_hand(storage: Storage) -> Iterator[None]:
+    """For what Beam itself does in this process: staging files, and running LOOPBACK workers."""
+    keys = {} if storage.access.reveal else storage.access.keys()
+    names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN") if keys else ()
+    before = {name: os.environ.pop(name) for name in names if name in os.environ}
+    os.environ.update({name.upper(): key for name, key in keys.items()})
+    try:
+        yield
+    finally:
+        for name in keys:
+            del os.environ[name.upper()]
+        os.environ.update(before)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import sysconfig
 from collections.abc import Collection
@@ -82,6 +83,10 @@ def pack(folder: Path, extras: Collection[str], *, is_compiled: bool) -> str:
     project = folder / "project"
     left_out = shutil.ignore_patterns("__pycache__", *([] if is_compiled else ["*.so"]))
     shutil.copytree(Path(xfleet.__file__).parent, project / "xfleet", ignore=left_out)
+    # In a checkout, users keep configs of their own there, with keys and webhooks in them.
+    for config in (project / "xfleet/configs").iterdir():
+        if not re.fullmatch(r"__init__\.py|devices-.*\.yaml", config.name):
+            (shutil.rmtree if config.is_dir() else os.remove)(config)
     sources = [path.relative_to(project).as_posix() for path in project.glob("xfleet/*/*.pyx")]
     setup = _SETUP.format(
         version=metadata.version("xfleet"),

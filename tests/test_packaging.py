@@ -1,14 +1,17 @@
 """Installed outside the checkout, in an environment with no extras."""
 
+import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
-from tests.support.commands import ROOT, SAMPLES
+from tests.support.commands import ROOT, SAMPLES, put
 
 UV = Path(sys.executable).with_name("uv")
 
@@ -37,15 +40,44 @@ def repository(tmp_path):
     return target
 
 
+def docker_context(repository, tmp_path):
+    """The files that .dockerignore lets in."""
+    first, *exceptions = re.findall(r"^[^#\n].*", (repository / ".dockerignore").read_text(), re.M)
+    assert first == "*"
+    for pattern in exceptions:
+        for path in repository.glob(pattern.removeprefix("!")):
+            target = tmp_path / "context" / path.relative_to(repository)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            (shutil.copytree if path.is_dir() else shutil.copy)(path, target)
+    return tmp_path / "context"
+
+
+def test_the_image_gets_no_config_of_the_users_and_the_launchers_beam(repository, tmp_path):
+    for name in ("mine.yaml", "configs/mine.yaml", "configs/dataflow.yaml", ".env"):
+        (repository / name).write_text("notify: https://hooks.example/" + "s3cret" * 2)
+    files = [path for path in docker_context(repository, tmp_path).rglob("*") if path.is_file()]
+    assert files and not any(b"s3cret" * 2 in path.read_bytes() for path in files)
+
+    docker = put(tmp_path / "bin/docker", b'#!/bin/sh\necho "$@"\n')
+    docker.chmod(0o755)
+    path, venv = f"PATH={docker.parent}:{os.environ['PATH']}", Path(sys.prefix)
+    said = check("env", path, "make", "-o", f"{venv}/.product", "image", f"VENV={venv}", cwd=ROOT)
+    python = "{}.{}".format(*sys.version_info)
+    assert f"BASE=apache/beam_python{python}_sdk:{version('apache-beam')} ." in said
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("quick_compiler")
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_installed_job_runs(repository, tmp_path, source):
     requirement = f"git+file://{repository}"
     if source == "wheel":
-        check(UV, "build", "--python", sys.executable, cwd=repository)  # By way of the sdist.
-        (requirement,) = repository.glob("dist/*.whl")
-        tops = {name.split("/")[0] for name in zipfile.ZipFile(requirement).namelist()}
+        # From what the image is built from, and by way of the sdist.
+        check(UV, "build", "--python", sys.executable, cwd=docker_context(repository, tmp_path))
+        (requirement,) = tmp_path.glob("context/dist/*.whl")
+        names = zipfile.ZipFile(requirement).namelist()
+        assert {"xfleet/configs/devices-t4.yaml", "xfleet/graph/tensorflow_ops.pb.gz"} < {*names}
+        tops = {name.split("/")[0] for name in names}
         assert {top for top in tops if not top.endswith(".dist-info")} == {"xfleet"}
     check(UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
     check(UV, "pip", "install", "--python", "env/bin/python", requirement, cwd=tmp_path)

@@ -4,7 +4,7 @@ from xfleet.inputs import Job, LoadedInput
 from xfleet.transforms._admit import AdmitArrivals
 from xfleet.transforms._commit import CollectNodes, CommitResults, ConvertProfiles
 from xfleet.transforms._indexes import DistinctNodes, TidyAndIndex, WriteIndexes
-from xfleet.transforms._lease import UnderLease
+from xfleet.transforms._lease import UnderLease, WhileLeased
 from xfleet.transforms._match import FindInputs, MatchInputs, PlannedInputs, ReconcileInputs
 from xfleet.transforms._merge import MergeCommits
 from xfleet.transforms._models import ProcessModels
@@ -13,10 +13,10 @@ from xfleet.transforms._nodes import DeduplicateNodes, ReadNodeRecords
 from xfleet.transforms._refresh import FirstSightings, RefreshIndexes
 from xfleet.transforms._replay import ReplayNodes
 from xfleet.transforms._runs import SummarizeRuns
-from xfleet.transforms._sources import PollInputs, ReadNotifications
+from xfleet.transforms._sources import PollInputs, ReadNotifications, ticks
 from xfleet.transforms._spread import CreateShares, LocalRunner
 from xfleet.transforms._steps import ConvertToTraces, MeasureProfiles, ReadInputs
-from xfleet.transforms._storage import folder_of
+from xfleet.transforms._storage import fetch_secret, folder_of
 from xfleet.transforms._tables import ReadTable, ToBatches, ToRows, table_schema
 from xfleet.transforms._windows import CommitWindows
 

@@ -5,14 +5,20 @@ from collections.abc import Iterator, Sequence
 
 import apache_beam as beam
 from apache_beam.io.gcp.pubsub import PubsubMessage
-from apache_beam.transforms.periodicsequence import PeriodicImpulse
+from apache_beam.transforms.periodicsequence import PeriodicImpulse, RebaseMode
 
 from xfleet.inputs import FoundFile, Job, Listings, announced, listing
 from xfleet.storage import Storage
 from xfleet.transforms._admit import in_chunks
 from xfleet.transforms._storage import storage_of
 
-_EVENTS = ("OBJECT_FINALIZE", "OBJECT_DELETE")
+# A bucket that keeps versions announces a deleted object only as archived.
+_EVENTS = ("OBJECT_FINALIZE", "OBJECT_DELETE", "OBJECT_ARCHIVE")
+
+
+def ticks(seconds: float) -> beam.PTransform:
+    """From when the job starts. Beam's default would replay all since its template was made."""
+    return PeriodicImpulse(fire_interval=seconds, rebase=RebaseMode.REBASE_START)
 
 
 class PollInputs(beam.PTransform):
@@ -23,10 +29,8 @@ class PollInputs(beam.PTransform):
         self._job, self._poll_seconds = job, poll_seconds
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        ticks = begin | PeriodicImpulse(time.time(), fire_interval=self._poll_seconds)
-        return ticks | beam.ParDo(
-            _ListChanges(self._job, storage_of(begin.pipeline), self._poll_seconds)
-        )
+        changes = _ListChanges(self._job, storage_of(begin.pipeline), self._poll_seconds)
+        return begin | ticks(self._poll_seconds) | beam.ParDo(changes)
 
 
 class ReadNotifications(beam.PTransform):

@@ -1,12 +1,18 @@
 """All that can be checked of Dataflow without the service."""
 
+import base64
+import bz2
 import contextlib
 import fnmatch
 import io
 import json
+import os
+import pickle
+import re
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -32,6 +38,7 @@ from xfleet.storage import FileInfo
 
 UV = Path(sys.executable).with_name("uv")
 CONFIGS = {"run": "dataflow.yaml", "watch": "dataflow-streaming.yaml"}
+KEYS = ("access_key_id", "secret_access_key")
 SUBSCRIPTION = "--subscription=projects/my-project/subscriptions/files"
 
 # Runs the graph that was staged, with the DoFns pickled in it.
@@ -49,9 +56,11 @@ FnApiRunner().run_via_runner_api(graph, PipelineOptions([]))
 """
 
 
-def on_dataflow(command, *flags):
+def on_dataflow(command, *flags, **options):
     config = ROOT / "configs" / CONFIGS[command]
-    return xfleet_process(command, "--config", config, "--project=my-project", "--no_auth", *flags)
+    return xfleet_process(
+        command, "--config", config, "--project=my-project", "--no_auth", *flags, **options
+    )
 
 
 @pytest.mark.parametrize(
@@ -132,9 +141,13 @@ def test_a_submitted_batch_job_gives_its_results_and_holds_the_folder_until_then
     (pool,) = job["environment"]["workerPools"]
     assert (type_of(job), pool["machineType"]) == ("JOB_TYPE_BATCH", "n2-highmem-4")
     (package,) = (p["name"] for p in pool["packages"] if p["name"].startswith("xfleet-"))
-    about = zipfile.Path(io.BytesIO(staged(root, package)), "xfleet-0.1.0.dist-info/METADATA")
+    about = zipfile.Path(
+        io.BytesIO(staged(root, package)), f"xfleet-{version('xfleet')}.dist-info/METADATA"
+    )
     assert "Requires-Dist: apache-beam[gcp]\n" in about.read_text()
     assert "[aws]" not in about.read_text()
+    configs = {path.name for path in (about.parent.parent / "xfleet/configs").iterdir()}
+    assert ("devices-t4.yaml" in configs, "dataflow.yaml" in configs) == (True, False)
 
 
 @pytest.mark.slow
@@ -149,6 +162,44 @@ def test_a_streaming_job_keeps_others_out_but_can_be_updated(gcs):
     assert [type_of(job) for job in submitted] == ["JOB_TYPE_STREAMING"] * 2
     assert [job.get("replaceJobId") for job in submitted] == [None, "1"]
     assert "s3cret" not in json.dumps(submitted)
+
+
+def unpickled(graph):
+    """With the pickles in it, which Beam compresses, laid bare."""
+    packed = re.findall(rb"QlpoO[A-Za-z0-9+/]+", graph)
+    whole = (text[: len(text) // 4 * 4] for text in packed)
+    return graph + b"".join(bz2.BZ2Decompressor().decompress(base64.b64decode(t)) for t in whole)
+
+
+@pytest.mark.parametrize("command", ["run", "watch"])
+def test_keys_to_s3_and_a_webhook_stay_with_the_launcher(gcs, s3, command):
+    root, (bucket, access) = gcs[0], s3
+    keys = ["--s3_access_key_id", "t0psecret1", "--aws_secret_access_key=t0psecret2"]
+    keys += ["--s3_session_token=t0psecret3"]
+    bucket_folder(bucket, access).write_bytes("logs/r/a.xplane.pb", SAMPLE_PROFILE.read_bytes())
+    with dataflow(root) as (flags, submitted):
+        job = [f"{bucket}/logs", f"--output={bucket}/out", *flags[2:], *access[:2], *keys]
+        job += [
+            "--sdk_container_image=mine",
+            *["--notify=http://127.0.0.1:1/t0psecret4"] * (command == "watch"),
+        ]
+        ran = on_dataflow(command, *job, env=os.environ | {"XFLEET_DEBUG": "1"})
+
+    graph = unpickled(staged(root, "pipeline.pb"))
+    assert access[0].partition("=")[2].encode() in graph.removeprefix(staged(root, "pipeline.pb"))
+    assert "t0psecret" not in f"{graph} {submitted} {ran}"
+
+
+def test_workers_may_fetch_their_keys_from_a_secret_manager(s3, tmp_path, monkeypatch):
+    secrets, fetched = pytest.importorskip("apache_beam.utils.secret"), []
+    monkeypatch.setattr(
+        secrets.GcpSecret, "get_secret_bytes", lambda self: fetched.append(self) or b"fetched"
+    )
+    flags = [*s3[1][:2], "--aws_credentials_secret_manager=GoogleCloudSecretManager"]
+    flags += [f"--s3_{key}=projects/p/secrets/{key}/versions/1" for key in KEYS]
+    ran = xfleet("run", SAMPLE_PROFILE, "--output", s3[0], "--no_report", *flags)
+    assert (ran.status, len(fetched)) == (0, 2), ran.err
+    assert b"fetched" not in pickle.dumps(Runner(flags).storage)
 
 
 @pytest.mark.parametrize(("state", "leases"), [("RUNNING", 1), ("FAILED", 0)])
@@ -186,7 +237,11 @@ def test_the_graph_does_not_grow_with_the_inputs(gcs, monkeypatch):
 @pytest.mark.parametrize(
     ("paths", "extras", "wanted"),
     [
-        (["s3://logs/a", "gs://out/b"], [], {"apache-beam[aws]", "apache-beam[gcp]"}),
+        (
+            ["s3://logs/a", "gs://out/b"],
+            [],
+            {"apache-beam[aws]", "boto3>=1.36", "apache-beam[gcp]"},
+        ),
         (["gs://out/b"], ["replay"], {"apache-beam[gcp]", "tensorflow>=2.16"}),
     ],
 )

@@ -1,6 +1,6 @@
 """Buckets that misbehave as real ones may, and what a job asks of them."""
 
-import contextlib
+import http.server
 import random
 from collections import Counter
 from types import SimpleNamespace
@@ -9,29 +9,15 @@ import pytest
 
 from tests.support.buckets import bucket_folder
 from tests.support.commands import SAMPLE_PROFILE, SAMPLES, results, xfleet
-from tests.support.proxy import CUT, STALL, proxy_to
+from tests.support.loopback import listening
+from tests.support.proxy import CUT, STALL
 from tests.support.spaces import event, host, space
-from tests.support.waiting import eventually
+from xfleet import StorageError
+from xfleet.fleet import Fleet
 from xfleet.inputs import Job, admit, announced, listing, processed
-from xfleet.storage import _bucket, _gcs, _s3
-from xfleet.store import Catalog, FolderInUseError, WorkersLease, _lock, exclusive
-
-
-@pytest.fixture(params=["gcs", "s3"])
-def bucket(request, monkeypatch):
-    """`with bucket.spoiled(fault_for) as flags` sends this process's requests through a proxy."""
-    root, flags = request.getfixturevalue(request.param)
-
-    @contextlib.contextmanager
-    def spoiled(fault_for):
-        port = request.getfixturevalue(f"{request.param}_port")
-        with proxy_to(port, fault_for) as proxy, monkeypatch.context() as patch:
-            patch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{proxy}")
-            yield [flag.replace(f":{port}", f":{proxy}") for flag in flags]
-
-    return SimpleNamespace(
-        root=root, flags=flags, folder=bucket_folder(root, flags), spoiled=spoiled
-    )
+from xfleet.pipelines import Watching, watch
+from xfleet.storage import _bucket, _gcs, _s3, telling_of_waits
+from xfleet.store import Catalog
 
 
 def one_in_ten(injected):
@@ -130,18 +116,74 @@ def test_losing_the_race_to_write_a_module_is_success(bucket):
     assert (writes, bucket.folder.read("m")) == ([3], b"hlo")
 
 
-def test_workers_hold_the_folder_with_no_launcher_until_they_let_go(bucket, monkeypatch):
-    monkeypatch.setattr(_lock, "DETACHED_RENEWAL_SECONDS", 0.1)
-    lease, renewals = WorkersLease(bucket.folder), []
-    lease.take()
-    take = WorkersLease.take
-    monkeypatch.setattr(WorkersLease, "take", lambda self: renewals.append(take(self)))
-    lease.keep_renewed()
-    eventually(lambda: len(renewals) > 1)
-    with pytest.raises(FolderInUseError, match="wait 600 s"), exclusive(bucket.folder):
-        pass
+@pytest.fixture
+def pauses(monkeypatch):
+    """Those between tries, which then take no time."""
+    taken = []
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=taken.append))
+    return taken
 
-    monkeypatch.setattr(WorkersLease, "take", lambda self: None)  # Not while it is released.
-    eventually(lambda: lease.release() or lease not in _lock._being_renewed)
-    with exclusive(bucket.folder):
-        assert len(bucket.folder.files(".leases")) == 1
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_busy_bucket_gets_over_a_minute_and_the_wait_is_told(bucket, pauses, status):
+    told, busy = [], bucket.spoiled(lambda *_: status if sum(pauses) < 70 else None)
+    with busy as flags, telling_of_waits(told.append):
+        bucket_folder(bucket.root, flags).write_bytes("x", b"x")
+    assert [news.partition(": cannot write")[0] for news in told] == ["Waiting for storage"]
+
+    with bucket.spoiled(lambda *_: status) as flags, pytest.raises(StorageError):
+        bucket_folder(bucket.root, flags).read("x")
+
+
+def test_watch_outlasts_an_outage_of_any_length(bucket, pauses, monkeypatch):
+    monkeypatch.setattr("xfleet.pipelines._watch._FIRST_PAUSE_SECONDS", 0.01)
+    bucket.folder.write_bytes("logs/r/a.xplane.pb", SAMPLE_PROFILE.read_bytes())
+    told, refusals = [], []
+
+    def tell(news):
+        told.append(news)
+        if news.startswith("Read") or len(told) > 9:
+            raise KeyboardInterrupt
+
+    def down_from_the_next_write(method, path):
+        if (refusals or (told and method in ("PUT", "POST"))) and sum(pauses) < 400:
+            refusals.append(path)
+            return 503
+        return None
+
+    job = Job([f"{bucket.root}/logs"], f"{bucket.root}/out")
+    with bucket.spoiled(down_from_the_next_write) as flags, pytest.raises(KeyboardInterrupt):
+        watch(job, flags, Watching(poll_seconds=0.1, report=False), tell=tell)
+    assert [news.split()[0] for news in told] == [
+        *("Watching", "Waiting", "Waiting", "Storage", "Watching", "Read")
+    ]
+    assert len(Fleet(job.output, bucket.flags).sql("FROM steps")) == 20
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "error", "message"),
+    [
+        (400, "ExpiredToken", StorageError, "no credentials give access"),
+        (403, "InvalidAccessKeyId", StorageError, "no credentials give access"),
+        (400, "AuthorizationHeaderMalformed", StorageError, "AuthorizationHeaderMalformed"),
+        (400, "InvalidRequest", PermissionError, "Server Side Encryption"),
+        (403, "AccessDenied", PermissionError, "AccessDenied"),
+    ],
+)
+def test_why_s3_refused_a_look_is_asked_and_not_guessed(pauses, status, code, error, message):
+    said = "Server Side Encryption" if code == "InvalidRequest" else ""
+    body = f"<Error><Code>{code}</Code><Message>{said}</Message></Error>".encode()
+
+    class Refusing(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response_only(status)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(body)
+
+    with listening(Refusing) as port, pytest.raises(error, match=message):
+        flags = [f"--s3_endpoint_url=http://127.0.0.1:{port}", "--s3_region_name=us-east-1"]
+        flags += ["--s3_access_key_id=key", "--s3_secret_access_key=secret"]
+        bucket_folder("s3://bucket", flags).size_of("x")

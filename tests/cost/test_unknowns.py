@@ -1,6 +1,7 @@
 """An estimate says what it does not know, and refuses what cannot be."""
 
 import json
+import re
 
 import pytest
 
@@ -183,10 +184,16 @@ def test_the_totals_lead_and_a_log_folder_gives_its_latest_profile(tmp_path):
 
     ran = xfleet(*command, "--profile", tmp_path / "logs", "--fetch=dot", "--fit")
 
-    total, ratio = ran.out.splitlines()[1:3]
-    assert total == "Total: 0.450 us, 3.2 kFLOP, 2.53 kB read and written."
+    total, time, ratio = ran.out.splitlines()[1:4]
+    assert total == "Total: 3.2 kFLOP, 2.53 kB read and written."
+    assert "an assumed CPU:0 (10 GFLOP/s, 20 GB/s), the modelled time is 450 ns" in time
     assert ratio.startswith("Overall ratio to the profile: 0.447. ")
     assert ("2026_01_02" in ran.err, "--fit changed nothing" in ran.err) == (True, True)
     document = json.loads((tmp_path / "out/m/estimate.json").read_text())
     assert [*document.values()][:5] == [450, 3200, 2528, False, 0.447]
+    total, kind = xfleet(
+        *command, "--devices=t4", "--batch_size=99999", "--fetch=dot"
+    ).out.splitlines()[1:3]
+    assert re.match(r"Total: \d[\d.]0? us modelled on GPU:0 \(NVIDIA T4, ", total), total
+    assert "not from a run" in kind
     assert "no profile at" in xfleet(*command, "--profile", tmp_path / "out").err

@@ -1,13 +1,15 @@
 import io
 import json
 import re
+from pathlib import Path
 
+import duckdb
 import pytest
 
 from tests.support.commands import ROOT, SAMPLES, put, query, xfleet
 from tests.support.traces import read_json
 from xfleet.cli._rows import print_dicts
-from xfleet.fleet import all_tables
+from xfleet.fleet import Fleet, all_tables
 
 QUERIES = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/queries.md").read_text(), re.DOTALL)
 CONTRACT = {
@@ -96,3 +98,23 @@ def test_errors_are_messages(sample_output, tmp_path):
     assert (wrong.status, wrong.out) == (1, "")
     assert "hots" in wrong.err
     assert "no FORMAT file" in xfleet("sql", tmp_path, "FROM ops").err
+
+
+def test_a_query_gets_a_part_of_the_memory_and_spills_in_private(
+    sample_output, tmp_path, monkeypatch
+):
+    def setting(name):
+        return fleet.sql(f"SELECT current_setting('{name}')")[0][0].as_py()
+
+    monkeypatch.chdir(tmp_path)
+    fleet = Fleet(sample_output)
+    ((default,),) = duckdb.sql("SELECT current_setting('memory_limit')").fetchall()
+    ratio = (
+        f"parse_formatted_bytes('{default}') / parse_formatted_bytes('{setting('memory_limit')}')"
+    )
+    assert fleet.sql(f"SELECT {ratio}")[0][0].as_py() > 3
+    fleet.sql("SET threads = 1; SET memory_limit = '20MB'")
+    fleet.sql("CREATE TEMP TABLE large AS SELECT hash(range) FROM range(5000000)")
+    spill = Path(setting("temp_directory"))
+    assert (any(spill.iterdir()), spill.parent.stat().st_mode & 0o777) == (True, 0o700)
+    assert list(tmp_path.iterdir()) == []

@@ -239,6 +239,53 @@ def test_a_library_gets_a_graph_that_calls_it(tmp_path, transform):
     assert tf.saved_model.load(folder).signatures["serving_default"](x=tf.ones(()))["y"] == -1
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_devices_and_gradients_stay_as_they_were_unless_devices_are_named(
+    tmp_path, transform, version
+):
+    tf = tensorflow()
+
+    def build(tf, x):
+        with tf.device("/device:CPU:0"):
+            pinned = tf.sin(x)
+        with tf.compat.v1.get_default_graph().gradient_override_map({"Identity": "Neg"}):
+            turned = tf.identity(x) if version == 1 else -x
+        return {"y": tf.stop_gradient(x * 1) * x + 0 * pinned + turned}
+
+    if version == 1:
+        model = saved(tmp_path / "m", lambda tf, x: {"serving_default": build(tf, x)["y"]})
+    else:
+        serve = tf.function(lambda x: build(tf, x), [tf.TensorSpec([3])], autograph=False)
+        tf.saved_model.save(tf.Module(), model := tmp_path / "m", serve)
+
+    def devices(folder):
+        (meta,) = SavedModel.FromString((folder / "saved_model.pb").read_bytes()).meta_graphs
+        functions = (f for f in meta.graph_def.library.function if "wrapper" in f.signature.name)
+        nodes = [*meta.graph_def.node, *(n for f in functions for n in f.node_def)]
+        return {n.op: n.device for n in nodes if n.device and n.op != "Const"}  # A saver's.
+
+    _, folder, verdicts = transform(model)
+    assert (verdicts, devices(folder)) == ({"serving_default": "equal"}, {"Sin": "/device:CPU:0"})
+    with tf.GradientTape() as tape:
+        tape.watch(x := tf.constant([1.0, 2, 3]))
+        y = tf.saved_model.load(folder).signatures["serving_default"](x=x)["y"]
+    assert version == 1 or tape.gradient(y, x).numpy().tolist() == [0, 1, 2]
+    assert version == 2 or {"StopGradient", "Identity"} < {*ops_in(folder)}
+    assert b"StopGradient" not in (folder.parent / "library.pb").read_bytes()
+
+    command = "transform", model, "--output", tmp_path / "out", "--saved_model", "--device=GPU:0"
+    assert xfleet(*command).status == 2
+    assert xfleet(*command, "--devices=t4").status == 0
+    assert devices(folder)["Mul"].endswith("GPU:0")
+
+
+def test_a_model_that_differs_is_not_left_in_place(tmp_path, transform):
+    model, spoil = put(tmp_path / "m.pb", EXP), put(tmp_path / "spoil.py", EXP_TO_SIN.encode())
+    assert (transform(model)[1] / "saved_model.pb").exists()
+    ran, folder, _ = transform(model, "--passes", spoil)
+    assert (ran.status, (folder / "saved_model.pb").exists()) == (4, False)
+
+
 def test_a_wrong_pass_is_caught_by_a_real_process(tmp_path):
     spoil = put(tmp_path / "spoil.py", EXP_TO_SIN.encode())
     model = put(tmp_path / "m.pb", EXP)
@@ -253,7 +300,8 @@ def test_what_made_up_inputs_cannot_run_is_not_called_equal(tmp_path, transform)
         tf.reshape(tf.compat.v1.placeholder(tf.float32, name="x"), [5, 7])
     model = put(tmp_path / "m.pb", built.as_graph_def().SerializeToString())
     ran, _, verdicts = transform(model, "--input_shape=y=35")
-    assert verdicts == {"serving_default": "not verified"}
+    assert (verdicts, ran.status) == ({"serving_default": "not verified"}, 5)
+    assert transform(model, "--allow_unclear")[0].status == 0
     assert "--input_shape sets their shapes" in ran.err and "it has no input y" in ran.err
     ran, _, verdicts = transform(model, "--input_shape=x=35")
     assert (verdicts, "changed nothing" in ran.err) == ({"serving_default": "equal"}, False)

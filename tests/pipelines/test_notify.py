@@ -1,15 +1,19 @@
 """`watch --notify`, against a webhook on loopback."""
 
+import json
 import os
 import shutil
 import subprocess
+from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 
-from tests.support.buckets import webhook
+from tests.support.buckets import json_server, webhook
 from tests.support.commands import SAMPLES, xfleet
 from tests.support.waiting import eventually, watching
-from xfleet.report import begin_notices, send_notices
+from xfleet import UsageError
+from xfleet.report import Webhook, _webhook, begin_notices, send_notices
 from xfleet.storage import Storage
 from xfleet.store import Catalog, Folder
 
@@ -40,24 +44,27 @@ def test_only_new_settled_runs_are_posted_and_once_and_as_text(tmp_path):
         shutil.copytree(RUNS / "slow-host", logs / name)
         assert xfleet("run", logs, "--output", output, "--no_report").status == 0
 
-    def send(url, settle_seconds=0):
-        send_notices(Catalog(Folder.at(Storage(), output)), url, settle_seconds, told.append)
+    def send(hook, settle_seconds=0):
+        send_notices(Catalog(Folder.at(Storage(), output)), hook, settle_seconds, told.append)
 
     add("old")
     begin_notices(Catalog(Folder.at(Storage(), output)))
     add("<!channel> @all")
-    with webhook(302) as (url, texts):
-        send(url, settle_seconds=3600)
+    with webhook(404) as (url, texts):
+        send(Webhook(url), settle_seconds=3600)
         assert texts == []
-        send("http://127.0.0.1:1/s3cret")
-        for _ in range(3):
-            send(url)
+        for hook in (Webhook("http://127.0.0.1:1/s3cret"), Webhook(url)):
+            for _ in range(3):  # The first has to rest, and the second was refused.
+                send(hook)
+        assert len(texts) == 1
+        for _ in range(2):  # As after a restart.
+            send(Webhook(url))
         xfleet("run", logs, "--output", output, "--no_report", "--trace_format=none")
-        send(url)
+        send(Webhook(url))
 
     assert [news.rpartition(": ")[2] for news in told] == [
         "the webhook was not reached (ConnectionRefusedError)",
-        "the webhook answered with status 302",
+        "the webhook answered with status 404",
     ]
     assert len(texts) == 2
     assert texts[1].startswith("xfleet: &lt;!channel&gt; @\u200ball\n")
@@ -76,10 +83,76 @@ def test_a_late_host_of_an_older_run_and_a_late_baseline_are_news(tmp_path):
 
     def read_and_send(*inputs):
         assert xfleet("run", *inputs, "--output", output, "--no_report").status == 0
-        send_notices(Catalog(Folder.at(Storage(), output)), url, 0, pytest.fail)
+        send_notices(Catalog(Folder.at(Storage(), output)), Webhook(url), 0, pytest.fail)
         return [("holds up" in text, "Against baseline" in text) for text in texts]
 
     with webhook() as (url, texts):
         assert read_and_send(logs / "slow-host/worker-[123]*") == []
         assert read_and_send(logs / "slow-host") == [(True, False)]
         assert read_and_send(logs) == [(True, False), (True, True)]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://discord.com/channels/1/s3cret",
+        "https://discord.com/api/webhooks/1/s3cret/github",
+        "https://app.slack.com/client/s3cret",
+        "https://chat.google.com/room/s3cret",
+        "https://teams.microsoft.com/l/channel/s3cret",
+    ],
+)
+def test_a_chats_address_that_is_no_webhook_is_refused(url):
+    with pytest.raises(UsageError, match="is not one of its webhooks") as refusal:
+        Webhook(url)
+    assert "s3cret" not in str(refusal.value)
+
+
+def posted_to(path, lines):
+    bodies = []
+    with json_server(lambda _, __, body: (200, bodies.append(json.loads(body)))) as port:
+        Webhook(f"http://127.0.0.1:{port}{path}").post("run", lines, "id")
+    return bodies[0]
+
+
+def test_each_chat_gets_what_it_accepts():
+    lines = ["<users/all> & @everyone [click](http://x) " + "long " * 100] * 12
+    slack = posted_to("/services/T/B/x", lines)
+    google = posted_to("/v1/spaces/x/messages?key=k&token=t", lines)
+    discord = posted_to("/api/webhooks/1/x", lines)
+    teams = posted_to("/workflows/1/triggers/manual/paths/invoke?sig=x", lines)
+
+    assert [*slack] == [*google] == [*posted_to("/api/webhooks/1/x/slack", lines)] == ["text"]
+    assert ("&amp;" in slack["text"], "&amp;" in google["text"]) == (True, False)
+    assert (len(discord["content"]) <= 2000, discord["allowed_mentions"]) == (True, {"parse": []})
+    (card,) = teams["attachments"]
+    assert (teams["type"], card["contentType"], card["content"]["type"]) == (
+        *("message", "application/vnd.microsoft.card.adaptive", "AdaptiveCard"),
+    )
+    in_teams = "\n".join(block["text"] for block in card["content"]["body"])
+    for text in (slack["text"], google["text"], discord["content"], in_teams):
+        assert len(text) <= 4000 and text.endswith("more: see xfleet explain\nid id")
+        assert not any(active in text for active in ("<users", "@everyone", "]("))
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_after", "pauses"),
+    [
+        (503, "", [2, 4, 8, 16]),
+        (429, "7", [7, 7, 8, 16]),
+        (429, formatdate(1_000_100, usegmt=True), [100, 4]),
+    ],
+)
+def test_it_backs_off_and_for_as_long_as_it_is_asked(monkeypatch, status, retry_after, pauses):
+    clock = SimpleNamespace(now=1_000_000)
+    clock.time = clock.monotonic = lambda: clock.now
+    monkeypatch.setattr(_webhook, "time", clock)
+    with json_server(lambda *_: (status, {}, ("Retry-After", retry_after))) as port:
+        hook = Webhook(f"http://127.0.0.1:{port}/")
+        for pause in pauses:
+            with pytest.raises(_webhook.NotPostedError):
+                hook.post("run", ["slow"], "id")
+            clock.now += pause - 1
+            assert hook.is_resting
+            clock.now += 1
+            assert not hook.is_resting

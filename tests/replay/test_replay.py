@@ -147,3 +147,8 @@ def test_sound_kernels_are_neither_blamed_nor_failed(tmp_path):
 def test_what_is_never_run(op, inputs, monkeypatch):
     monkeypatch.delattr(Replayer, "_start")
     assert Replayer().replay(record(op, *inputs)).verdict == "skipped"
+
+
+def test_a_replay_that_could_run_nothing_does_not_pass(tmp_path):
+    status, rows = replay(tmp_path, [record("NoSuchOp", (2,), T=FLOAT)])
+    assert (status, rows["NoSuchOp"]["verdict"]) == (5, "skipped")

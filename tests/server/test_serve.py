@@ -45,6 +45,7 @@ def test_from_the_demos_findings_to_their_steps_on_screen(browser, server, viewe
     def steps_on_screen(target):
         target.click()
         frame = viewer_showing_tracks(page)
+        assert frame.evaluate("app.embeddedMode")
         start, length, drawn = frame.evaluate(ON_SCREEN)
         slices = perfetto.query(
             frame,
@@ -59,7 +60,12 @@ def test_from_the_demos_findings_to_their_steps_on_screen(browser, server, viewe
     steps = dict(query(sample_output, "SELECT kind, step FROM findings WHERE run = 'slow-host'"))
     with perfetto.offline_context(browser, viewer, server.url) as context:
         page = context.new_page()
+        asked = []
+        context.on("request", asked.append)
         page.goto(server.url)
+        page.wait_for_event("request")  # By which time it follows the folder.
+        assert {request.url for request in asked} == {server.url}
+
         shown = steps_on_screen(page.locator("#findings .text").first)
         assert {name for _, name in shown if " " in name} == {f"train {steps['host_bound']}"}
 
@@ -70,6 +76,12 @@ def test_from_the_demos_findings_to_their_steps_on_screen(browser, server, viewe
 
         shown = steps_on_screen(page.locator(".heat [data-host=worker-0] td").nth(2 + 7))
         assert ("worker-0", "train 107") in shown
+
+        others = [each for each in asked if not each.url.startswith((server.url, "blob:"))]
+        assert {
+            each.frame.url.partition("#")[0] for each in others if not each.is_navigation_request()
+        } == {viewer}
+        assert not any(server.url.split("/")[-2] in f"{each.url} {each.headers}" for each in others)
 
 
 @pytest.mark.slow
@@ -103,7 +115,7 @@ def test_a_timeline_can_be_closed_when_the_server_has_gone(browser, sample_outpu
             page = context.new_page()
             page.goto(server.url)
             running.close()
-            for _ in ("with a page that was ready", "with none"):
+            for _ in range(2):
                 page.locator(".slow_host a.open").click()
                 page.get_by_role("button", name="Close").click()
                 expect(page.locator("#timeline")).to_be_hidden()
@@ -142,6 +154,15 @@ def test_the_page_follows_the_folder_and_keeps_its_place(browser, tmp_path):
 def test_other_hosts_and_origins_are_refused(server, headers):
     for path in ("/", f"/{TRACE}", "/trace?run=baseline"):
         assert server.ask(path, **headers).status == 403
+
+
+@pytest.mark.parametrize("root", ["/", f"/{'0' * 32}/", "/%C3%A9/"])
+def test_nothing_is_served_without_the_secret_of_the_link(server, root):
+    stranger, secret = Server(f"http://127.0.0.1:{server.port}{root}"), server.url.split("/")[-2]
+    for path in ("/", "/report.html", "/timeline", f"/{TRACE}", "/trace?run=baseline"):
+        answer = stranger.ask(path)
+        assert (answer.status, server.ask(path).status) == (403, 200)
+        assert secret not in f"{answer.headers} {answer.body}"
 
 
 def test_it_only_reads_and_only_our_files(sample_output, tmp_path):
@@ -212,10 +233,11 @@ def test_the_command_listens_on_loopback_until_it_is_stopped(sample_output, serv
     assert "try --port 0" in xfleet("serve", sample_output, "--port", server.port).err
     assert xfleet("serve", sample_output, "--perfetto=javascript:alert(1)").status == 2
     with background(*COMMAND, "serve", sample_output, "--port=0", stdout=subprocess.PIPE) as job:
-        address = urlsplit(job.stdout.readline().split()[-1].decode())
-        assert address.hostname == "127.0.0.1"
-        page = Server(address.port).ask("/timeline").body
-        assert b'src="https://ui.perfetto.dev#!/viewer?' in page
+        link = job.stdout.readline().split()[-1].decode()
+        assert re.fullmatch(r"http://127\.0\.0\.1:\d+/[0-9a-f]{32}/", link)
+        assert urlsplit(link).path != urlsplit(server.url).path
+        page = Server(link).ask("/timeline").body
+        assert b'src="https://ui.perfetto.dev#!/viewer?mode=embedded&' in page
         job.send_signal(signal.SIGTERM)
         eventually(lambda: job.poll() is not None)
     assert job.returncode == 0

@@ -15,14 +15,16 @@ def bucket_folder(url, flags=()):
 
 @contextlib.contextmanager
 def json_server(answer):
-    """`answer(method, path, body)` gives a status and a document. Yields the port."""
+    """`answer(method, path, body)` gives a status, a document and any headers. Yields the port."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def respond(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, document = answer(self.command, self.path, body)
+            status, document, *headers = answer(self.command, self.path, body)
             data = json.dumps(document).encode()
             self.send_response(status)
+            for header in headers:
+                self.send_header(*header)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(data)))
             self.end_headers()

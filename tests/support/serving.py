@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import threading
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from xfleet.fleet import Fleet
 from xfleet.server import listen
@@ -16,14 +17,15 @@ class Answer(NamedTuple):
 
 
 class Server(NamedTuple):
-    port: int
+    url: str
 
     @property
-    def url(self):
-        return f"http://127.0.0.1:{self.port}/"
+    def port(self):
+        return urlsplit(self.url).port
 
     def ask(self, path, method="GET", **headers):
-        """The path goes as it is, with no tidying."""
+        """The path goes below that of the link as it is, with no tidying."""
+        path = urlsplit(self.url).path.rstrip("/") + path
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
             connection.request(method, path, headers=headers)
             response = connection.getresponse()
@@ -32,7 +34,8 @@ class Server(NamedTuple):
 
 @contextlib.contextmanager
 def serving(output, viewer="http://127.0.0.1:1/", flags=()):
-    with listen(Fleet(output, flags), 0, viewer) as server:
+    server, link = listen(Fleet(output, flags), 0, viewer)
+    with server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        yield Server(server.port)
+        yield Server(link)
         server.shutdown()

@@ -1,10 +1,14 @@
+import shutil
+from collections import Counter
 from itertools import combinations
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.captures import read
 from tests.support.commands import SAMPLE_PROFILE, query, xfleet
+from tests.support.jobs import noisy, write_steps
 from tests.support.spaces import event, host, line, plane, space
 from tests.support.traces import convert, read_json, written
 from xfleet.trace import TraceOptions, _trim, convert_profile
@@ -78,6 +82,55 @@ def test_selecting_from_the_command_line_leaves_the_tables_whole(tmp_path):
     assert steps(f"--time_window={start / 1e9}ms:") == [118, 119]
     assert steps("--steps=5") == []
     assert "no events" in query(tmp_path, "SELECT warnings[1] FROM files")[0][0]
+
+
+def with_a_stall_in(step):
+    ops = {f"dot.{number}": 1 for number in range(9)}
+    steps = noisy(ops, 40, 0)
+    steps[step] = "train", ops | {"save_checkpoint": 200}
+    return steps
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        [],
+        ["--trace_format=perfetto"],
+        ["--trace_format=proto", "--trim=longest"],
+        ["--trim=longest", "--spread_overlaps"],
+    ],
+)
+def test_a_stall_that_trimming_drops_can_still_be_opened(tmp_path, flags):
+    logs, output, merged = tmp_path / "logs", tmp_path / "out", tmp_path / "merged.json.gz"
+    for run, step in {"late": 30, "astride": 10}.items():
+        write_steps(logs / run, with_a_stall_in(step))
+    assert (
+        "stalled steps are in traces/late/h.stalls"
+        in read(logs, output, "--max_events=105", *flags).out
+    )
+    shutil.rmtree(logs)
+
+    for run, step in {"late": 30, "astride": 10}.items():
+        ran = xfleet("merge", output, "--run", run, f"--steps={step}", "--to", merged)
+        trace = read_json(merged.read_bytes())
+        times = Counter((e.pid, e.tid, e.name, e.start // 10**6) for e in trace.events)
+        assert (ran.status, "except in its stalled steps" in ran.err) == (0, True)
+        assert {*(f"dot.{n}" for n in range(9)), "save_checkpoint"} < {*trace.names}
+        assert ({*times.values()}, trace.names.count("save_checkpoint")) == ({1}, 1)
+
+
+def test_only_a_stall_that_was_cut_gets_a_file_and_that_keeps_to_the_limit(tmp_path):
+    def stalls(*flags):
+        read(tmp_path / "logs", tmp_path / "out", *flags)
+        return [read_json(path.read_bytes()) for path in tmp_path.glob("out/traces/*/*.stalls.*")]
+
+    write_steps(tmp_path / "logs/early", with_a_stall_in(2))
+    write_steps(tmp_path / "logs/late", with_a_stall_in(30))
+    (trace,) = stalls("--max_events=100")
+    assert [e.args["step_num"] for e in trace.events if e.name == "train"] == ["29", "30", "31"]
+    for trace in stalls("--max_events=4"):
+        assert (len(trace.events), "save_checkpoint" in trace.names) == (4, True)
+    assert stalls("--max_events=100", "--steps=:20") == stalls() == []
 
 
 def overlap(one, other):

@@ -73,7 +73,13 @@ def test_what_it_drops_of_json_is_said_and_can_be_had(
             "run", shared.parent / folder, "--output", tmp_path, "--no_report", *flags
         ).out
         load(page, next(tmp_path.rglob("*.trace.json.gz")))
-        return query(page, SLICES)[0][0], re.findall(r"drop (\d+) event.*--spread_overlaps", said)
+        return query(page, SLICES)[0][0], re.findall(
+            r"before v57 drop (\d+) event.*--spread_overlaps", said
+        )
 
     assert shown() == (events - dropped, [str(dropped)])
+    run = xfleet("sql", tmp_path, "SELECT run FROM runs", "--format=json").rows[0]["run"]
+    xfleet("merge", tmp_path, "--run", run, "--to", merged := tmp_path / "merged.json")
+    load(page, merged)
+    assert query(page, SLICES)[0][0] == events
     assert shown("--spread_overlaps") == (events, [])

@@ -1,5 +1,6 @@
 """The streaming transforms on a TestStream, whose processing time the test moves."""
 
+import re
 import shutil
 import time
 from collections import Counter
@@ -7,6 +8,7 @@ from types import SimpleNamespace
 
 import apache_beam as beam
 import pytest
+from apache_beam.io.gcp.pubsub import PubsubMessage
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing import test_stream
 from apache_beam.testing.util import assert_that, equal_to
@@ -88,7 +90,7 @@ def test_a_restart_rebuilds_the_snapshots_though_nothing_arrives(tmp_path, monke
     xfleet("run", *job.inputs, "--output", tmp_path)
     before = results(tmp_path)
     shutil.rmtree(tmp_path / "nodes")  # As if the job had ended just after its commit.
-    monkeypatch.setattr("xfleet.pipelines._stream.build", lambda *_: None)
+    monkeypatch.setattr("xfleet.pipelines._stream.build", lambda *_, **__: None)
 
     watch(job, ["--runner=BundleBasedDirectRunner"])
 
@@ -268,3 +270,22 @@ def test_pieces_of_a_listing_with_no_news_never_reach_the_one_key(tmp_path, monk
     with streaming() as pipeline:
         pipeline | stream.advance_watermark_to_infinity() | xf.AdmitArrivals(job)
     assert [each.key[-1] for each in admitted] == ["c", "d"]
+
+
+@pytest.mark.parametrize("event", ["OBJECT_DELETE", "OBJECT_ARCHIVE"])
+def test_an_object_has_left_whether_or_not_its_bucket_keeps_versions(gcs, event):
+    bucket, _, key = f"{gcs[0]}/logs/a.xplane.pb".removeprefix("gs://").partition("/")
+    message = PubsubMessage(b"", {"eventType": event, "bucketId": bucket, "objectId": key})
+    ((found,),) = _sources._announced(message, xf.Job(f"{gcs[0]}/logs", f"{gcs[0]}/out"), Storage())
+    assert (found.key, found.exists) == (f"gs://{bucket}/{key}", False)
+
+
+def test_ticks_count_from_the_start_of_the_job_and_not_from_its_template():
+    def fail_with(tick):
+        raise ValueError(f"the first tick was at {float(tick)}")
+
+    (template := beam.Pipeline("FnApiRunner")) | _sources.ticks(60) | beam.Map(fail_with)
+    launched = time.time()
+    with pytest.raises(Exception, match="the first tick") as first:
+        template.run()
+    assert float(re.search(r"was at ([\d.]+)", str(first.value))[1]) >= launched - 1e-6

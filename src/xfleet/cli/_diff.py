@@ -49,7 +49,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
     if arguments.fail_over is not None and diff.is_slower_by(arguments.fail_over):
         return Exit.FOUND
-    return gate_status(arguments, diff.obstacles)
+    return gate_status(arguments, diff.obstacles) if is_gate(arguments) else Exit.DONE
 
 
 def _without_noise(rows: list["OpChange"]) -> list["OpChange"]:

@@ -1,4 +1,4 @@
-"""What `diff` and `stragglers` share as gates: none passes unless it could judge."""
+"""What the commands that are gates share: none passes unless it could judge."""
 
 import argparse
 from collections.abc import Sequence
@@ -16,6 +16,10 @@ def add_gate_arguments(parser: argparse.ArgumentParser, fails_if: str) -> None:
         type=_values.percent,
         help=f"exit with 4 if {fails_if}, and with 5 if that cannot be judged",
     )
+    add_unclear_arguments(parser)
+
+
+def add_unclear_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--strict", action="store_true", help="exit with 4 if it cannot be judged")
     add("--allow_unclear", action="store_true", help="exit with 0 if it cannot be judged")
@@ -26,8 +30,8 @@ def is_gate(arguments: argparse.Namespace) -> bool:
 
 
 def gate_status(arguments: argparse.Namespace, obstacles: Sequence[str]) -> Exit:
-    """For a command that found nothing. Each obstacle says what it would take to judge."""
-    if not (obstacles and is_gate(arguments)):
+    """For a gate that found nothing. Each obstacle says what it would take to judge."""
+    if not obstacles:
         return Exit.DONE
     say("\n  ".join(["The gate cannot judge:", *obstacles]))
     if arguments.allow_unclear:

@@ -27,6 +27,7 @@ from xfleet.cli import (
 )
 from xfleet.cli._arguments import Command, parse
 from xfleet.cli._console import Exit, is_debugging, say
+from xfleet.storage import telling_of_waits
 
 COMMANDS: dict[str, Command] = {
     "run": _run,
@@ -54,7 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command, and returns its exit status."""
     try:
         command, arguments = parse(COMMANDS, sys.argv[1:] if argv is None else argv)
-        return command.execute(arguments)
+        with telling_of_waits(say):
+            return command.execute(arguments)
     except (XfleetError, OSError) as error:
         if is_debugging():
             say(traceback.format_exc())

@@ -8,6 +8,7 @@ from xfleet.cli import _values
 from xfleet.cli._beam import quiet_beam
 from xfleet.cli._console import Exit, say
 from xfleet.cli._folder import add_folder_argument, open_fleet
+from xfleet.cli._gate import add_unclear_arguments, gate_status
 from xfleet.cli._rows import add_format_argument, print_rows
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from xfleet.fleet import Fleet
 
 _NONE = "No kernel was recorded: these nodes only hand on arguments and variables."
+_NONE_RAN = "No kernel could be run. The column `reason` says why."
 _NEVER_RECORDED = (
     "This covers only what was recorded. TensorFlow never records 30 common ops, nor most that "
     "take integers, such as a convolution's gradients, gathers and scatters. "
@@ -38,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=1 << 25,
         help="skip a node with larger inputs or outputs",
     )
+    add_unclear_arguments(parser)
     add_format_argument(parser)
 
 
@@ -61,7 +64,10 @@ def execute(arguments: argparse.Namespace) -> int:
     counts = ", ".join(f"{number:,} {verdict}" for verdict, number in verdicts.items())
     say(f"{counts}." if counts else _NONE)
     say(_NEVER_RECORDED)
-    return Exit.FOUND if "nondeterministic" in rows["verdict"].to_pylist() else Exit.DONE
+    if "nondeterministic" in rows["verdict"].to_pylist():
+        return Exit.FOUND
+    has_run = verdicts["deterministic"] or verdicts["random"]
+    return gate_status(arguments, [] if has_run else [_NONE_RAN])
 
 
 def _one_row_a_kernel(rows: "pa.Table", fleet: "Fleet") -> "pa.Table":

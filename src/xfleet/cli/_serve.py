@@ -29,8 +29,9 @@ def execute(arguments: argparse.Namespace) -> int:
 
     if arguments.port > _HIGHEST_PORT:
         raise UsageError(f"--port is at most {_HIGHEST_PORT}")
-    with listen(open_fleet(arguments), arguments.port, arguments.perfetto) as server:
-        say(f"Serving {arguments.folder} at http://127.0.0.1:{server.port}/", sys.stdout)
+    server, link = listen(open_fleet(arguments), arguments.port, arguments.perfetto)
+    with server:
+        say(f"Serving {arguments.folder} at {link}", sys.stdout)
         with suppress(KeyboardInterrupt):
             server.serve_forever()
     return Exit.DONE

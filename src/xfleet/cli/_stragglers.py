@@ -4,7 +4,7 @@ import argparse
 
 from xfleet.cli._console import Exit, say
 from xfleet.cli._folder import add_folder_argument, open_fleet
-from xfleet.cli._gate import DEFAULT_LIMIT, add_gate_arguments, gate_status
+from xfleet.cli._gate import DEFAULT_LIMIT, add_gate_arguments, gate_status, is_gate
 from xfleet.cli._rows import add_format_argument, print_records
 
 
@@ -21,6 +21,8 @@ def execute(arguments: argparse.Namespace) -> int:
     found = find_stragglers(open_fleet(arguments), arguments.run)
     say("\n".join(found.findings) or "There are no profiles here.")
     print_records(Straggler, found.rows, arguments.format)
+    if not is_gate(arguments):
+        return Exit.DONE
     limit = arguments.fail_over
     if limit is not None and found.worst_percent > 0 and found.worst_percent >= limit:
         return Exit.FOUND

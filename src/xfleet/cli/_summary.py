@@ -96,9 +96,9 @@ def problems(summary: Summary) -> Iterator[str]:
     )
     if unseen := [entry.dropped_by_viewer for entry in entries if entry.dropped_by_viewer]:
         yield (
-            f"Perfetto will drop {counted(sum(unseen), 'event')} from the JSON of "
-            f"{counted(len(unseen), 'profile')}, since they partly overlap others. "
-            "Pass --trace_format perfetto or --spread_overlaps to see them all."
+            f"Versions of Perfetto before v57 drop {counted(sum(unseen), 'event')} from the JSON "
+            f"of {counted(len(unseen), 'profile')}, since they partly overlap others. Later ones "
+            "show them. For an older one, pass --trace_format perfetto or --spread_overlaps."
         )
     yield from _listing("Warnings", [(e.key, "; ".join(e.warnings)) for e in entries if e.warnings])
     for status, title in (("partial", "Partly read"), ("rejected", "Rejected")):
@@ -121,7 +121,8 @@ def problems(summary: Summary) -> Iterator[str]:
 
 def _what_was_dropped(entry: InputEntry) -> str:
     since = (entry.dropped_from_ps or 0) / 1e9
-    return f"{entry.events_dropped:,} of {entry.events:,} dropped, from {since:,.3f} ms"
+    stalls = f"; its stalled steps are in {entry.stalls_file}" if entry.stalls_file else ""
+    return f"{entry.events_dropped:,} of {entry.events:,} dropped, from {since:,.3f} ms{stalls}"
 
 
 def _listing(title: str, items: Sequence[tuple[str, str]]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from xfleet import UsageError
 from xfleet.cli import _values
 from xfleet.cli._console import Exit
+from xfleet.cli._gate import add_unclear_arguments, gate_status
 from xfleet.cli._models import (
     add_model_arguments,
     conclude,
@@ -49,7 +50,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--dump_graphs", action="store_true", help="write the graph after each stage")
     add("--saved_model", action="store_true", help="also write a SavedModel that TensorFlow loads")
-    add("--verify", action="store_true", help="run both in TensorFlow; exit 4 if they differ")
+    add(
+        "--verify",
+        action="store_true",
+        help="run both in TensorFlow; exit 4 if they differ, 5 if unclear",
+    )
+    add_unclear_arguments(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -68,8 +74,15 @@ def execute(arguments: argparse.Namespace) -> int:
     entries = run_command(arguments, command, needs_tensorflow=arguments.verify)
     print_summaries(arguments, entries, TRANSFORM_SUMMARY)
     status = conclude(entries)
-    checks = (c for _, data in written(arguments, entries, CHECKS) for c in json.loads(data))
-    return Exit.FOUND if any(check["verdict"] == "differs" for check in checks) else status
+    checks = [(m, c) for m, data in written(arguments, entries, CHECKS) for c in json.loads(data)]
+    if any(check["verdict"] == "differs" for _, check in checks):
+        return Exit.FOUND
+    unverified = [
+        f"{model}: {check['signature']} was not verified."
+        for model, check in checks
+        if check["verdict"] != "equal"
+    ]
+    return status or gate_status(arguments, unverified)
 
 
 def _options(arguments: argparse.Namespace) -> "TransformOptions":

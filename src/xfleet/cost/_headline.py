@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from xfleet.cost._estimate import Estimate
 from xfleet.cost._measured import Comparison
+from xfleet.cost._rates import bytes_per_ns, operations_per_ns
 from xfleet.cost._task import shape_text
+from xfleet.graph import ONE_CPU, Device
 from xfleet.words import counted, listed, scaled
+
+_UNITS = [("s", 1e9), ("ms", 1e6), ("us", 1e3), ("ns", 1)]
+_NOT_MEASURED = "That time comes from those rates and not from a run, and can be several times off."
 
 
 def headline(estimate: Estimate, comparison: Comparison | None) -> Iterator[str]:
-    flops, moved = scaled(estimate.total_flops, "FLOP"), scaled(estimate.total_bytes, "B")
-    totals = f"{_us(estimate.total_ns)}, {flops}, {moved} read and written"
-    if estimate.is_lower_bound:
-        yield f"Total: at least {totals}. That is a lower bound, and may be far too low."
-    else:
-        yield f"Total: {totals}."
+    yield from _totals(estimate)
     if comparison and (ratio := comparison.ratio) is not None:
         bound = "at least " if comparison.is_lower_bound else ""
         yield (
@@ -25,6 +25,42 @@ def headline(estimate: Estimate, comparison: Comparison | None) -> Iterator[str]
     yield from _doubts(estimate)
     if estimate.has_branches:
         yield "It has branches, and which of them run is not known: a run may cost less or more."
+
+
+def _totals(estimate: Estimate) -> Iterator[str]:
+    """FLOPs and bytes are facts of the graph. A time is a guess, above all for no real device."""
+    flops, moved = scaled(estimate.total_flops, "FLOP"), scaled(estimate.total_bytes, "B")
+    work, time = f"{flops}, {moved} read and written", _roughly(estimate.total_ns)
+    used = {node.device for node in estimate.nodes}
+    devices = [each for each in estimate.options.devices if each.name in used]
+    where = listed([*map(_described, devices or estimate.options.devices)])
+    least, bound = "", ""
+    if estimate.is_lower_bound:
+        least, bound = "at least ", " That is a lower bound, and may be far too low."
+    if tuple(estimate.options.devices) == ONE_CPU:
+        yield f"Total: {least}{work}.{bound}"
+        yield (
+            f"No device was given. On an assumed {where}, the modelled time is {least}{time}. "
+            f"{_NOT_MEASURED} Give --devices, or fit one with --profile and --fit."
+        )
+    else:
+        yield f"Total: {least}{time} modelled on {where}, for {work}.{bound}"
+        yield _NOT_MEASURED
+
+
+def _described(device: Device) -> str:
+    rates = (
+        scaled(operations_per_ns(device) * 1e9, "FLOP/s"),
+        scaled(bytes_per_ns(device) * 1e9, "B/s"),
+    )
+    about = ", ".join(filter(None, [device.model, *rates]))
+    return f"{device.name.rpartition('/device:')[2]} ({about})"
+
+
+def _roughly(ns: float) -> str:
+    ns = float(f"{ns:.2g}")
+    unit, size = next((each for each in _UNITS if ns >= each[1]), _UNITS[-1])
+    return f"{ns / size:,g} {unit}"
 
 
 def _us(ns: float) -> str:

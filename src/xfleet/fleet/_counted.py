@@ -1,5 +1,7 @@
 """The steps that every answer rests on."""
 
+from xfleet.measures import FEWEST_FOR_AN_OUTLIER, OUTLIER_DEVIATIONS, OUTLIER_EXCESS
+
 # Of a run's steps: not those of a host with a grave doubt, nor a CPU's beside accelerators, nor
 # those that the capture cut. Where that would leave none, they stay.
 _TRUSTED = """
@@ -31,8 +33,9 @@ CREATE_COUNTED = f"""
         FROM ordered WINDOW worker AS (PARTITION BY run, host, device, step_name)
     )
     SELECT * EXCLUDE (steps, spread_ps),
-           steps >= 3
-               AND period_ps > usual_ps + greatest(usual_ps / 2, 6 * spread_ps) AS is_outlier,
+           steps >= {FEWEST_FOR_AN_OUTLIER} AND period_ps > usual_ps + greatest(
+               {OUTLIER_EXCESS} * usual_ps, {OUTLIER_DEVIATIONS} * spread_ps
+           ) AS is_outlier,
            avg(is_outlier::INT) OVER (PARTITION BY run, step_name, step) >= 0.5 AS is_stall
     FROM timed JOIN (
         SELECT run, host, device, step_name, count(*) AS steps,

@@ -1,6 +1,6 @@
 """TensorFlow's graph functions: inlined, placed and optimised without TensorFlow."""
 
-from xfleet.graph._devices import ONE_CPU, Device, parse_device, read_devices, supports
+from xfleet.graph._devices import ONE_CPU, Device, full_name, parse_device, read_devices, supports
 from xfleet.graph._entries import entries_of
 from xfleet.graph._exporting import as_graphviz, export_graph, tensor_name
 from xfleet.graph._graph import MERGES, Graph, consumers_of, in_order, keep_only

@@ -91,6 +91,8 @@ class Device:
     supported_ops: Sequence[str] = ()
     """Globs of ops that it runs, whatever the rule for its type says."""
     unsupported_ops: Sequence[str] = ()
+    model: str = ""
+    """Such as `NVIDIA T4`."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", full_name(self.name))
@@ -147,7 +149,7 @@ def _device_file(path: str) -> str:
 
 
 # TensorFlow has these too, and nothing that we work out depends on them.
-_IGNORED = re.compile(r"vendor|model|num_registers|l\d_cache_size|shared_memory_size\w+")
+_IGNORED = re.compile(r"vendor|num_registers|l\d_cache_size|shared_memory_size\w+")
 
 
 def _device(name: str, properties: Mapping[str, Any]) -> Device:
@@ -162,14 +164,10 @@ def _device(name: str, properties: Mapping[str, Any]) -> Device:
             values[key] = _number(value, f"{key} of {name}")
         elif key == "environment":
             values[key] = {k: str(v) for k, v in value.items()}
+        elif key in ("type", "model"):
+            values[key] = str(value).upper() if key == "type" else str(value)
         else:
-            values[key] = (
-                str(value).upper()
-                if key == "type"
-                else [value]
-                if isinstance(value, str)
-                else value
-            )
+            values[key] = [value] if isinstance(value, str) else value
     if not parse_device(name).type or not parse_device(name).id:
         raise ValueError(f"{name} is not the name of one device, such as GPU:0")
     return Device(name, **values)

@@ -44,7 +44,8 @@ def splice(graph: Graph, function: FunctionDef, seam: Seam) -> dict[Edge, Edge]:
     for node in added:
         node.inputs = [outside(edge) for edge in node.inputs]
         node.controls = [names[name] for name in node.controls]
-        node.attrs.pop("_class", None)  # The devices are settled.
+        if "_class" in node.attrs:
+            node.attrs["_class"] = colocated([names[n] for n in colocated_with(node) if n in names])
         if "frame_name" in node.attrs:  # The loop that it was copied from may still be there.
             frame = function.signature.name.encode() + b"/" + node.attr("frame_name").s
             node.attrs["frame_name"] = AttrValue(s=frame)
@@ -52,14 +53,6 @@ def splice(graph: Graph, function: FunctionDef, seam: Seam) -> dict[Edge, Edge]:
     for edge, result in zip(seam.results, (body.nodes[n] for n in body.results), strict=True):
         moved[edge] = _under_its_old_name(edge, outside(result.inputs[0]), result.attrs, graph)
     return moved
-
-
-def drop_lost_colocations(graph: Graph) -> None:
-    """A node that stayed may have asked to be with one that did not."""
-    for node in (each for each in graph.nodes.values() if "_class" in each.attrs):
-        node.attrs["_class"] = colocated([n for n in colocated_with(node) if n in graph.nodes])
-        if not node.attr("_class").list.s:
-            del node.attrs["_class"]
 
 
 def _is_there(node: Node, graph: Graph) -> bool:

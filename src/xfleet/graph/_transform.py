@@ -36,6 +36,10 @@ class TransformOptions:
     feeds: Sequence[str] = ()
     fetches: Sequence[str] = ()
     """With either, the one function is `main`: the part of the graph between those tensors."""
+    place: bool = True
+    """Without it, each node keeps the device that it asks for, if any, and TensorFlow decides."""
+    keep_gradients: bool = False
+    """Whether to keep the ops that matter only to gradients, such as StopGradient."""
 
     def __post_init__(self) -> None:
         if self.functions and (self.feeds or self.fetches):
@@ -119,7 +123,8 @@ def _run_stages(
         device = None
 
     after(name, "imported", graph := import_function(function, model._library))
-    pin(graph, [*map(full_name, options.input_devices)] or [device or first_cpu], device)
+    if options.place:
+        pin(graph, [*map(full_name, options.input_devices)] or [device or first_cpu], device)
     after(name, "pinned", graph)
     has_calls = any(map(model._library.callee, graph.nodes.values()))
     before = export_graph(graph) if options.passes and has_calls else None
@@ -129,17 +134,17 @@ def _run_stages(
     after(name, "passes", graph)
     inline(graph)
     after(name, "inlined", graph)
-    place(
-        graph,
-        options.devices,
-        device,
-        soft=options.soft_placement,
-        resources_stay=bool(options.input_devices),
-    )
+    if options.place:
+        soft, stay = options.soft_placement, bool(options.input_devices)
+        place(graph, options.devices, device, soft=soft, resources_stay=stay)
     after(name, "placed", graph)
     if options.optimize:
         try:
-            optimize(smaller := graph.copy())
+            optimize(
+                smaller := graph.copy(),
+                is_placed=options.place,
+                keep_gradients=options.keep_gradients,
+            )
         except Exception as error:
             cause = error if isinstance(error, XfleetError) else explain_bug(error, name)
             warnings.append(f"{name} is left as placed, because optimising failed: {cause}")

@@ -18,6 +18,7 @@ from xfleet.store import (
     trace_name,
     trace_stamp,
 )
+from xfleet.trace import why_refused
 
 # Bounds the work that a crash loses, and paces the progress bar.
 _COMMIT_SECONDS = 3
@@ -77,14 +78,20 @@ class Bundle:
         self._began = time.monotonic()
 
     def _write_traces(self, loaded: LoadedInput) -> dict[str, Stamp]:
-        stamps = {}
-        if (traces := loaded.traces) and (options := loaded._work.settings.traces):
-            for part in range(traces.parts):
-                number = part if options.trim == "split" else None
-                name = trace_name(f"{loaded.run}/{loaded.host}", options.format, number)
-                write = partial(traces.write, part=part, threads=loaded._work.threads)
-                stamps[name] = trace_stamp(name, self._folder.write(name, write))
-        return stamps
+        if not ((traces := loaded.traces) and (options := loaded._work.settings.traces)):
+            return {}
+        named = partial(trace_name, f"{loaded.run}/{loaded.host}", options.format)
+        writers = {
+            named(part if options.trim == "split" else None): partial(traces.write, part=part)
+            for part in range(traces.parts)
+        }
+        if loaded._stalls and not why_refused(loaded._stalls):
+            writers[named("stalls")] = partial(loaded._stalls.write)
+        threads = loaded._work.threads
+        return {
+            name: trace_stamp(name, self._folder.write(name, partial(write, threads=threads)))
+            for name, write in writers.items()
+        }
 
     def _store_modules(self, loaded: LoadedInput) -> None:
         """Straight from the worker, under a name made of the content: no bytes are shuffled."""

@@ -44,7 +44,7 @@ class Inspection:
             first = trace_name(stem, options.format, 0)
             names = [first, *(n for n in self._parts[stem] if n[-3:] == whole[-3:])]
         else:
-            names = [whole]
+            names = [whole, trace_name(stem, options.format, "stalls")]
         sizes = {name: self._traces[name] for name in names if name in self._traces}
         return [*self._ownership.foreign(sizes), *obstacles(self._folder, names[:1])]
 

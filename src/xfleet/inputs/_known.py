@@ -321,6 +321,7 @@ class KnownInputs:
 
 def new_entry(found: FoundFile, settings: str, sequence: int) -> InputEntry:
     """The entry of a file that is yet to be read, under the names that `found` has."""
+    below = found.key.removeprefix(f"{printable(found.root)}/")
     entry = InputEntry(
         key="",
         fingerprint="",
@@ -331,6 +332,7 @@ def new_entry(found: FoundFile, settings: str, sequence: int) -> InputEntry:
         sequence=sequence,
         status="rejected" if found.problem else "ok",
         reason=found.problem,
+        below_input=None if below == found.key else below,
     )
     return entry.at(found.file).replace(versions=versions_for(entry))
 

@@ -305,5 +305,5 @@ def _safe_run(run: str) -> str:
 
 
 def _safe_host(host: str) -> str:
-    # It must not pass for a part of another host's split trace.
-    return re.sub(r"\.(part-\d+)$", r"_\1", safe_name(host))
+    # It must not pass for a part of another host's trace.
+    return re.sub(r"\.(part-\d+|stalls)$", r"_\1", safe_name(host))

@@ -32,6 +32,7 @@ from xfleet.trace import (
     Traces,
     convert_profile,
     dropped_by_viewer,
+    trimmed_stalls,
     why_no_event_rows,
     why_refused,
 )
@@ -59,6 +60,7 @@ class LoadedInput:
     """None for a record file, or a file that was rejected."""
     traces: Traces | None = None
     """Once it has been converted."""
+    _stalls: Traces | None = field(default=None, repr=False)  # Those that trimming dropped.
 
     @property
     def path(self) -> str:
@@ -277,7 +279,12 @@ def _convert(options: TraceOptions | None, loaded: LoadedInput) -> LoadedInput:
     )
     if options and (reason := why_refused(traces)):
         entry, options = _lacking(entry, f"it has no trace, since {reason}"), None
-    return replace(loaded, _entry=entry, traces=traces if options else None)
+    stalls = None
+    if options and traces.events_dropped:
+        source = loaded._source
+        measures = source if isinstance(source, Measures) else Measures(loaded.profile)
+        stalls = trimmed_stalls(traces, measures)
+    return replace(loaded, _entry=entry, traces=traces if options else None, _stalls=stalls)
 
 
 def _lacking(entry: InputEntry, reason: str) -> InputEntry:

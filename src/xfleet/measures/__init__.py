@@ -22,6 +22,12 @@ from xfleet.measures._names import HELPER_PLANE
 from xfleet.measures._outline import Spans, outline, step_spans
 from xfleet.measures._plane_times import BUSY_ROLES
 from xfleet.measures._scopes import scope_path
+from xfleet.measures._stalls import (
+    FEWEST_FOR_AN_OUTLIER,
+    OUTLIER_DEVIATIONS,
+    OUTLIER_EXCESS,
+    stalled_steps,
+)
 from xfleet.measures._step_tables import IDLE, OTHER_STEP_OPS, STEP_OPS
 from xfleet.measures._step_views import step_view
 from xfleet.measures._steps import EXECUTIONS, WHOLE_CAPTURE

@@ -4,14 +4,15 @@ import json
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from google.protobuf import text_format
 
-from xfleet import BadInputError
+from xfleet import BadInputError, UsageError
 from xfleet.graph import (
+    ONE_CPU,
     Graph,
     Model,
     Saved,
@@ -20,6 +21,7 @@ from xfleet.graph import (
     as_graphviz,
     as_saved_model,
     export_graph,
+    full_name,
     transform_model,
 )
 from xfleet.models._command import ModelResults
@@ -44,6 +46,11 @@ class TransformCommand:
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # To verify with.
     kind: str = "transform"
 
+    def __post_init__(self) -> None:
+        device, known = self.options.device, [each.name for each in self.options.devices]
+        if self.saved_model and device and full_name(device) not in known:
+            raise UsageError(f"a model cannot be saved for {device} unless --devices has it")
+
     def may_write(self, name: str) -> bool:
         return (
             name in ("library.pb", TRANSFORM_SUMMARY)
@@ -64,6 +71,8 @@ class TransformCommand:
         if not (self.saved_model or self.verify):
             return results
 
+        if self.saved_model:  # Unlike the library, it may yet be trained, or run somewhere else.
+            result = transform_model(model, self._options_for_saving())
         companions = companions_of(storage, path)
         has_checkpoint = CHECKPOINT_INDEX in companions
         package = partial(as_saved_model, model, result, has_checkpoint=has_checkpoint)
@@ -71,8 +80,7 @@ class TransformCommand:
             saved = package()
         except BadInputError as error:
             return results._replace(shortfall=f"it cannot be made a SavedModel: {error}")
-        if self.saved_model:
-            results = _with_saved_model(results, saved, companions, path)
+        checks: list[Check] = []
         if self.verify:
             unused = [
                 f"--input_shape changed nothing: it has no input {name}"
@@ -80,9 +88,26 @@ class TransformCommand:
                 if name not in saved.inputs
             ]
             results = results._replace(warnings=[*results.warnings, *unused])
-            both = package(is_original=True), saved
-            results = _with_checks(results, self._checks(both, companions, storage))
-        return results
+            checks = self._checks((package(is_original=True), saved), companions, storage)
+            results = _with_checks(results, checks)
+        if not self.saved_model:
+            return results
+        if any(check.verdict == "differs" for check in checks):
+            return results._replace(warnings=[*results.warnings, "so no saved_model is written"])
+        devices = (
+            "pinned to those devices" if self._names_devices else "with its devices as they were"
+        )
+        summary = results.files[TRANSFORM_SUMMARY] + f"saved_model: {devices}\n".encode()
+        results = results._replace(files={**results.files, TRANSFORM_SUMMARY: summary})
+        return _with_saved_model(results, saved, companions, path)
+
+    @property
+    def _names_devices(self) -> bool:
+        options = self.options
+        return bool(options.device or options.input_devices or tuple(options.devices) != ONE_CPU)
+
+    def _options_for_saving(self) -> TransformOptions:
+        return replace(self.options, place=self._names_devices, keep_gradients=True)
 
     def _checks(
         self, both: tuple[Saved, Saved], companions: Mapping[str, FileInfo], storage: Storage

@@ -5,5 +5,6 @@ from xfleet.report._notices import begin_notices, send_notices
 from xfleet.report._page import Page, render_page, write_page
 from xfleet.report._snapshots import refresh_snapshots
 from xfleet.report._templates import asset, content_policy, template
+from xfleet.report._webhook import Webhook
 
 __all__: list[str] = []

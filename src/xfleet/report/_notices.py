@@ -1,7 +1,6 @@
 """Tells a chat of what is wrong with each run, once the run has settled."""
 
 import hashlib
-import html
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
@@ -9,7 +8,7 @@ from itertools import pairwise
 
 from xfleet.fleet import SummarizedViews, changed_runs, history, runs_by_job
 from xfleet.report._alarms import regressions_in
-from xfleet.report._webhook import NotPostedError, post
+from xfleet.report._webhook import NotPostedError, RefusedError, Webhook
 from xfleet.store import (
     Catalog,
     InputEntry,
@@ -20,7 +19,6 @@ from xfleet.store import (
 )
 
 _BEGINNING = "#notices"
-_MOST_LINES, _LONGEST_LINE = 8, 400  # Chats refuse a message of over 4,000 letters.
 _FINDINGS = """
     SELECT run, text FROM findings
     WHERE list_contains($runs::TEXT[], run) AND confidence = 'firm'
@@ -40,26 +38,49 @@ def begin_notices(catalog: Catalog) -> NoticeEntry:
 
 
 def send_notices(
-    catalog: Catalog, url: str, settle_seconds: float, tell: Callable[[str], None]
+    catalog: Catalog, webhook: Webhook, settle_seconds: float, tell: Callable[[str], None]
 ) -> None:
     """Posts a message for each settled run that has something new. The folder notes what was sent.
 
-    What cannot be posted is told of, and stays due.
+    What cannot be posted is told of, and stays due. What was refused is not offered again.
     """
+    if webhook.is_resting:
+        return
     catalog.refresh()
     settled = _settled_runs(catalog, settle_seconds)
-    untold = [run for run, basis in settled.items() if _last_notice(catalog, run).basis != basis]
+    untold = [
+        run
+        for run, basis in settled.items()
+        if _last_notice(catalog, run).basis != basis and basis not in webhook.refused
+    ]
     for run, lines in _what_is_wrong(catalog, untold, settled).items():
         last, message_id = _last_notice(catalog, run), _id_of(catalog.folder.root, run, lines)
         notice = last.replace(basis=settled[run], message_id=message_id)
         if lines and message_id != last.message_id:
-            try:
-                post(url, _text(run, lines, message_id), message_id)
-            except NotPostedError as error:
-                tell(f"The notice of {run} was not posted, and will be tried again: {error}")
+            may_try = not webhook.is_resting and settled[run] not in webhook.refused
+            if not (may_try and _is_posted(webhook, run, lines, notice, tell)):
                 notice = last.replace(basis="")
         if notice != last:
             commit_entries(catalog.folder, [notice.replace(sequence=next_sequence(last))])
+
+
+def _is_posted(
+    webhook: Webhook,
+    run: str,
+    lines: Sequence[str],
+    notice: NoticeEntry,
+    tell: Callable[[str], None],
+) -> bool:
+    try:
+        webhook.post(run, lines, notice.message_id)
+    except RefusedError as error:
+        webhook.refused.add(notice.basis)
+        tell(f"The notice of {run} was not posted. Check the URL, and start again: {error}")
+    except NotPostedError as error:
+        tell(f"The notice of {run} was not posted, and will be tried again: {error}")
+    else:
+        return True
+    return False
 
 
 def _last_notice(catalog: Catalog, run: str) -> NoticeEntry:
@@ -101,16 +122,3 @@ def _what_is_wrong(
 
 def _id_of(folder: str, run: str, lines: Sequence[str]) -> str:
     return hashlib.blake2b(repr((folder, run, lines)).encode(), digest_size=6).hexdigest()
-
-
-def _text(run: str, lines: Sequence[str], message_id: str) -> str:
-    shown = [f"• {_plain(line)}" for line in lines[:_MOST_LINES]]
-    if more := len(lines) - len(shown):
-        shown.append(f"• and {more} more: see xfleet explain")
-    return "\n".join([f"xfleet: {_plain(run)}", *shown, f"id {message_id}"])
-
-
-def _plain(text: str) -> str:
-    """So that a name in a profile cannot make a link, or call everyone in the room."""
-    text = html.escape(" ".join(text.split()), quote=False).replace("@", "@\N{ZERO WIDTH SPACE}")
-    return text if len(text) <= _LONGEST_LINE else f"{text[: _LONGEST_LINE - 1]}…"

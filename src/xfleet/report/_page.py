@@ -1,6 +1,7 @@
 """One HTML page, with nothing to fetch, that opens with what was found."""
 
 from collections.abc import Sequence
+from posixpath import basename
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -10,9 +11,9 @@ from xfleet.report._alarms import RUNS_EXAMINED, Verdict, regressions_in, verdic
 from xfleet.report._findings import sorted_findings
 from xfleet.report._links import CommandLinks, Links
 from xfleet.report._modules import distinct_modules
-from xfleet.report._runs import Run, add_details, by_job, list_runs
+from xfleet.report._runs import Row, Run, add_details, by_job, list_runs
 from xfleet.report._templates import content_policy, template
-from xfleet.store import REPORT_FILE, Ownership, Views, refuse_clashes
+from xfleet.store import REPORT_FILE, Catalog, InputEntry, Ownership, Views, refuse_clashes
 
 _WHEN_SERVED = ("connect-src 'self'", "frame-src 'self'")
 _MOST_RUNS_DRAWN = 20
@@ -80,10 +81,17 @@ def render_page(
         sections=sections,
         modules=modules[:_MOST_MODULES],
         modules_in_all=len(modules),
-        problems=views.rows(_PROBLEMS),
+        problems=[_with_short_path(row, views.catalog) for row in views.rows(_PROBLEMS)],
     )
     alarms = [verdict.text for verdict in verdicts if verdict.is_alarm]
     return Page(html, alarms + [regression.text for regression in regressions])
+
+
+def _with_short_path(file: Row, catalog: Catalog) -> Row:
+    """The page gets passed around, and need not say where the inputs are kept."""
+    entry, path = catalog.latest.get(file["path"]), file["path"]
+    short = entry.short_path if isinstance(entry, InputEntry) else f"{file['run']}/{basename(path)}"
+    return file | {"path": short}
 
 
 def _most_telling(latest: Sequence[Run], verdicts: Sequence[Verdict]) -> list[Run]:

@@ -1,5 +1,6 @@
 """Names, sentences and numbers as they go on the page."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -13,15 +14,29 @@ _LONGEST = 4000
 _UNITS = [("s", 1e3), ("ms", 1), ("µs", 1e-3), ("ns", 1e-6)]
 _CODE = re.compile("`([^`]+)`")
 _CUT = Markup('<span class="cut">{}</span>')
+# Profiles come from other machines, so a home folder is known by its usual places. Some sites
+# sort them by their first letter.
+_HOME = re.compile(
+    r"(?<![\w.~/)\]-])(?:(?:/[^/\s]+){0,6}?/(?:home[\w-]*|[Uu]sers|u)/(?:\w/)?[^/\s]+|/root"
+    r"|[A-Za-z]:\\Users\\[^\\]+)(?=[/\\])"
+)
 
 _Kept = tuple[tuple[int, int], ...]  # The stretches of a name that are shown.
+
+
+def without_home(text: str) -> str:
+    """A home folder tells who ran the job, and where. It becomes `~`."""
+    if len(own := os.path.expanduser("~").rstrip("/")) > 1:
+        text = re.sub(rf"(?<![\w.~/-]){re.escape(own)}(?=/)", "~", text)
+    return _HOME.sub("~", text)
 
 
 class Names:
     """Shortens the names of one column so that they still differ. The page keeps them whole."""
 
     def __init__(self, names: Iterable[str | None], width: int) -> None:
-        long = sorted({name for name in names if name and len(name) > width})
+        shown = {without_home(name) for name in names if name}
+        long = sorted(name for name in shown if len(name) > width)
         head, tail = width // 3, width - width // 3 - 1
         self._kept: dict[str, _Kept] = {n: ((0, head), (len(n) - tail, len(n))) for n in long}
         alike = self._alike()
@@ -33,8 +48,8 @@ class Names:
             del self._kept[name]
 
     def __call__(self, name: str | None) -> Markup:
-        if not name or name not in self._kept:
-            return escape(name or "")
+        if (name := without_home(name or "")) not in self._kept:
+            return escape(name)
         pieces = (text if is_shown else _CUT.format(text) for text, is_shown in self._pieces(name))
         return Markup('<span class="name" tabindex="0">{}</span>').format(Markup().join(pieces))
 
@@ -55,7 +70,9 @@ class Names:
 def prose(text: str) -> Markup:
     """The backticks stay, unseen, so that a copy reads as it does in a terminal."""
     tick = '<span class="tick">`</span>'
-    return Markup(_CODE.sub(rf"<code>{tick}\1{tick}</code>", str(escape(_bounded(text)))))
+    return Markup(
+        _CODE.sub(rf"<code>{tick}\1{tick}</code>", str(escape(_bounded(without_home(text)))))
+    )
 
 
 def number(value: float | None, places: int = 0) -> str:

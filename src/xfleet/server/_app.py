@@ -2,7 +2,9 @@
 
 import json
 import logging
+import secrets
 import socket
+from functools import partial
 from urllib.parse import quote, urlsplit
 
 import flask
@@ -26,12 +28,18 @@ _HEADERS = {
     "X-Frame-Options": "SAMEORIGIN",
 }
 _UNFOLD_TRACKS = json.dumps([{"id": "dev.perfetto.ExpandTracksByRegex", "args": [".*"]}])
-_VIEW = f"hideSidebar=true&startupCommands={quote(_UNFOLD_TRACKS)}"
+# Embedded, Perfetto loads no analytics.
+_VIEW = f"mode=embedded&startupCommands={quote(_UNFOLD_TRACKS)}"
 
 
-def listen(fleet: Fleet, port: int, viewer: str) -> BaseWSGIServer:
-    """A server on loopback, which has yet to be run. `viewer` is the address of Perfetto."""
-    app = create_app(Site(fleet), viewer)
+def listen(fleet: Fleet, port: int, viewer: str) -> tuple[BaseWSGIServer, str]:
+    """A server on loopback, which has yet to be run, and the only link that opens it.
+
+    `viewer` is the address of Perfetto.
+    """
+    # In the path and not in a cookie, which a browser would send to every port of this machine.
+    root = f"/{secrets.token_hex(16)}/"
+    app = create_app(Site(fleet), viewer, root)
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     try:
         listener = socket.create_server((_LOOPBACK, port))
@@ -40,20 +48,21 @@ def listen(fleet: Fleet, port: int, viewer: str) -> BaseWSGIServer:
             f"cannot listen on port {port} ({error.strerror}): try --port 0"
         ) from None
     with listener:
-        return make_server(_LOOPBACK, port, app, threaded=True, fd=listener.fileno())
+        server = make_server(_LOOPBACK, port, app, threaded=True, fd=listener.fileno())
+    return server, f"http://{_LOOPBACK}:{server.port}{root}"
 
 
-def create_app(site: Site, viewer: str) -> flask.Flask:
+def create_app(site: Site, viewer: str, root: str) -> flask.Flask:
     address = urlsplit(viewer)
     if address.scheme not in ("http", "https") or not address.hostname or address.fragment:
         raise UsageError(f"the viewer is an address such as https://ui.perfetto.dev, not {viewer}")
     app = flask.Flask(__name__, static_folder=None)
-    app.before_request(_refuse_strangers)
+    app.before_request(partial(_refuse_strangers, root))
     app.after_request(_add_headers)
     app.register_error_handler(XfleetError, _explain)
 
-    @app.get("/")
-    @app.get("/report.html")
+    @app.get(root)
+    @app.get(f"{root}report.html")
     def report() -> Response:
         version, html = site.page(request.args.getlist("run"))
         response = Response(html)
@@ -61,19 +70,19 @@ def create_app(site: Site, viewer: str) -> flask.Flask:
         response.make_conditional(request)
         return response
 
-    @app.get("/timeline")
+    @app.get(f"{root}timeline")
     def timeline() -> str:
         frames = f"frame-src {address.scheme}://{address.netloc}"
         policy = content_policy("timeline.js", "connect-src 'self'", frames)
         return template("timeline").render(policy=policy, viewer=f"{viewer}#!/viewer?{_VIEW}")
 
-    @app.get("/trace")
+    @app.get(f"{root}trace")
     def trace() -> Response:
         data, about = site.trace(_asked(), "whole" in request.args)
         headers = {"X-Timeline": json.dumps(about)}  # Which is ASCII, on one line.
         return Response(data, headers=headers, mimetype="application/octet-stream")
 
-    @app.get("/<path:name>")
+    @app.get(f"{root}<path:name>")
     def stored_file(name: str) -> Response:
         if (pieces := site.stored_file(name)) is None:
             abort(404)
@@ -91,15 +100,16 @@ def _asked() -> TimelineRequest:
     return TimelineRequest(query["run"], hosts, step, query.get("step_name"), query.get("device"))
 
 
-def _refuse_strangers() -> None:
-    """Another site can make a browser ask, under its own name if that resolves to loopback."""
+def _refuse_strangers(root: str) -> None:
+    """Every user of this machine can reach loopback, and another site can make a browser ask."""
     host, headers = request.headers.get("Host", ""), request.headers
     name, _, port = host.partition(":")
-    if name.lower() not in _OWN_NAMES or not (port or "0").isdecimal():
-        abort(403, "Use the address that `xfleet serve` printed.")
+    has_secret = secrets.compare_digest(f"{request.path}/".encode()[: len(root)], root.encode())
+    if not (has_secret and name.lower() in _OWN_NAMES and (port or "0").isdecimal()):
+        abort(403, "Use the whole link that `xfleet serve` printed.")
     is_foreign = headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
     if headers.get("Origin", f"http://{host}") != f"http://{host}" or (
-        is_foreign and (headers.get("Sec-Fetch-Dest") != "document" or request.path == "/trace")
+        is_foreign and (headers.get("Sec-Fetch-Dest") != "document" or request.endpoint == "trace")
     ):
         abort(403, "Other sites may not use this server.")
 

@@ -1,10 +1,10 @@
 """Files on disks and in buckets, behind one protocol."""
 
-from xfleet.storage._access import BUCKET_FLAGS, BucketAccess
+from xfleet.storage._access import BUCKET_FLAGS, BucketAccess, without_keys
 from xfleet.storage._disk import TEMPORARY_PREFIX
 from xfleet.storage._patterns import Pattern
 from xfleet.storage._protocol import FileInfo, Unreadable, Writer
-from xfleet.storage._retries import NoRoomError, failure
+from xfleet.storage._retries import NoRoomError, failure, telling_of_waits
 from xfleet.storage._storage import (
     Storage,
     absolute,

@@ -10,13 +10,14 @@ from typing import IO, NamedTuple
 from xfleet import StorageError
 from xfleet.storage._patterns import Pattern
 from xfleet.storage._protocol import FileInfo, Writer
-from xfleet.storage._retries import retried
+from xfleet.storage._retries import BusyError, retried
 
 CONNECTIONS = 10  # As many as both clients keep open.
 TIMEOUT_SECONDS = 60
 PAGE_SIZE = 1000
 _SPOOLED_IN_MEMORY = 8 << 20
 _RANGE_PAST_THE_END = 416
+_HAS_CHANGED = (404, 409, 412)  # S3 answers 409 to the loser of two writes at once.
 
 
 class Page(NamedTuple):
@@ -44,6 +45,10 @@ class Bucket(ABC):
 
     @abstractmethod
     def put_object(self, key: str, file: IO[bytes], size: int) -> None: ...
+
+    @abstractmethod
+    def replace_object(self, key: str, version: str, data: bytes) -> None:
+        """Only if it still has that generation or ETag."""
 
     @abstractmethod
     def delete_objects(self, keys: Sequence[str]) -> None: ...
@@ -103,6 +108,20 @@ class Bucket(ABC):
                 self.put_object(self._key(path), file, size)
         return size
 
+    def replace(self, file: FileInfo, data: bytes) -> bool:
+        """False, with nothing written, if the object has changed or gone since it was `file`."""
+        version = file.fingerprint.partition(":")[2][
+            1:
+        ]  # Past the size, and a letter for its kind.
+        with self._as_os_errors(file.path):
+            try:
+                self.replace_object(self._key(file.path), version, data)
+            except Exception as error:
+                if self.status_of(error) in _HAS_CHANGED:
+                    return False
+                raise
+        return True
+
     def delete(self, paths: Sequence[str]) -> None:
         """Each request is tried again by itself."""
         for at in range(0, len(paths), self.deletes_a_request):
@@ -143,4 +162,5 @@ class Bucket(ABC):
                 raise PermissionError(errno.EACCES, message, url) from error
             if status == 404:
                 raise FileNotFoundError(errno.ENOENT, "No such object", url) from error
-            raise OSError(message) from error
+            is_busy = status is not None and (status == 429 or status >= 500)
+            raise (BusyError if is_busy else OSError)(message) from error

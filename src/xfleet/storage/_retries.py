@@ -1,7 +1,9 @@
 """Tells the failures that may pass from those that will not."""
 
 import errno
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import tenacity
@@ -9,6 +11,12 @@ import tenacity
 from xfleet import StorageError
 
 T = TypeVar("T")
+
+_TRIES = 6  # After the first. Their pauses come to about six seconds.
+_PATIENCE_WHEN_BUSY_SECONDS = 90
+_LONGEST_PAUSE_SECONDS = 8
+_WORTH_TELLING_SECONDS = 5
+_TELL_EVERY_SECONDS = 60
 
 _LASTING = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EEXIST}
 _ABOUT_THE_FILE = {
@@ -26,6 +34,34 @@ class NoRoomError(StorageError):
     """The disk is full, or the user's quota is."""
 
 
+class BusyError(OSError):
+    """A service is throttling us, or is down for the moment."""
+
+
+class _Listener:
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self._tell, self._told_at = tell, float("-inf")
+
+    def hear(self, news: str) -> None:
+        """Many requests wait at once, and for one reason."""
+        if time.monotonic() - self._told_at > _TELL_EVERY_SECONDS:
+            self._told_at = time.monotonic()
+            self._tell(news)
+
+
+_listeners: list[_Listener] = []
+
+
+@contextmanager
+def telling_of_waits(tell: Callable[[str], None]) -> Iterator[None]:
+    """`tell` gets a line when this process has to wait for storage. The innermost block wins."""
+    _listeners.append(listener := _Listener(tell))
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
 def retried(action: Callable[[], T], description: str) -> T:
     """Runs `action` again after an OSError that may pass, and raises StorageError if it does not.
 
@@ -39,8 +75,10 @@ def retried(action: Callable[[], T], description: str) -> T:
                 raise
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception(_may_pass),
-            wait=tenacity.wait_exponential(multiplier=0.2) + tenacity.wait_random(0, 0.1),
-            stop=tenacity.stop_after_attempt(6),
+            wait=tenacity.wait_exponential(multiplier=0.2, max=_LONGEST_PAUSE_SECONDS)
+            + tenacity.wait_random(0, 0.1),
+            stop=_is_out_of_patience,
+            before_sleep=lambda state: _tell_of_wait(state, description),
             reraise=True,
         )(action)
     except OSError as error:
@@ -52,6 +90,18 @@ def retried(action: Callable[[], T], description: str) -> T:
 def failure(description: str, error: OSError) -> StorageError:
     kind = NoRoomError if error.errno in (errno.ENOSPC, errno.EDQUOT) else StorageError
     return kind(f"cannot {description}: {error.strerror or error}")
+
+
+def _is_out_of_patience(state: tenacity.RetryCallState) -> bool:
+    if state.outcome and isinstance(state.outcome.exception(), BusyError):
+        return state.idle_for >= _PATIENCE_WHEN_BUSY_SECONDS
+    return state.attempt_number >= _TRIES
+
+
+def _tell_of_wait(state: tenacity.RetryCallState, description: str) -> None:
+    if state.idle_for > _WORTH_TELLING_SECONDS and state.outcome and _listeners:
+        error = state.outcome.exception()
+        _listeners[-1].hear(f"Waiting for storage: cannot {description}: {error}")
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -13,6 +13,7 @@ from xfleet.storage._bucket import TIMEOUT_SECONDS, Bucket, Page
 from xfleet.storage._protocol import FileInfo
 
 _ONE_REQUEST_BYTES = 64 << 20
+_NOT_IMPLEMENTED = 501
 _NO_CREDENTIALS = (
     exceptions.NoCredentialsError,
     exceptions.PartialCredentialsError,
@@ -21,7 +22,13 @@ _NO_CREDENTIALS = (
     exceptions.SSOError,
     exceptions.TokenRetrievalError,
 )
-_BAD_CREDENTIALS = {"ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch"}
+_BAD_CREDENTIALS = {
+    "ExpiredToken",
+    "InvalidAccessKeyId",
+    "InvalidToken",
+    "SignatureDoesNotMatch",
+    "TokenRefreshRequired",
+}
 
 
 class S3Bucket(Bucket):
@@ -36,9 +43,7 @@ class S3Bucket(Bucket):
         access = self._access
         return boto3.session.Session().client(
             "s3",
-            aws_access_key_id=access.access_key_id,
-            aws_secret_access_key=access.secret_access_key,
-            aws_session_token=access.session_token,
+            **access.keys(),
             endpoint_url=access.endpoint_url,
             region_name=access.region_name,
             verify=access.verify,
@@ -51,7 +56,14 @@ class S3Bucket(Bucket):
         )
 
     def head_object(self, key: str) -> FileInfo:
-        about = self._client.head_object(Bucket=self.name, Key=key)
+        try:
+            about = self._client.head_object(Bucket=self.name, Key=key)
+        except exceptions.ClientError as error:
+            # A HEAD has no body to say whether the fault is the object's, the token's or the
+            # region's. A GET has.
+            if self.status_of(error) in (400, 403):
+                self._client.get_object(Bucket=self.name, Key=key)["Body"].close()
+            raise
         return self._info({**about, "Key": key, "Size": about["ContentLength"]})
 
     def list_page(self, prefix: str, most: int, token: str | None) -> Page:
@@ -71,6 +83,14 @@ class S3Bucket(Bucket):
         else:
             self._client.upload_fileobj(file, self.name, key)
 
+    def replace_object(self, key: str, version: str, data: bytes) -> None:
+        try:
+            self._client.put_object(Bucket=self.name, Key=key, Body=data, IfMatch=f'"{version}"')
+        except exceptions.ClientError as error:
+            if self.status_of(error) != _NOT_IMPLEMENTED:  # As by some that only imitate S3.
+                raise
+            self._client.put_object(Bucket=self.name, Key=key, Body=data)
+
     def delete_objects(self, keys: Sequence[str]) -> None:
         request = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
         answer = self._client.delete_objects(Bucket=self.name, Delete=request)
@@ -84,8 +104,7 @@ class S3Bucket(Bucket):
         if error.response.get("Error", {}).get("Code") in _BAD_CREDENTIALS:
             return 401
         status: int | None = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        # That is all that a look at an object says of its being encrypted with another key.
-        return 403 if (status, error.operation_name) == (400, "HeadObject") else status
+        return status
 
     def _info(self, item: Mapping[str, Any]) -> FileInfo:
         size, etag = item["Size"], item["ETag"].strip('"')

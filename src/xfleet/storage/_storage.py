@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from xfleet import StorageError
 from xfleet.storage._access import BucketAccess
-from xfleet.storage._bucket import CONNECTIONS
+from xfleet.storage._bucket import CONNECTIONS, Bucket
 from xfleet.storage._disk import Disk
 from xfleet.storage._patterns import Pattern, split_glob
 from xfleet.storage._protocol import Backend, FileInfo, Unreadable, Writer
@@ -132,6 +132,12 @@ class Storage:
                 backend.write(path, lambda file: file.write(data), True)
 
         _written(write_if_absent, path)
+
+    def replace(self, file: FileInfo, data: bytes) -> bool:
+        """In a bucket. False if the object has changed since it was `file`, even by a lost try."""
+        bucket = self._backend(file.path)
+        assert isinstance(bucket, Bucket)
+        return _written(lambda: bucket.replace(file, data), file.path)
 
     def delete(self, paths: Iterable[str]) -> None:
         """In their order, and in as few requests as there can be."""

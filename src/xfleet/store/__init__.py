@@ -38,13 +38,13 @@ from xfleet.store._indexes import (
     refresh_indexes,
     write_node_index,
 )
-from xfleet.store._lock import (
+from xfleet.store._leases import (
     DETACHED_RENEWAL_SECONDS,
     FolderInUseError,
+    LeaseLostError,
     WorkersLease,
-    exclusive,
-    hold_for_detached_job,
 )
+from xfleet.store._lock import exclusive
 from xfleet.store._moves import Move, digest_at, find_moves, is_unchanged, twin_of
 from xfleet.store._ownership import ClashError, Ownership, is_kept_at, obstacles, refuse_clashes
 from xfleet.store._preparing import (

@@ -111,7 +111,7 @@ class InputEntry(SourceEntry, frozen=True, kw_only=True):
     events: int = 0
     events_dropped: int = 0
     dropped_by_viewer: int = 0
-    """How many of the events in its traces Perfetto would not show."""
+    """How many of the events in its traces Perfetto before version 57 would not show."""
     dropped_from_ps: int | None = None
     device_events: int | None = None
     records: int | None = None
@@ -126,6 +126,22 @@ class InputEntry(SourceEntry, frozen=True, kw_only=True):
     """Where the folder was when its file was last found at a new path."""
     former_run: str | None = None
     """If its run has been renamed."""
+    below_input: str | None = None
+    """Its path below the input that it was found in, when it was read."""
+
+    @property
+    def short_path(self) -> str:
+        """For what gets passed around. One that has moved since is placed by its run."""
+        path = self.overwritten_at or self.key
+        if self.below_input and path.endswith(f"/{self.below_input}"):
+            return self.below_input
+        return f"{self.run}/{path.rpartition('/')[2]}"
+
+    @property
+    def stalls_file(self) -> str | None:
+        """The trace of the stalled steps that trimming dropped from its own."""
+        start = f"traces/{self.run}/{self.host}.stalls.trace."
+        return next((name for name in self.files if name.startswith(start)), None)
 
     @property
     def overwritten_at(self) -> str | None:

@@ -1,9 +1,10 @@
 """Where things are in an output folder, and which format it has."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from xfleet import XfleetError
 from xfleet.storage import FileInfo, Storage, Writer, absolute, printable, side_by_side
@@ -47,9 +48,10 @@ def parents_of(names: Iterable[str]) -> set[str]:
     return {name[:at] for name in names for at, letter in enumerate(name) if letter == "/"}
 
 
-def trace_name(stem: str, trace_format: str, part: int | None) -> str:
+def trace_name(stem: str, trace_format: str, part: int | Literal["stalls"] | None) -> str:
     suffix = {"json": "json.gz", "proto": "pb", "perfetto": "pftrace.gz"}[trace_format]
-    return f"traces/{stem}{'' if part is None else f'.part-{part:03}'}.trace.{suffix}"
+    which = "" if part is None else f".{part}" if part == "stalls" else f".part-{part:03}"
+    return f"traces/{stem}{which}.trace.{suffix}"
 
 
 def module_name(sha256: str) -> str:
@@ -81,7 +83,13 @@ class Folder:
     def read(self, name: str, size: int | None = None) -> bytes:
         return self.storage.read(self.path(name), size)
 
+    def check_still_held(self) -> None:
+        """Raises XfleetError if this process has held the folder, and no longer does."""
+        if guard := _guards.get(self.root):
+            guard()
+
     def write(self, name: str, writer: Writer, *, durable: bool = False) -> int:
+        self.check_still_held()
         return self.storage.write(self.path(name), writer, durable=durable)
 
     def write_bytes(self, name: str, data: bytes, *, durable: bool = False) -> int:
@@ -89,6 +97,7 @@ class Folder:
 
     def write_once(self, name: str, data: bytes) -> None:
         """For a name that stands for its contents, which other workers may be writing too."""
+        self.check_still_held()
         self.storage.write_once(self.path(name), data)
 
     def size_of(self, name: str) -> int | None:
@@ -107,6 +116,7 @@ class Folder:
         return {file.path.removeprefix(f"{self.root}/"): file for file in found}
 
     def delete(self, names: Iterable[str]) -> None:
+        self.check_still_held()
         self.storage.delete(map(self.path, names))
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -130,3 +140,17 @@ class Folder:
                 f"{self.root} has format version {version}, which is newer than this "
                 f"xfleet reads ({FORMAT_VERSION}): upgrade xfleet"
             )
+
+
+# By root, since workers in this process have copies of a Folder that came through a pickle.
+_guards: dict[str, Callable[[], None]] = {}
+
+
+@contextmanager
+def guarded(folder: Folder, guard: Callable[[], None]) -> Iterator[None]:
+    """Meanwhile `guard` is called before each change that this process makes to the folder."""
+    _guards[folder.root] = guard
+    try:
+        yield
+    finally:
+        del _guards[folder.root]

@@ -7,7 +7,9 @@ from xfleet.store._entries import Stamp
 from xfleet.store._folder import REPORT_FILE, Folder
 
 AVRO_SYNC_MARKER = b"xfleet avro sync"  # Fixed, so that the same rows give the same bytes.
-TRACE_NAME = re.compile(r"traces/(.+?)(\.part-\d+)?\.trace\.(json\.gz|pftrace\.gz|pb)", re.DOTALL)
+TRACE_NAME = re.compile(
+    r"traces/(.+?)(\.part-\d+|\.stalls)?\.trace\.(json\.gz|pftrace\.gz|pb)", re.DOTALL
+)
 
 _GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 # JAX's metadata ends after the first key, and that of a merged trace has no `trim`.

@@ -1,7 +1,11 @@
 """The current rows of a folder as DuckDB views."""
 
 import glob
+import os
 import re
+import stat
+import tempfile
+import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -24,6 +28,9 @@ _LISTS_VIEWS = re.compile(
 _MANY_SHARDS = 32  # Past which the rows of `files` are sooner made from the entries.
 _SQL_TYPES = {pa.int64(): "BIGINT", pa.float64(): "DOUBLE", pa.binary(): "BLOB", pa.bool_(): "BOOL"}
 
+# By default each connection may take 80% of the memory, and a job's workers all have one.
+_SETTINGS: dict[str, Any] = {"autoinstall_known_extensions": False, "memory_limit": "25%"}
+
 
 class Views:
     """For one thread at a time. `stored.NAME` has a table's rows, and `NAME` is its view."""
@@ -41,7 +48,7 @@ class Views:
     @cached_property
     def _connection(self) -> duckdb.DuckDBPyConnection:
         """Opening one takes as long as several queries."""
-        connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+        connection = duckdb.connect(config={**_SETTINGS, "temp_directory": _spill_folder()})
         connection.execute(
             "SET enable_progress_bar = false; CREATE SCHEMA stored; CREATE SCHEMA unstored"
         )
@@ -159,6 +166,16 @@ class Views:
         except XfleetError as fault:
             return fault
         return XfleetError(str(error))
+
+
+def _spill_folder() -> str:
+    """DuckDB makes it if a query outgrows its memory, and removes it again. Only we may read it."""
+    parent = os.path.join(tempfile.gettempdir(), f"xfleet-of-{os.getuid()}")
+    os.makedirs(parent, mode=0o700, exist_ok=True)
+    about = os.lstat(parent)
+    if (about.st_uid, about.st_mode) != (os.getuid(), stat.S_IFDIR | 0o700):
+        parent = tempfile.mkdtemp(prefix="xfleet-")  # Another user has taken the name.
+    return os.path.join(parent, uuid.uuid4().hex)
 
 
 def _column(field: pa.Field) -> str:

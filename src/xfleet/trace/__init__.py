@@ -6,6 +6,7 @@ from xfleet.trace._convert import (
     convert_within,
     dropped_by_viewer,
     processes_of,
+    trimmed_stalls,
     why_refused,
 )
 from xfleet.trace._formats import write_trace

@@ -7,14 +7,14 @@ from typing import IO
 import numpy as np
 
 from xfleet import BadInputError
-from xfleet.measures import Spans
+from xfleet.measures import Measures, Spans, stalled_steps
 from xfleet.trace import _trim
 from xfleet.trace._formats import write_trace
 from xfleet.trace._guides import with_guides
 from xfleet.trace._options import TraceOptions
 from xfleet.trace._overlaps import count_dropped, safe_from_rounding, spread_overlaps
 from xfleet.trace._processes import Process, choose_planes, lay_out
-from xfleet.trace._select import Range, select, windows_of_steps
+from xfleet.trace._select import Range, overlapping, select, windows_of_steps
 from xfleet.trace._sizes import why_too_large
 from xfleet.trace._templates import Rows
 from xfleet.xspace import Mask, Plane, Profile
@@ -77,7 +77,12 @@ def convert_within(
 ) -> Traces:
     """The same, given when the chosen steps ran."""
     planes = choose_planes(profile.planes, options.planes)
-    selected = select(planes, options, step_windows)
+    return _trimmed(profile, options, planes, select(planes, options, step_windows))
+
+
+def _trimmed(
+    profile: Profile, options: TraceOptions, planes: Sequence[Plane], selected: Sequence[Mask]
+) -> Traces:
     events = sum(int(np.count_nonzero(mask)) for mask in selected)
 
     over_limit = 0 < options.max_events < events
@@ -95,6 +100,34 @@ def convert_within(
     processes = lay_out(profile.planes, planes)
     refusal = why_too_large(profile, (pair for p in parts for pair in zip(planes, p, strict=True)))
     return Traces(events, dropped, dropped_from, profile, options, processes, parts, refusal)
+
+
+def trimmed_stalls(traces: Traces, measures: Measures) -> Traces | None:
+    """A trace of the stalled steps that trimming has cut into. None if there are none.
+
+    It has their neighbours too if they fit in the limit, and else the longest events that do.
+    """
+    profile, options = traces._profile, replace(traces._options, trim="longest")
+    planes = choose_planes(profile.planes, options.planes)
+    steps = list(windows_of_steps(profile, options.steps)) if options.steps else None
+    selected = select(planes, options, steps)
+    dropped = [mask.copy() for mask in selected]
+    for mask, kept in zip(dropped, traces._parts[0], strict=True):
+        mask[kept] = False
+    starts = [plane.start_ps[mask] for plane, mask in zip(planes, dropped, strict=True)]
+    lost = np.sort(np.concatenate(starts))
+    pairs = zip(stalled_steps(measures), stalled_steps(measures, neighbours=1), strict=True)
+    cut = [pair for pair in pairs if np.ptp(np.searchsorted(lost, pair[0]))]
+    if not cut:
+        return None
+
+    def within(windows: Sequence[Range]) -> Traces:
+        masks = [mask & overlapping(p, windows) for p, mask in zip(planes, selected, strict=True)]
+        return _trimmed(profile, options, planes, masks)
+
+    alone, with_neighbours = zip(*cut, strict=True)
+    wide = within(with_neighbours)
+    return within(alone) if wide.events_dropped else wide
 
 
 def processes_of(
@@ -117,7 +150,7 @@ def why_refused(traces: Traces) -> str | None:
 
 
 def dropped_by_viewer(traces: Traces) -> int:
-    """How many of its events Perfetto would not show."""
+    """How many of its events Perfetto would not show, before its version 57."""
     if traces._options.format != "json" or traces._options.spread_overlaps or traces._refusal:
         return 0
     parts = (_with_events(traces, part) for part in range(traces.parts))

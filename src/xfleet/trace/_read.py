@@ -4,7 +4,8 @@ Each format is turned into the events of JAX's JSON. That takes a loop in Python
 outside the time that is wanted is passed over first.
 """
 
-from collections import deque
+import math
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, islice
 from operator import attrgetter
@@ -26,17 +27,53 @@ Window = tuple[int, int]
 _EVENTS_A_PIECE = 1 << 13
 
 
-def read_traces(storage: Storage, files: Sequence[FileInfo], windows: Sequence[Window]) -> Profile:
+class _Identity(msgspec.Struct):
+    """What an event has in both of two traces. Its thread may differ, if overlaps were spread."""
+
+    pid: int
+    name: str
+    ts: float = -1
+
+
+_IDENTITY = msgspec.json.Decoder(_Identity, strict=False)
+
+
+def read_traces(
+    storage: Storage,
+    files: Sequence[FileInfo],
+    windows: Sequence[Window],
+    stalls: FileInfo | None = None,
+) -> Profile:
     """One host's trace, or its parts, as a profile with at least the events in those windows.
 
-    With no windows it has them all. Raises BadInputError if a file is not whole.
+    Those of its `stalls` are added. With no windows it has them all.
+    Raises BadInputError if a file is not whole.
     """
     starts, ends = zip(*windows or [(0, MAX_PS)], strict=True)
     window = min(starts), max(ends)
-    events = chain.from_iterable(_events_in(storage, file, window) for file in files)
+    events: Iterator[bytes] = (e for file in files for e in _events_in(storage, file, window))
+    if stalls:
+        events = _together(events, _events_in(storage, stalls, window))
     batches = iter(lambda: b",".join(islice(events, _EVENTS_A_PIECE)), b"")
     pieces = chain([b'{"traceEvents":[{}'], (b"," + batch for batch in batches), [b"]}"])
     return read_jax_json(pieces)
+
+
+def _together(events: Iterable[bytes], more: Iterable[bytes]) -> Iterator[bytes]:
+    """An event that both have counts once."""
+    seen: Counter[tuple[int, str, int]] = Counter()
+    for event in events:
+        seen[_key_of(event)] += 1
+        yield event
+    for event in more:
+        seen[key := _key_of(event)] -= 1
+        if seen[key] < 0 or key[2] < 0:  # The names of threads have no time.
+            yield event
+
+
+def _key_of(event: bytes) -> tuple[int, str, int]:
+    about = _IDENTITY.decode(event)
+    return about.pid, about.name, math.floor(about.ts * 1000 + 0.5)
 
 
 def _events_in(storage: Storage, file: FileInfo, window: Window) -> Iterator[bytes]:

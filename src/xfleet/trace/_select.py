@@ -18,17 +18,23 @@ def select(
     masks = [visible(plane) for plane in planes]
     for plane, mask in zip(planes, masks, strict=True):
         if options.window_ps != (None, None):
-            mask &= _overlapping(plane, [options.window_ps])
+            mask &= overlapping(plane, [options.window_ps])
         if step_windows is not None:
-            mask &= _overlapping(plane, step_windows)
+            mask &= overlapping(plane, step_windows)
     return masks
 
 
-def _overlapping(plane: Plane, windows: Sequence[Range]) -> Mask:
-    mask = np.zeros(len(plane), bool)
-    ends = plane.start_ps + np.maximum(plane.duration_ps, 1)
-    for start, end in windows:
-        mask |= (ends > (start or 0)) & (end is None or plane.start_ps < end)
+def overlapping(plane: Plane, windows: Sequence[Range]) -> Mask:
+    """Which events overlap any of the windows. There may be thousands of those."""
+    never = np.iinfo(np.int64).max
+    spans = sorted(
+        (min(start or 0, never), never if end is None else min(end, never))
+        for start, end in windows
+    )
+    starts, ends = np.array([(-never, -never), *spans], np.int64).T
+    # Of the windows that start before an event ends, the one that reaches furthest decides.
+    before = np.searchsorted(starts, plane.start_ps + np.maximum(plane.duration_ps, 1)) - 1
+    mask: Mask = plane.start_ps < np.maximum.accumulate(ends)[before]
     return mask
 
 

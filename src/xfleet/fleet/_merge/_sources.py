@@ -24,11 +24,13 @@ def source_of(folder: Folder, entry: InputEntry, windows: Sequence[Window]) -> S
     if profile := _unchanged_profile(folder, entry):
         return Source(profile)
     gone = f"profile of {entry.host} has changed or cannot be read at {entry.path}"
-    files = [folder.file_inside(name) for name in entry.files if TRACE_NAME.fullmatch(name)]
+    names = [n for n in entry.files if TRACE_NAME.fullmatch(n) and n != entry.stalls_file]
+    files = [folder.file_inside(name) for name in names]
+    stalls = folder.file_inside(entry.stalls_file) if entry.stalls_file else None
     if not files or None in files:
         raise XfleetError(f"the {gone}, and the folder has no trace of it")
     try:
-        profile = read_traces(folder.storage, [file for file in files if file], windows)
+        profile = read_traces(folder.storage, [file for file in files if file], windows, stalls)
     except BadInputError as error:
         raise XfleetError(f"the {gone}, and {error}") from None
     return Source(profile, f"The {gone}, so this is its stored trace, {_what_it_lacks(entry)}.")
@@ -54,4 +56,5 @@ def _what_it_lacks(entry: InputEntry) -> str:
         since = (entry.dropped_from_ps or 0) / 1e9
         which = "the shortest" if options.trim == "longest" else f"from {since:,.3f} ms on"
         cuts.append(f"by {counted(entry.events_dropped, 'event')}, {which}")
+        cuts[-1] += ", except in its stalled steps" if entry.stalls_file else ""
     return f"which was trimmed {' and '.join(cuts)}" if cuts else "which has all its events"

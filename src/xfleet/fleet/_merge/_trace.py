@@ -1,6 +1,7 @@
 """Chooses the events of each host, and writes them side by side."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import IO, NamedTuple
 
 from xfleet import UsageError, XfleetError
@@ -41,7 +42,8 @@ def format_for(name: str) -> Format:
 
 class MergedTrace:
     def __init__(self, alignment: Alignment, options: TraceOptions) -> None:
-        self._alignment, self._options = alignment, options
+        # It is for looking at, and older viewers drop events that partly overlap.
+        self._alignment, self._options = alignment, replace(options, spread_overlaps=True)
         with ThreadPoolExecutor(_HOSTS_AT_ONCE) as pool:
             self._hosts = list(pool.map(self._convert, alignment.hosts, alignment.entries))
         self.events = sum(host.events for host in self._hosts)

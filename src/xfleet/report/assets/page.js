@@ -69,15 +69,11 @@ function findHosts() {
   document.getElementById("found").replaceChildren(...items);
 }
 
-// The viewer takes seconds to start, so one waits out of sight while the page is read.
-function prepareTimeline() {
-  timeline.lastChild.replaceWith(Object.assign(document.createElement("iframe"), { title: "Timeline", src: "timeline" }));
-}
-
+// Only now is the viewer loaded, since it may come from another site.
 function showTimeline(address, click) {
   click.preventDefault();
   if (click.ctrlKey || click.metaKey || click.shiftKey) return window.open(address, "_blank", "noopener");
-  timeline.lastChild.contentWindow.location.replace(address);
+  timeline.append(Object.assign(document.createElement("iframe"), { title: "Timeline", src: address }));
   timeline.showModal();
 }
 
@@ -147,7 +143,6 @@ document.body.classList.add("has-script");
 search.hidden = !document.querySelector("[data-host]") && !isLive;
 search.addEventListener("input", findHosts);
 if (isLive) {
-  prepareTimeline();
-  timeline.addEventListener("close", prepareTimeline);
+  timeline.addEventListener("close", () => timeline.querySelector("iframe").remove());
   setTimeout(follow, POLL_MS);
 }

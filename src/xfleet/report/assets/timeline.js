@@ -1,7 +1,7 @@
 
 "use strict";
 // Hands a trace to the viewer in the frame. It goes by a message, so it never leaves the browser.
-// The fragment of the address says which trace, so that the viewer can start before that is known.
+// The fragment of the address says which trace.
 
 const PATIENCE_MS = 15000;
 const frame = document.querySelector("iframe");
@@ -40,14 +40,9 @@ async function show() {
   Object.assign(document.getElementById("whole"), { href: `#${asked}&whole`, hidden: !hasMore });
 }
 
-function begin() {
-  onhashchange = () => location.reload(); // A viewer takes one trace.
-  show().catch((error) => {
-    frame.remove();
-    say(`There is no timeline: ${error.message}`);
-  });
-}
-
 document.getElementById("home").hidden = !!frameElement; // The report is then right behind it.
-if (location.hash) begin();
-else onhashchange = begin;
+onhashchange = () => location.reload(); // A viewer takes one trace.
+show().catch((error) => {
+  frame.remove();
+  say(`There is no timeline: ${error.message}`);
+});

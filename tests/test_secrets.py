@@ -1,0 +1,101 @@
+"""What the inputs hold of a job's environment, and of where it ran, stays out of what is shared."""
+
+import gzip
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.support.captures import NOON, jax_capture, job, pytorch_capture, save
+from tests.support.commands import put, query, results, xfleet
+from tests.support.serving import serving
+from tests.support.spaces import MS, event, host, line, plane, space
+from xfleet.report._text import without_home
+
+TOKEN = "hf_t0psecret"
+ENVIRONMENT = {
+    "environment": {"HF_TOKEN": TOKEN},
+    "as_text": json.dumps({"HF_TOKEN": TOKEN}),
+    "as_list": [{"name": "HF_TOKEN", "value": TOKEN}, {"name": TOKEN, "value": ""}] * 2,
+}
+
+
+def with_environment(trace, place):
+    document = json.loads(trace)
+    if place == "info":
+        document["distributedInfo"] |= ENVIRONMENT
+    if place == "events":
+        about = {"ph": "M", "name": "process_labels", "pid": 0, "args": ENVIRONMENT}
+        document["traceEvents"].append(about)
+    parts = {"before": ENVIRONMENT | document, "after": document | ENVIRONMENT}
+    return json.dumps(parts.get(place, document), indent=1).encode()
+
+
+def write_inputs(logs):
+    places = ["before", "after", "info", "events"]
+    traces = [*map(with_environment, pytorch_capture(NOON, late=1), places)]
+    save(logs / "whole", traces, "{}.pt.trace.json")
+    pasted = (each.replace(b'\\"', b'"') for each in traces)  # As Kineto writes a string.
+    save(logs / "invalid", pasted, "{}.pt.trace.json")
+    cut = (each[: each.rindex(TOKEN.encode()) + 15] for each in traces)
+    save(logs / "cut", cut, "{}.pt.trace.json")
+    stats = plane("Task Environment", stats={"command_line_args": f"train --token={TOKEN}"})
+    save(logs / "jax", [jax_capture(NOON)[0] + space(stats)], "{}.xplane.pb")
+    with closing(sqlite3.connect(logs / "nsight.sqlite")) as export, export:
+        export.execute("CREATE TABLE META_DATA_CAPTURE AS SELECT ? AS value", [TOKEN])
+    return logs, logs / "nsight.sqlite"
+
+
+@pytest.mark.parametrize("trace_format", ["json", "perfetto", "proto"])
+def test_no_output_has_the_jobs_environment(tmp_path, trace_format, caplog):
+    logs, export = write_inputs(tmp_path / "logs")
+    output = tmp_path / "made/out"
+    flags = "--events", f"--trace_format={trace_format}", "--direct_num_workers=1"
+    said = [xfleet("run", logs, export, "--output", output, *flags), xfleet("explain", output)]
+    assert query(output, "SELECT count(*) FROM files WHERE status = 'ok'")[0][0] >= 9
+    for run in ("whole", "invalid", "jax"):
+        merged = tmp_path / f"made/{run}.trace"
+        said.append(xfleet("merge", output, "--run", run, "--to", merged, flags[1]))
+        assert merged.exists()
+    with serving(output) as server:
+        said += [server.ask("/").body, server.ask("/trace?run=whole").body]
+
+    for path in filter(lambda each: each.is_file(), (tmp_path / "made").rglob("*")):
+        data = path.read_bytes()
+        assert TOKEN.encode() not in (gzip.decompress(data) if path.suffix == ".gz" else data), path
+    assert TOKEN not in f"{said} {results(output)} {caplog.text}"
+
+
+def test_the_report_shows_neither_where_the_inputs_are_nor_a_home_folder(tmp_path):
+    source = "/mnt/nfs/home/someone/a_long_name_for_a_project/and_for_its_model/train.py:12"
+    steps = [event("train", 10 * n * MS, 10 * MS, step_num=n) for n in range(6)]
+    ops = line(*(event("dot", 10 * n * MS, 9 * MS) for n in range(6)), name="XLA Ops")
+    device = plane("/device:TPU:0", ops, constants={"dot": {"source": source, "hlo_module": "m"}})
+    put(tmp_path / "logs/a/h.xplane.pb", space(host(*steps), device))
+    put(tmp_path / "logs/b/plugins/profile/1/empty.xplane.pb", b"")
+    job(tmp_path / "logs", tmp_path / "out", tmp_path / "logs/absent.xplane.pb")
+    assert query(tmp_path / "out", "SELECT source FROM ops WHERE name = 'dot'") == [(source,)]
+
+    with serving(tmp_path / "out") as server:
+        pages = [(tmp_path / "out/report.html").read_text(), server.ask("/").body.decode()]
+    for page in pages:
+        assert "<code>b/plugins/profile/1/empty.xplane.pb</code>" in page and "~/a_long" in page
+        assert not any(part in page for part in (tmp_path.name, "/mnt", "someone"))
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("in /home/me/x.py:3 and `/Users/me/y.py`", "in ~/x.py:3 and `~/y.py`"),
+        ("/global/homes/m/me/x.py", "~/x.py"),
+        ("/root/x.py", "~/x.py"),
+        ("/scratch/me/x.py", "~/x.py"),
+        (r"C:\Users\Me Too\x.py", r"~\x.py"),
+        ("jit(step)/home/layer/dot", "jit(step)/home/layer/dot"),
+        ("/opt/lib/x.py", "/opt/lib/x.py"),
+    ],
+)
+def test_what_is_taken_for_a_home_folder(monkeypatch, text, shown):
+    monkeypatch.setenv("HOME", "/scratch/me")
+    assert without_home(text) == shown
