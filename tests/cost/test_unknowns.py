@@ -194,6 +194,6 @@ def test_the_totals_lead_and_a_log_folder_gives_its_latest_profile(tmp_path):
     total, kind = xfleet(
         *command, "--devices=t4", "--batch_size=99999", "--fetch=dot"
     ).out.splitlines()[1:3]
-    assert re.match(r"Total: \d[\d.]0? us modelled on GPU:0 \(NVIDIA T4, ", total), total
+    assert re.match(r"Total: at least \d(\.\d)? us modelled on GPU:0 \(NVIDIA T4, ", total), total
     assert "not from a run" in kind
     assert "no profile at" in xfleet(*command, "--profile", tmp_path / "out").err
