@@ -89,6 +89,7 @@ def test_the_report_shows_neither_where_the_inputs_are_nor_a_home_folder(tmp_pat
     [
         ("in /home/me/x.py:3 and `/Users/me/y.py`", "in ~/x.py:3 and `~/y.py`"),
         ("/global/homes/m/me/x.py", "~/x.py"),
+        ("file:///home/me/x.py ../../home/me/y.py /nethome/me/z.py", "~/x.py ~/y.py ~/z.py"),
         ("/root/x.py", "~/x.py"),
         ("/scratch/me/x.py", "~/x.py"),
         (r"C:\Users\Me Too\x.py", r"~\x.py"),

@@ -16,7 +16,7 @@ from xfleet import StorageError
 from xfleet.fleet import Fleet
 from xfleet.inputs import Job, admit, announced, listing, processed
 from xfleet.pipelines import Watching, watch
-from xfleet.storage import _bucket, _gcs, _s3, telling_of_waits
+from xfleet.storage import _bucket, _gcs, _retries, _s3, telling_of_waits
 from xfleet.store import Catalog
 
 
@@ -133,6 +133,15 @@ def test_a_busy_bucket_gets_over_a_minute_and_the_wait_is_told(bucket, pauses, s
 
     with bucket.spoiled(lambda *_: status) as flags, pytest.raises(StorageError):
         bucket_folder(bucket.root, flags).read("x")
+
+
+def test_a_dropped_connection_does_not_end_the_wait_for_a_busy_bucket(pauses):
+    def request():
+        if sum(pauses) < 70:
+            raise _retries.BusyError() if len(pauses) < 6 else ConnectionResetError()
+        return "done"
+
+    assert _retries.retried(request, "read") == "done"
 
 
 def test_watch_outlasts_an_outage_of_any_length(bucket, pauses, monkeypatch):

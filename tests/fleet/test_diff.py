@@ -278,7 +278,7 @@ def test_the_rows_add_up_to_the_step_and_little_remains(kinds, runs, by):
     ("arguments", "status", "said"),
     [
         ("single single-slow", 5, "Record 5 or more of each"),
-        ("serve decode-only", 0, "Only serve has the `prefill` step."),
+        ("serve decode-only", 0, "Only serve has steps called `prefill`."),
         ("serve renamed --strict", 0, "they may not be one kind of step"),
         ("serve prefill-only", 5, "The main step of serve, the `decode` step, is not in the other"),
         ("serve prefill-only --step=prefill", 0, "the same"),

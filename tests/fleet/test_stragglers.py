@@ -12,6 +12,7 @@ from tests.support.captures import NOON, jax_capture, job, pytorch_capture, save
 from tests.support.commands import ROOT, SAMPLE_PROFILE, put, query, xfleet
 from tests.support.fleets import work_times
 from tests.support.fleets import write_run as write_devices
+from tests.support.formats import kineto, span
 from tests.support.jobs import ingest, write_run
 from tests.support.simulator import KINDS, Cause, Design, Job
 from tests.support.spaces import MS, event, host, line, plane, space
@@ -191,6 +192,44 @@ def test_most_hosts_are_slow_unless_the_fast_ones_do_less(tmp_path):
         for n in range(3, 8)
     ]
     assert [gate(output, "--run", run).status for run in ("ops", "input", "more")] == [4, 4, 5]
+
+
+def test_ranks_with_larger_shapes_are_not_compared_with_the_others(tmp_path):
+    def trace(rank, rows):
+        events = []
+        for step in range(8):
+            at, us, link = 20_000 * step + 1, 10_000 if rank < 3 else 13_000, {"correlation": step}
+            events += [
+                span("user_annotation", f"ProfilerStep#{step}", at, 20_000),
+                span("cpu_op", "aten::mm", at, 5, **{"Input Dims": [[rows, 4096], [4096, 4096]]}),
+                span("cuda_runtime", "cudaLaunchKernel", at + 1, 1, **link),
+                span("kernel", "gemm", at + 9, us, pid=0, **link),
+                span("kernel", "ncclDevKernel_AllReduce", at + 9 + us, 19_000 - us, pid=0),
+            ]
+        return kineto(*events, rank=rank)
+
+    for run, rows in {"same": 100, "larger": 130}.items():
+        traces = [trace(rank, 100 if rank < 3 else rows) for rank in range(8)]
+        save(tmp_path / run, traces, "{}.pt.trace.json")
+    assert sorted(blamed(ingest(tmp_path))) == [
+        ("same", f"rank-{n}", "aten::mm") for n in range(3, 8)
+    ]
+
+
+def test_one_fast_host_is_no_reference_but_leaves_the_gate_in_doubt(tmp_path):
+    work = work_times(0, 8, 20) * (1 + 0.15 * (np.arange(8)[:, None] > 0))
+    write_stalls(tmp_path / "run", np.ones((8, 20)), work)
+    ran = gate(output := ingest(tmp_path))
+    assert (ran.status, ran.rows, "but all may be: on host-0" in ran.err) == (5, [], True)
+    assert gate(output, "--fail_over=20").status == 0
+
+
+def test_a_run_of_which_nothing_could_be_read_does_not_pass(tmp_path):
+    save(tmp_path / "well", jax_capture(NOON), "{}.xplane.pb")
+    put(tmp_path / "lost/0.xplane.pb", b"")
+    job(tmp_path, tmp_path / "out")
+    ran = gate(tmp_path / "out")
+    assert (ran.status, "No profile of lost could be read" in ran.err) == (5, True)
 
 
 def write_stalls(

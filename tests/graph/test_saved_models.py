@@ -279,6 +279,28 @@ def test_devices_and_gradients_stay_as_they_were_unless_devices_are_named(
     assert devices(folder)["Mul"].endswith("GPU:0")
 
 
+def test_what_is_colocated_still_runs_where_it_did(tmp_path, transform):
+    tf = tensorflow()
+    v1 = tf.compat.v1
+    with tf.Graph().as_default() as built:
+        x = v1.placeholder(tf.float32, [3], "x")
+        with tf.device("/device:CPU:0"):
+            moved = tf.identity(x, "moved")
+        with v1.colocate_with(moved):
+            beside = tf.cos(x, "beside")
+        with v1.colocate_with(x):
+            tf.add(beside, moved, "y")
+    model = put(tmp_path / "m.pb", built.as_graph_def().SerializeToString())
+
+    def constraints(graph_def):
+        return {n.name: (n.device, [*n.attr["_class"].list.s]) for n in graph_def.node}
+
+    (meta,) = SavedModel.FromString(
+        (transform(model)[1] / "saved_model.pb").read_bytes()
+    ).meta_graphs
+    assert constraints(meta.graph_def) == constraints(built.as_graph_def())
+
+
 def test_a_model_that_differs_is_not_left_in_place(tmp_path, transform):
     model, spoil = put(tmp_path / "m.pb", EXP), put(tmp_path / "spoil.py", EXP_TO_SIN.encode())
     assert (transform(model)[1] / "saved_model.pb").exists()

@@ -7,6 +7,7 @@ from benchmarks.stragglers import alarms, outcome
 from tests.support.fleets import work_times
 from tests.support.simulator import KINDS, LAYOUTS, Cause, Design, Job
 from xfleet.lockstep import Recording, Spans, judge
+from xfleet.lockstep._lateness import fast_few
 
 
 @pytest.mark.slow
@@ -114,6 +115,15 @@ def test_a_host_that_is_a_tenth_slower_is_found_and_false_alarms_are_rare(hosts,
 def test_hosts_that_differ_anyway_are_seldom_blamed_firmly(hosts, spread):
     runs = (late_in(work_times(seed, hosts, 30, host_spread=spread)) for seed in range(200))
     assert sum(any(late.values()) for late in runs) < 4
+
+
+@pytest.mark.parametrize("hosts", [3, 8, 64])
+def test_a_healthy_job_seldom_has_a_host_that_seems_fast(hosts):
+    one_role, same_work = np.zeros(hosts, int), lambda *_: 0
+    found = (fast_few(work_times(seed, hosts, 20), one_role, same_work) for seed in range(200))
+    leads_ms = [few.lead_ms for few in found if few]
+    assert len(leads_ms) < 0.04 * 200  # The chance that a tentative verdict allows.
+    assert sum(lead > 5 for lead in leads_ms) < 2  # Which would stop a gate at 5%.
 
 
 def test_a_few_long_stalls_and_several_slow_hosts():

@@ -82,7 +82,7 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--spread_overlaps",
         action="store_true",
-        help="move events that partly overlap, which viewers drop, to extra threads",
+        help="move events that partly overlap, which Perfetto dropped before v57, to extra threads",
     )
 
 

@@ -78,11 +78,11 @@ def execute(arguments: argparse.Namespace) -> int:
     if any(check["verdict"] == "differs" for _, check in checks):
         return Exit.FOUND
     unverified = [
-        f"{model}: {check['signature']} was not verified."
+        f"{model}: {check['signature']} was not verified: {check['detail']}"
         for model, check in checks
         if check["verdict"] != "equal"
     ]
-    return status or gate_status(arguments, unverified)
+    return gate_status(arguments, unverified) if status == Exit.DONE else status
 
 
 def _options(arguments: argparse.Namespace) -> "TransformOptions":

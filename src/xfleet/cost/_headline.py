@@ -19,8 +19,9 @@ def headline(estimate: Estimate, comparison: Comparison | None) -> Iterator[str]
         bound = "at least " if comparison.is_lower_bound else ""
         yield (
             f"Overall ratio to the profile: {bound}{ratio:.3g}. The ops that match, "
-            f"{comparison.matched_share:.1%} of its op time, take {_us(comparison.measured_ns)} "
-            f"a step, for an estimate of {bound}{_us(comparison.estimated_ns)}."
+            f"{comparison.matched_share:.1%} of its op time, take "
+            f"{_roughly(comparison.measured_ns)} a step, "
+            f"for an estimate of {bound}{_roughly(comparison.estimated_ns)}."
         )
     yield from _doubts(estimate)
     if estimate.has_branches:
@@ -61,10 +62,6 @@ def _roughly(ns: float) -> str:
     ns = float(f"{ns:.2g}")
     unit, size = next((each for each in _UNITS if ns >= each[1]), _UNITS[-1])
     return f"{ns / size:,g} {unit}"
-
-
-def _us(ns: float) -> str:
-    return f"{ns / 1000:,.3f} us"
 
 
 def _doubts(estimate: Estimate) -> Iterator[str]:

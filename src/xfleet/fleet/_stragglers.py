@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from xfleet.fleet._fleet import Fleet, views_of
 from xfleet.fleet._names import resolve_run, runs_of
 from xfleet.fleet._summarized import SummarizedViews
-from xfleet.store import Views
+from xfleet.inputs import PROFILE
+from xfleet.store import InputEntry, Views
 
 _OF_THE_RUNS = "WHERE list_contains($runs::TEXT[], run) ORDER BY list_position($runs::TEXT[], run)"
 _ROWS = f"""
@@ -60,9 +61,17 @@ def find_stragglers(fleet: Fleet, run: str | None = None) -> Stragglers:
     """In the run that `run` names, or in all. Raises XfleetError if there is no such run."""
     views = views_of(fleet)
     if run is None:
-        return stragglers_of(views, runs_of(views))
+        return _with_unread_runs(stragglers_of(views, runs := runs_of(views)), views, runs)
     runs = [resolve_run(views, run)]
     return stragglers_of(SummarizedViews(views.catalog, runs), runs)
+
+
+def _with_unread_runs(found: Stragglers, views: Views, read: Sequence[str]) -> Stragglers:
+    entries = views.catalog.current(InputEntry).values()
+    unread = sorted({entry.run for entry in entries if entry.kind == PROFILE}.difference(read))
+    said = [f"No profile of {run} could be read." for run in unread]
+    spots = [(math.inf, f"{run}: Record again, or drop it with `xfleet forget`.") for run in unread]
+    return replace(found, findings=found.findings + said, blind_spots=found.blind_spots + spots)
 
 
 def stragglers_of(views: Views, runs: Sequence[str]) -> Stragglers:

@@ -173,11 +173,3 @@ def colocated_with(node: Node) -> list[str]:
 
 def colocated(names: list[str]) -> AttrValue:
     return AttrValue(list={"s": [f"loc:@{name}".encode() for name in names]})
-
-
-def drop_lost_colocations(graph: Graph) -> None:
-    """A node that stayed may have asked to be with one that did not."""
-    for node in (each for each in graph.nodes.values() if "_class" in each.attrs):
-        node.attrs["_class"] = colocated([n for n in colocated_with(node) if n in graph.nodes])
-        if not node.attr("_class").list.s:
-            del node.attrs["_class"]

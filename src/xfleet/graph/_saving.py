@@ -8,13 +8,12 @@ from xfleet import BadInputError
 from xfleet.graph._entries import Entry, entries_of
 from xfleet.graph._exporting import export_graph
 from xfleet.graph._importing import import_graph, parse_edge
-from xfleet.graph._inlining import drop_lost_colocations
 from xfleet.graph._library import VARIABLES, Library, builtin_ops, every_node
 from xfleet.graph._node import Edge
 from xfleet.graph._reading import Model, main_graph_of
 from xfleet.graph._serving import add_caller, add_main_op, add_signature, variables_in
 from xfleet.graph._signatures import name_fields, signatures, tensors_in
-from xfleet.graph._splicing import make_room, splice
+from xfleet.graph._splicing import drop_lost_colocations, make_room, splice
 from xfleet.graph._transform import Transformed
 from xfleet.graph._wrapping import Seam
 from xfleet.protos.graph_pb2 import FunctionDef, FunctionDefLibrary, MetaGraphDef, SavedModel

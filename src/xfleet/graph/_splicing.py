@@ -45,7 +45,9 @@ def splice(graph: Graph, function: FunctionDef, seam: Seam) -> dict[Edge, Edge]:
         node.inputs = [outside(edge) for edge in node.inputs]
         node.controls = [names[name] for name in node.controls]
         if "_class" in node.attrs:
-            node.attrs["_class"] = colocated([names[n] for n in colocated_with(node) if n in names])
+            # One that is not in the function may still be in the graph around it.
+            others = (fed[n].node if n in fed else names.get(n, n) for n in colocated_with(node))
+            node.attrs["_class"] = colocated([*others])
         if "frame_name" in node.attrs:  # The loop that it was copied from may still be there.
             frame = function.signature.name.encode() + b"/" + node.attr("frame_name").s
             node.attrs["frame_name"] = AttrValue(s=frame)
@@ -53,6 +55,14 @@ def splice(graph: Graph, function: FunctionDef, seam: Seam) -> dict[Edge, Edge]:
     for edge, result in zip(seam.results, (body.nodes[n] for n in body.results), strict=True):
         moved[edge] = _under_its_old_name(edge, outside(result.inputs[0]), result.attrs, graph)
     return moved
+
+
+def drop_lost_colocations(graph: Graph) -> None:
+    """A node that stayed may have asked to be with one that did not."""
+    for node in (each for each in graph.nodes.values() if "_class" in each.attrs):
+        node.attrs["_class"] = colocated([n for n in colocated_with(node) if n in graph.nodes])
+        if not node.attr("_class").list.s:
+            del node.attrs["_class"]
 
 
 def _is_there(node: Node, graph: Graph) -> bool:

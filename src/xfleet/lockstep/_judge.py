@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet.lockstep._arrays import Floats, Indices
-from xfleet.lockstep._lateness import ExtraWork
+from xfleet.lockstep._lateness import ExtraWork, FastFew, fast_few
 from xfleet.lockstep._links import SlowLink
 from xfleet.lockstep._matching import Meetings, match_collectives
 from xfleet.lockstep._recording import Recording, Spans
@@ -63,10 +63,12 @@ class Judgement(NamedTuple):
     own: Floats
     """By worker and step: its time, less what it spent waiting for others. A late start counts."""
     role: Indices
+    fast_few: FastFew | None
+    """Looked for only if there are no holdups."""
 
 
 def judge(recording: Recording, extra_work_ms: ExtraWork = lambda *_: 0) -> Judgement:
-    """`extra_work_ms` is asked only where most of a role is slow. By default all do the same."""
+    """`extra_work_ms` is asked only of a role with a fast minority. By default all do the same."""
     meetings, role = match_collectives(recording), roles_of(recording)
     if replay := _faithful_replay(recording, meetings, role):
         what_if = WhatIf(replay, meetings, role, extra_work_ms)
@@ -95,6 +97,7 @@ def judge(recording: Recording, extra_work_ms: ExtraWork = lambda *_: 0) -> Judg
         waiting_ms=float(recording.period.mean()) - step_ms(what_if.with_equal_peers()),
         own=own,
         role=what_if.role,
+        fast_few=None if holdups else fast_few(own, what_if.role, extra_work_ms),
     )
 
 

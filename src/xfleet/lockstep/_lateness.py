@@ -89,6 +89,25 @@ def slow_majorities(own: Floats, role: Indices, extra_work_ms: ExtraWork) -> dic
     return found
 
 
+class FastFew(NamedTuple):
+    workers: Indices
+    lead_ms: float  # A step, on a typical one of their role.
+
+
+def fast_few(own: Floats, role: Indices, extra_work_ms: ExtraWork) -> FastFew | None:
+    """Those that are plainly quicker at the same work, but too few to be the reference."""
+    found = []
+    for peers in members_of(role):
+        lead = np.median(own[peers], axis=0) - own[peers]
+        usual, typical = np.median(lead, axis=1), max(float(np.median(own[peers])), 1e-12)
+        error = _error(spread(lead - usual[:, None], 0.75) / typical, own.shape[1])
+        if (is_fast := _stand_out(usual / typical, error, _TENTATIVE)).any():
+            few = FastFew(peers[is_fast], float(usual[is_fast].mean()))
+            if 2 * extra_work_ms(few.workers, peers[~is_fast]) < few.lead_ms:
+                found.append(few)
+    return max(found, key=lambda few: few.lead_ms, default=None)
+
+
 def _fast_group(ordered: Floats, error: float, chance: float) -> int | None:
     """The size of the minority that a gap parts from the rest, if there is one."""
     least = max(_FEWEST_FAST, math.ceil(_LEAST_FAST_SHARE * len(ordered)))

@@ -1,5 +1,8 @@
 """The tables of a profile's ops and kernels."""
 
+import math
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,6 +18,12 @@ from xfleet.measures._plane_times import PlaneTimes
 from xfleet.measures._stamps import Rows
 from xfleet.tables import FLOAT, INTEGER, LABEL, TEXT, Column, Columns, Table
 from xfleet.xspace import Times
+
+_SHAPES = "Input Dims"
+_SHAPE = re.compile(r"\[([\d, ]{1,200})\]")
+_SIZED_OPS = 20
+_SIZED_CALLS = 32
+_SIZED_INPUTS = 4
 
 _OCCURRENCES = Column("occurrences", INTEGER, "How many events there were")
 _TOTAL = Column("total_ps", INTEGER, "Their time, with what ran inside them")
@@ -83,6 +92,44 @@ OPS = Table(
     row="An op on a device",
     columns=[*OP, _OCCURRENCES, _TOTAL, SELF, *_EXTREMES, ROLE, *_FACTS],
     build=_ops,
+)
+
+
+def _op_sizes(measures: Measures) -> Iterator[Columns]:
+    hosts = [plane for plane in measures.profile.planes if _SHAPES in plane.stat_names.values()]
+    time: Counter[str] = Counter()
+    for times in measures.planes.values() if hosts else ():
+        for op in np.flatnonzero(times.plane_ops.with_role(Role.COMPUTE)).tolist():
+            time[times.plane_ops.ops[op].name] += int(times.self_ps[op])
+    costliest = dict(time.most_common(_SIZED_OPS))
+    sizes: dict[str, list[float]] = defaultdict(list)
+    for plane in hosts:
+        for kind, calls in plane.sample(_SHAPES, _SIZED_CALLS, costliest):
+            sizes[kind.name] += (_log_size(str(shapes)) for shapes in calls)
+    if known := {name: float(np.mean(logs)) for name, logs in sizes.items() if logs}:
+        yield {"name": list(known), "log_size": list(known.values())}
+
+
+def _log_size(shapes: str) -> float:
+    """Of a product and not a sum, so that large weights do not hide a change in the batch."""
+    sizes = (
+        size
+        for shape in _SHAPE.findall(shapes)[:_SIZED_INPUTS]
+        for size in re.findall(r"\d+", shape)
+    )
+    return sum(math.log(max(int(size), 1)) for size in sizes)
+
+
+OP_SIZES = Table(
+    name="op_sizes",
+    version=1,
+    row="One of a host's costliest PyTorch ops, if their shapes were recorded",
+    columns=[
+        Column("name", TEXT, "The op"),
+        Column("log_size", FLOAT, "The logarithm of the product of its inputs' sizes, as a mean"),
+    ],
+    build=_op_sizes,
+    view=None,
 )
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 from xfleet.measures._collective_table import COLLECTIVE_SPANS
 from xfleet.measures._columns import DEVICE
 from xfleet.measures._measure import Measures
-from xfleet.measures._op_tables import KERNELS, OPS
+from xfleet.measures._op_tables import KERNELS, OP_SIZES, OPS
 from xfleet.measures._step_tables import (
     ALL_STEP_OPS,
     ALL_STEPS,
@@ -92,6 +92,7 @@ DOUBTS = Table(
 PROFILE_TABLES: list[Table[Measures]] = [
     MODULES,
     OPS,
+    OP_SIZES,
     KERNELS,
     STEPS,
     OTHER_STEPS,

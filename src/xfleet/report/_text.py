@@ -17,8 +17,11 @@ _CUT = Markup('<span class="cut">{}</span>')
 # Profiles come from other machines, so a home folder is known by its usual places. Some sites
 # sort them by their first letter.
 _HOME = re.compile(
-    r"(?<![\w.~/)\]-])(?:(?:/[^/\s]+){0,6}?/(?:home[\w-]*|[Uu]sers|u)/(?:\w/)?[^/\s]+|/root"
-    r"|[A-Za-z]:\\Users\\[^\\]+)(?=[/\\])"
+    r"(?<![\w.~/)\]-])"  # Where a path begins, and not within a scope such as `jit(f)/home/dot`.
+    r"(?:file://|\.\.?)?"
+    r"(?:(?:/[^/\s]+){0,6}?/(?:\w*home[\w-]*|[Uu]sers|u)/(?:\w/)?[^/\s]+"
+    r"|/root|[A-Za-z]:\\Users\\[^\\]+)"
+    r"(?=[/\\])"
 )
 
 _Kept = tuple[tuple[int, int], ...]  # The stretches of a name that are shown.

@@ -47,8 +47,8 @@ class Bucket(ABC):
     def put_object(self, key: str, file: IO[bytes], size: int) -> None: ...
 
     @abstractmethod
-    def replace_object(self, key: str, version: str, data: bytes) -> None:
-        """Only if it still has that generation or ETag."""
+    def replace_object(self, key: str, fingerprint: str, data: bytes) -> None:
+        """Only if it still has the generation or ETag of that fingerprint."""
 
     @abstractmethod
     def delete_objects(self, keys: Sequence[str]) -> None: ...
@@ -110,12 +110,9 @@ class Bucket(ABC):
 
     def replace(self, file: FileInfo, data: bytes) -> bool:
         """False, with nothing written, if the object has changed or gone since it was `file`."""
-        version = file.fingerprint.partition(":")[2][
-            1:
-        ]  # Past the size, and a letter for its kind.
         with self._as_os_errors(file.path):
             try:
-                self.replace_object(self._key(file.path), version, data)
+                self.replace_object(self._key(file.path), file.fingerprint, data)
             except Exception as error:
                 if self.status_of(error) in _HAS_CHANGED:
                     return False

@@ -54,10 +54,9 @@ class GcsBucket(Bucket):
     def put_object(self, key: str, file: IO[bytes], size: int) -> None:
         self._bucket.blob(key).upload_from_file(file, size=size, **_ONE_TRY)
 
-    def replace_object(self, key: str, version: str, data: bytes) -> None:
-        self._bucket.blob(key).upload_from_string(
-            data, if_generation_match=int(version), **_ONE_TRY
-        )
+    def replace_object(self, key: str, fingerprint: str, data: bytes) -> None:
+        generation = int(fingerprint.partition(":g")[2])
+        self._bucket.blob(key).upload_from_string(data, if_generation_match=generation, **_ONE_TRY)
 
     def delete_objects(self, keys: Sequence[str]) -> None:
         with self._bucket.client.batch() if len(keys) > 1 else nullcontext():

@@ -77,7 +77,7 @@ def retried(action: Callable[[], T], description: str) -> T:
             retry=tenacity.retry_if_exception(_may_pass),
             wait=tenacity.wait_exponential(multiplier=0.2, max=_LONGEST_PAUSE_SECONDS)
             + tenacity.wait_random(0, 0.1),
-            stop=_is_out_of_patience,
+            stop=_Patience().is_over,
             before_sleep=lambda state: _tell_of_wait(state, description),
             reraise=True,
         )(action)
@@ -92,10 +92,17 @@ def failure(description: str, error: OSError) -> StorageError:
     return kind(f"cannot {description}: {error.strerror or error}")
 
 
-def _is_out_of_patience(state: tenacity.RetryCallState) -> bool:
-    if state.outcome and isinstance(state.outcome.exception(), BusyError):
-        return state.idle_for >= _PATIENCE_WHEN_BUSY_SECONDS
-    return state.attempt_number >= _TRIES
+class _Patience:
+    """Once a service has said that it is busy, a dropped connection is a part of that."""
+
+    def __init__(self) -> None:
+        self._was_busy = False
+
+    def is_over(self, state: tenacity.RetryCallState) -> bool:
+        self._was_busy |= bool(state.outcome and isinstance(state.outcome.exception(), BusyError))
+        if self._was_busy:
+            return state.idle_for >= _PATIENCE_WHEN_BUSY_SECONDS
+        return state.attempt_number >= _TRIES
 
 
 def _tell_of_wait(state: tenacity.RetryCallState, description: str) -> None:

@@ -83,9 +83,10 @@ class S3Bucket(Bucket):
         else:
             self._client.upload_fileobj(file, self.name, key)
 
-    def replace_object(self, key: str, version: str, data: bytes) -> None:
+    def replace_object(self, key: str, fingerprint: str, data: bytes) -> None:
+        etag = fingerprint.partition(":e")[2]
         try:
-            self._client.put_object(Bucket=self.name, Key=key, Body=data, IfMatch=f'"{version}"')
+            self._client.put_object(Bucket=self.name, Key=key, Body=data, IfMatch=f'"{etag}"')
         except exceptions.ClientError as error:
             if self.status_of(error) != _NOT_IMPLEMENTED:  # As by some that only imitate S3.
                 raise

@@ -5,7 +5,7 @@ when they share their metadata, carry the same stats in the same order, and agre
 Python reasons about kinds; NumPy and the kernel apply the result to the events.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -64,12 +64,14 @@ class Plane:
             _scan.integers(self.data, positions, np.array(ids, np.int64), values)
         return values
 
-    def sample(self, stat: str, most: int) -> Iterator[tuple[Kind, list[Value]]]:
+    def sample(
+        self, stat: str, most: int, names: Container[str] | None = None
+    ) -> Iterator[tuple[Kind, list[Value]]]:
         """The kinds that have a stat, each with its values on some evenly spaced events."""
         dictionary, order = Dictionary(self.header), np.argsort(self.kind, kind="stable")
         ends = np.cumsum(np.bincount(self.kind, minlength=len(self.kinds)))
         for kind, rows in zip(self.kinds, np.split(order, ends), strict=False):
-            if stat in kind.signature.stats:
+            if stat in kind.signature.stats and (names is None or kind.name in names):
                 positions = self.position[rows[:: len(rows) // most + 1]].tolist()
                 bodies = (bytes(self.data[_scan.body(self.data, each)]) for each in positions)
                 found = (

@@ -17,7 +17,7 @@ from xfleet.fleet._op_sums import OpTime, OpTimes, load_op_times
 from xfleet.fleet._run_data import load_runs
 from xfleet.fleet._summarized import SummarizedViews
 from xfleet.store import Views
-from xfleet.words import listed, step_called
+from xfleet.words import listed
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,7 @@ def diff_runs(
     before, after = load_runs(views, names)
     pairs = [*step_changes(views, before, after, step=step, overall=overall, tolerance=tolerance)]
     unpaired = [] if step else [*unpaired_kinds(pairs, before, after)]
-    diff = compare(views, pairs, by)
-    notes = [f"Only {run.name} has the {step_called(kind.name)}." for run, kind in unpaired]
-    obstacles = [*obstacles_to(pairs, unpaired, tolerance)]
-    return replace(diff, findings=diff.findings + notes, obstacles=obstacles)
+    return replace(compare(views, pairs, by), obstacles=[*obstacles_to(pairs, unpaired, tolerance)])
 
 
 def compare(views: Views, pairs: list[Pair], by: By = "op") -> Diff:

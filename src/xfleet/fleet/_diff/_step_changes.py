@@ -104,7 +104,7 @@ def why_incomparable(before: StepSeries, after: StepSeries) -> str | None:
     if before.runs_ahead != after.runs_ahead:
         return "the steps of only one of them wait for their ops. Record both in the same way"
     if before.kind.name != after.kind.name and not (before.kind.is_main or after.kind.is_main):
-        return "they may not be one kind of step. Give them one name, or pick one with --step"
+        return "they may not be one kind of step. A gate passes over them until they have one name"
     return None
 
 

@@ -11,7 +11,7 @@ from xfleet.fleet._growth import all_grew
 from xfleet.fleet._holdups._loading import DEVICE, Loaded
 from xfleet.fleet._kinds import StepKind
 from xfleet.fleet._run_data import RunData
-from xfleet.lockstep import Floats, Holdup, Indices, Kind, evenly, members_of, numbered
+from xfleet.lockstep import Floats, Holdup, Kind, evenly, members_of, numbered
 from xfleet.measures import Role, family, without_program_id
 from xfleet.xspace import PS_PER_MS
 
@@ -37,22 +37,6 @@ _TIMES = f"""
       AND (role IN ('compute', 'transfer', 'host') OR category = 'annotation')
       AND ({DEVICE} = its_device OR device ^@ '/host:')
     GROUP BY holdup, side, module, name
-"""
-
-# What each op takes a step, and how much of it there is, on the fast workers and on the slow.
-_WORKLOADS = f"""
-    WITH sides AS (
-        SELECT *, count(*) OVER (PARTITION BY is_slow) AS workers FROM (
-            SELECT unnest($host) AS host, unnest($device) AS its_device, unnest($slow) AS is_slow
-        )
-    ), lengths AS (
-        SELECT host, device, count(*) AS steps FROM all_steps
-        WHERE run = $run AND step_name = $kind GROUP BY ALL
-    )
-    SELECT name, is_slow, sum(self_ps / steps / workers) AS ps,
-           sum(coalesce(nullif(flops, 0), occurrences) / steps / workers) AS amount
-    FROM ops JOIN lengths USING (host, device) JOIN sides USING (host)
-    WHERE run = $run AND role = 'compute' AND {DEVICE} = its_device GROUP BY ALL
 """
 
 
@@ -86,24 +70,6 @@ def find_causes(
         op = _Op(without_program_id(row["module"]), row["name"], row["role"])
         times[row["holdup"]][op][row["side"]] += np.array([row["exposed"], whole]) / PS_PER_MS
     return list(map(_cause, holdups, times))
-
-
-def extra_work_ms(
-    run: RunData, kind: StepKind, loaded: Loaded, fast: Indices, slow: Indices
-) -> float:
-    """The time a step that the `slow` workers spend on more or larger ops than the `fast`."""
-    workers = [
-        {"slow": side is slow, **loaded.workers[who]._asdict()}
-        for side in (fast, slow)
-        for who in side[evenly(len(side), _PEERS)]
-    ]
-    columns = pa.Table.from_pylist(workers).to_pydict()
-    totals: dict[str, Floats] = defaultdict(lambda: np.zeros((2, 2)))
-    for row in run.views.rows(_WORKLOADS, run=run.name, kind=kind.name, **columns):
-        totals[family(row["name"])][int(row["is_slow"])] += row["amount"], row["ps"] / PS_PER_MS
-    return float(
-        sum(ms * (1 - less / more) for (less, _), (more, ms) in totals.values() if more > less)
-    )
 
 
 def _no_times() -> Floats:

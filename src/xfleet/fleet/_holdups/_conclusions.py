@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from xfleet.fleet._caveats import HOW_TO_MARK_STEPS, Caveat, doubted_hosts, framework_of
 from xfleet.fleet._holdups._examination import Examination, examine
@@ -15,6 +16,7 @@ from xfleet.words import counted, listed, ms, step_called
 # Of the step. Processes that share cores always wait for each other somewhat.
 _SMALL_WAIT = 0.1
 _SMALL_WAIT_ON_CPUS = 0.2
+_SMALL_LEAD = 0.04
 
 _RECORD_ALL = "Record all of the job's hosts"
 # A CPU may stand for several devices. Older rows do not say for how many.
@@ -67,42 +69,58 @@ def doubts_of(examination: Examination) -> Iterator[Caveat]:
         yield obstacle._replace(text=text)
 
 
-def conclusion_of(run: RunData) -> Caveat | None:
+class Conclusion(NamedTuple):
+    text: str
+    unproven_share: float = 0  # As in a `Caveat`.
+    remedy: str = ""
+
+
+def conclusion_of(run: RunData) -> Conclusion | None:
     """None if somebody is named, or `doubts_of` says why nobody can be."""
     examination = run.once(examine)
     if examination and (examination.verdicts or examination.unexplained):
         return None
     if examination and not _obstacle(examination):
-        return _all_clear(examination)
+        return _nobody_is_late(examination)
     if len(run.profiles) == 1:
         text = f"{run.name} has one host. `xfleet explain` says where its time goes."
-        return Caveat(text, f"{_RECORD_ALL}.", unproven_share=math.inf)
+        return Conclusion(text, math.inf, f"{_RECORD_ALL}.")
     if examination:
         return None
-    obstacle, advice = "it has no steps", HOW_TO_MARK_STEPS[framework_of(run)]
+    obstacle, remedy = "it has no steps", HOW_TO_MARK_STEPS[framework_of(run)]
     if main_kind_of(run):
-        obstacle, advice = "no host has a sound profile", "Record again."
-    text = f"Cannot tell which host is slow in {run.name}: {obstacle}."
-    return Caveat(text, advice, unproven_share=math.inf)
+        obstacle, remedy = "no host has a sound profile", "Record again."
+    return Conclusion(
+        f"Cannot tell which host is slow in {run.name}: {obstacle}.", math.inf, remedy
+    )
 
 
-def _all_clear(examination: Examination) -> Caveat:
+def _nobody_is_late(examination: Examination) -> Conclusion:
     run, kind, loaded = examination.run, examination.kind, examination.loaded
     who, size = ("host", len(loaded.hosts)) if loaded.hosts[1:] else ("device", len(loaded.workers))
     steps = counted(len(loaded.steps), step_called(kind.name))
     where = f"{run.name} ({counted(size, who)}, {steps})"
-    waiting = examination.judgement.waiting_ms
+    waiting, few = examination.judgement.waiting_ms, examination.judgement.fast_few
+    remedy = "Compare it with a healthy run, with `xfleet diff`."
     if waiting > (_SMALL_WAIT if kind.has_devices else _SMALL_WAIT_ON_CPUS) * kind.overall_ms:
-        return Caveat(
+        return Conclusion(
             f"No one {who} stands out in {where}, but waiting for peers adds {ms(waiting)} a step.",
-            "Compare it with a healthy run, with `xfleet diff`.",
-            unproven_share=waiting / kind.overall_ms,
+            max(waiting, few.lead_ms if few else 0) / kind.overall_ms,
+            remedy,
+        )
+    if few and few.lead_ms > _SMALL_LEAD * kind.overall_ms:
+        hosts = sorted({loaded.workers[worker].host for worker in few.workers})
+        return Conclusion(
+            f"No one {who} is slow in {where}, but all may be: on {listed(hosts)}, the same work "
+            f"takes {ms(few.lead_ms)} less a step.",
+            few.lead_ms / kind.overall_ms,
+            remedy,
         )
     if len(loaded.hosts) < len(run.profiles):
-        return Caveat(f"None of the other {who}s holds up {where}.", "")
+        return Conclusion(f"None of the other {who}s holds up {where}.")
     if missing_ranks(run):
-        return Caveat(f"None of these {who}s holds up {where}.", "")
-    return Caveat(f"No {who} holds up {where}.", "")
+        return Conclusion(f"None of these {who}s holds up {where}.")
+    return Conclusion(f"No {who} holds up {where}.")
 
 
 def _obstacle(examination: Examination) -> Caveat | None:
@@ -114,6 +132,7 @@ def _obstacle(examination: Examination) -> Caveat | None:
         share = math.inf
         if workers > 1 and steps >= FEWEST_STEPS and examination.balanced_ms:
             share = max(examination.judgement.waiting_ms, 0) / examination.kind.overall_ms
+            text += f", though neither can cost over {share:.1%} of a step"
         return Caveat(text, f"Record {FEWEST_WORKERS} hosts or more.", unproven_share=share)
     if steps < FEWEST_STEPS:
         text = f"too few steps ({steps}), {unclear}"

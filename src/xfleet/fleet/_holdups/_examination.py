@@ -4,10 +4,11 @@ from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
 
-from xfleet.fleet._holdups._causes import Cause, extra_work_ms, find_causes
+from xfleet.fleet._holdups._causes import Cause, find_causes
 from xfleet.fleet._holdups._loading import load_recording
 from xfleet.fleet._holdups._sentences import Setting, sentences, why_tentative
 from xfleet.fleet._holdups._unknown_waits import with_unknown_wait
+from xfleet.fleet._holdups._workloads import extra_work_ms
 from xfleet.fleet._kinds import StepKind, main_kind_of
 from xfleet.fleet._run_data import RunData
 from xfleet.lockstep import Holdup, Kind, judge

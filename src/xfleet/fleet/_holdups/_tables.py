@@ -70,8 +70,7 @@ def _verdicts(run: RunData) -> Iterator[Columns]:
     for text, advice, _, share in filter(None, doubts):
         sentences.append(_Sentence(f"{text} {advice}", False, share, advice))
     if conclusion := conclusion_of(run):
-        text, advice, _, share = conclusion
-        sentences.append(_Sentence(text, False, share, advice))
+        sentences.append(_Sentence(is_alarm=False, **conclusion._asdict()))
     yield {"rank": list(range(len(sentences))), **by_column(sentences, VERDICTS.columns[1:])}
 
 
