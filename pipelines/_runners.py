@@ -19,7 +19,7 @@ from apache_beam.runners import create_runner
 from apache_beam.runners.runner import PipelineResult, PipelineState
 
 import xfleet
-from xfleet import UsageError, XfleetError
+from xfleet import StorageError, UsageError, XfleetError
 from xfleet.pipelines._beam_internals import LOOPBACK_ONLY, NO_GOOGLE_CREDENTIALS, add_flags_of_beam
 from xfleet.pipelines._local import running_locally
 from xfleet.pipelines._staging import stage_xfleet
@@ -109,6 +109,8 @@ class Runner:
     def running(self, python_seconds: float = 0, *, wait: bool = True) -> Iterator[beam.Pipeline]:
         """A pipeline to build, which runs to its end on leaving the block."""
         with ExitStack() as stack:
+            if not self.is_local:
+                stack.enter_context(_explaining_withheld_keys(self.storage.access))
             stack.enter_context(LOOPBACK_ONLY.applied())
             stack.enter_context(_our_errors())
             if self.storage.access.no_auth or os.environ.get("STORAGE_EMULATOR_HOST"):
@@ -167,6 +169,19 @@ def _keys_at_hand(storage: Storage) -> Iterator[None]:
         for name in keys:
             del os.environ[name.upper()]
         os.environ.update(before)
+
+
+@contextmanager
+def _explaining_withheld_keys(access: BucketAccess) -> Iterator[None]:
+    try:
+        yield
+    except StorageError as error:
+        if access.reveal or not access.keys() or "credentials" not in str(error):
+            raise
+        raise StorageError(
+            f"{error}. Keys that are given as flags never reach a cluster: give its workers their "
+            "own, or use --aws_credentials_secret_manager"
+        ) from error
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import zipfile
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -29,6 +30,7 @@ from tests.support.commands import (
     xfleet,
     xfleet_process,
 )
+from xfleet import StorageError
 from xfleet.inputs import FoundFile
 from xfleet.pipelines._leasing import workers_holding
 from xfleet.pipelines._runners import Runner
@@ -39,6 +41,7 @@ from xfleet.storage import FileInfo
 UV = Path(sys.executable).with_name("uv")
 CONFIGS = {"run": "dataflow.yaml", "watch": "dataflow-streaming.yaml"}
 KEYS = ("access_key_id", "secret_access_key")
+KEYS_AS_FLAGS = [f"--s3_{key}=x" for key in KEYS]
 SUBSCRIPTION = "--subscription=projects/my-project/subscriptions/files"
 
 # Runs the graph that was staged, with the DoFns pickled in it.
@@ -190,14 +193,24 @@ def test_keys_to_s3_and_a_webhook_stay_with_the_launcher(gcs, s3, command):
     assert "t0psecret" not in f"{graph} {submitted} {ran}"
 
 
-def test_workers_may_fetch_their_keys_from_a_secret_manager(s3, tmp_path, monkeypatch):
-    secrets, fetched = pytest.importorskip("apache_beam.utils.secret"), []
-    monkeypatch.setattr(
-        secrets.GcpSecret, "get_secret_bytes", lambda self: fetched.append(self) or b"fetched"
-    )
+def test_workers_that_lack_credentials_are_explained():
+    runner = Runner(["--runner=PortableRunner", "--environment_type=LOOPBACK", *KEYS_AS_FLAGS])
+    with pytest.raises(StorageError, match="never reach a cluster"), runner.running():
+        raise StorageError("no credentials give access to s3://bucket")
+
+
+def test_workers_may_fetch_their_keys_from_a_secret_manager(s3, monkeypatch):
     flags = [*s3[1][:2], "--aws_credentials_secret_manager=GoogleCloudSecretManager"]
     flags += [f"--s3_{key}=projects/p/secrets/{key}/versions/1" for key in KEYS]
-    ran = xfleet("run", SAMPLE_PROFILE, "--output", s3[0], "--no_report", *flags)
+    job, fetched = ["run", SAMPLE_PROFILE, "--output", s3[0], "--no_report", *flags], []
+    if not find_spec("apache_beam.utils.secret"):  # The oldest Beam has none.
+        assert "cannot fetch a key for s3://" in xfleet(*job).err
+        return
+    monkeypatch.setattr(
+        "apache_beam.utils.secret.GcpSecret.get_secret_bytes",
+        lambda self: fetched.append(self) or b"fetched",
+    )
+    ran = xfleet(*job)
     assert (ran.status, len(fetched)) == (0, 2), ran.err
     assert b"fetched" not in pickle.dumps(Runner(flags).storage)
 

@@ -36,6 +36,8 @@ def flink(port, tmp_path):
     server += [f"--job-port={port}", "--artifact-port=0", "--expansion-port=0"]
     # The pool starts whichever `python` is first on the PATH.
     environment = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+    # Workers have credentials of their own: those of the command line never reach them.
+    environment |= {"AWS_ACCESS_KEY_ID": "worker", "AWS_SECRET_ACCESS_KEY": "its-secret"}
     workers = ["-m", "apache_beam.runners.worker.worker_pool_main"]
     with (
         reserved_port() as pool,
