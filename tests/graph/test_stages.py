@@ -131,7 +131,7 @@ def test_a_pass_sees_inside_calls_if_it_asks_and_is_warned_if_it_does_not():
 
 
 def test_a_failure_to_optimise_leaves_the_placed_graph(monkeypatch):
-    def fail(graph):
+    def fail(graph, **_):
         graph.nodes.clear()
         raise RuntimeError("oops")
 
