@@ -3,6 +3,7 @@ import os
 import pty
 import subprocess
 import sys
+from contextlib import suppress
 
 import fastavro
 import pytest
@@ -55,9 +56,13 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
     with subprocess.Popen(command, stderr=theirs, stdout=subprocess.DEVNULL, env=environment):
         os.close(theirs)
         shown = b""
-        while b"10/10" not in shown:
-            shown += os.read(ours, 4096)  # Fails once the job has closed the terminal.
+        # To the end, or the job would block on a full terminal. Reading a closed one fails.
+        with suppress(OSError):
+            while more := os.read(ours, 4096):
+                shown += more
+    os.close(ours)
     assert b"Reading files" in shown
+    assert b"10/10" in shown
 
 
 def test_help_and_queries_do_not_import_beam(sample_output):
