@@ -21,7 +21,7 @@ def _caveats(run: RunData, summaries: Sequence[StepSummary]) -> Iterator[Caveat]
     is_whole = bool(summaries) and summaries[0].is_whole_capture
     found = list(caveats(run, None if is_whole else main))
     yield from found
-    if len(run.profiles) > 1 and (missing := missing_ranks(run)):
+    if len(run.profiles) > 1 and (missing := run.once(missing_ranks)):
         yield missing
     if (examination := run.once(examine)) and not is_whole:
         yield from doubts_of(examination)

@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 from xfleet.fleet._caveats import HOW_TO_MARK_STEPS, Caveat, doubted_hosts, framework_of
 from xfleet.fleet._holdups._examination import Examination, examine
+from xfleet.fleet._holdups._sentences import (
+    RECORD_ENOUGH_HOSTS,
+    RECORD_ENOUGH_STEPS,
+    RECORD_THE_SAME_STEPS,
+)
 from xfleet.fleet._kinds import main_kind_of
 from xfleet.fleet._run_data import RunData
 from xfleet.inputs import PROFILE
@@ -118,7 +123,7 @@ def _nobody_is_late(examination: Examination) -> Conclusion:
         )
     if len(loaded.hosts) < len(run.profiles):
         return Conclusion(f"None of the other {who}s holds up {where}.")
-    if missing_ranks(run):
+    if run.once(missing_ranks):
         return Conclusion(f"None of these {who}s holds up {where}.")
     return Conclusion(f"No {who} holds up {where}.")
 
@@ -133,15 +138,15 @@ def _obstacle(examination: Examination) -> Caveat | None:
         if workers > 1 and steps >= FEWEST_STEPS and examination.balanced_ms:
             share = max(examination.judgement.waiting_ms, 0) / examination.kind.overall_ms
             text += f", though neither can cost over {share:.1%} of a step"
-        return Caveat(text, f"Record {FEWEST_WORKERS} hosts or more.", unproven_share=share)
+        return Caveat(text, RECORD_ENOUGH_HOSTS, unproven_share=share)
     if steps < FEWEST_STEPS:
         text = f"too few steps ({steps}), {unclear}"
-        return Caveat(text, f"Record {FEWEST_STEPS} steps or more.", unproven_share=math.inf)
+        return Caveat(text, RECORD_ENOUGH_STEPS, unproven_share=math.inf)
     is_unmatched = ~examination.judgement.meetings.is_matched | (examination.balanced_ms is None)
     if recording.spans.exposed[is_unmatched].sum() > _SMALL_WAIT * recording.period.sum():
         return Caveat(
             "none stands out, but they spend much of the step in collectives that do not match",
-            f"{_RECORD_ALL}, over the same marked steps.",
+            RECORD_THE_SAME_STEPS,
             unproven_share=math.inf,
         )
     if not recording.blocked.any() and examination.balanced_ms is None:

@@ -14,6 +14,11 @@ from xfleet.words import code, counted, listed, ms, step_called
 _MOST_OF_IT = 0.8
 _HARDLY_A_COST = 0.01  # Of the step.
 
+# A gate says each remedy once, so doubts and tentative verdicts must word them alike.
+RECORD_ENOUGH_STEPS = f"Record {FEWEST_STEPS} steps or more."
+RECORD_ENOUGH_HOSTS = f"Record {FEWEST_WORKERS} hosts or more."
+RECORD_THE_SAME_STEPS = "Record all of the job's hosts, over the same marked steps."
+
 
 class Setting(NamedTuple):
     run: str
@@ -150,19 +155,16 @@ def why_tentative(holdup: Holdup, setting: Setting) -> Caveat:
             "Check that the profiler traces the job's collectives.",
         )
     if steps < FEWEST_STEPS:
-        text = f"it rests on {counted(steps, 'step')}"
-        return Caveat(text, f"Record {FEWEST_STEPS} steps or more.")
+        return Caveat(f"it rests on {counted(steps, 'step')}", RECORD_ENOUGH_STEPS)
     if workers < FEWEST_WORKERS or (holdup.kind == Kind.HOST and len(loaded.hosts) == 2):
-        text = "there is only one other to compare with"
-        return Caveat(text, f"Record {FEWEST_WORKERS} hosts or more.")
+        return Caveat("there is only one other to compare with", RECORD_ENOUGH_HOSTS)
     if holdup.kind == Kind.STALLS and len(holdup.steps) == 1:
         return Caveat("it happened once", "Record more steps, to see if the stall recurs.")
     if holdup.kind == Kind.GROUP and len({loaded.workers[w].host for w in holdup.workers}) == 1:
         text = "no other host has that role, so it may be the host that is slow"
         return Caveat(text, "Record again, with another host in that role.")
     if holdup.kind == Kind.GROUP and setting.judgement.balanced_ms is None:
-        text = "the collectives could not be matched"
-        return Caveat(text, "Record all of the job's hosts, over the same marked steps.")
+        return Caveat("the collectives could not be matched", RECORD_THE_SAME_STEPS)
     if holdup.kind == Kind.LINK:
         return Caveat("it costs little, or the other groups may send less", more_steps)
     return Caveat("it costs little, or healthy workers can differ by nearly as much", more_steps)

@@ -65,7 +65,7 @@ class _Sentence(NamedTuple):
 def _verdicts(run: RunData) -> Iterator[Columns]:
     examination = run.once(examine)
     sentences = [*_alarms(examination)] if examination else []
-    doubts = [*caveats(run, main_kind_of(run)), missing_ranks(run)]
+    doubts = [*caveats(run, main_kind_of(run)), run.once(missing_ranks)]
     doubts += doubts_of(examination) if examination else ()
     for text, advice, _, share in filter(None, doubts):
         sentences.append(_Sentence(f"{text} {advice}", False, share, advice))
