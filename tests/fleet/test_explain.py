@@ -322,7 +322,8 @@ def test_rows_are_those_of_the_view_and_run_ends_with_the_top_ones(planted):
 def test_older_rows_name_only_the_slow_host_and_ask_for_a_rerun(tmp_path):
     output = shutil.copytree(FORMAT_1, tmp_path / "out")
     slow, unread, old = findings(output, "slow-host")
-    assert (slow["kind"], unread["hosts"]) == ("slow_host", ["empty"])
+    assert [each["kind"] for each in (slow, unread, old)] == ["slow_host", "doubt", "doubt"]
+    assert unread["hosts"] == ["empty"]
     assert old["text"].startswith("An earlier xfleet")
 
 

@@ -108,6 +108,14 @@ def test_a_chats_address_that_is_no_webhook_is_refused(url):
     assert "s3cret" not in str(refusal.value)
 
 
+def test_a_redirect_is_not_followed():
+    def answer(_, path, __):
+        return (302, {}, ("Location", "/login")) if path == "/hook" else (200, {})
+
+    with json_server(answer) as port, pytest.raises(_webhook.RefusedError, match="status 302"):
+        Webhook(f"http://127.0.0.1:{port}/hook").post("run", ["slow"], "id")
+
+
 def posted_to(path, lines):
     bodies = []
     with json_server(lambda _, __, body: (200, bodies.append(json.loads(body)))) as port:
