@@ -1,5 +1,115 @@
 """Every number that decides a verdict, with its reason. Limits on input are in `limits`."""
 
+# Findings.
+
+SMALLEST_FINDING = 0.05
+"""Share of the typical step. Less is within what two runs of one job often differ by."""
+SMALLEST_OTHER_KIND = 0.2
+"""Share of the longest kind's total time that a kind of step needs to be worth explaining."""
+ACTIVITY_WORTH_NAMING = 0.1
+"""Share of the idle time. A sentence that lists every activity buries the main one."""
+UNEVEN_IDLE = 2
+"""Times the mean. A host with so much idle time is named, since the mean would hide it."""
+NEARLY_FULL = 0.9
+"""Share of a device's memory. Past it, fragmentation or one longer batch can end the job."""
+LEAST_COSTED_COMPUTE = 0.5
+"""Share of the compute time with known FLOPs. With less, a utilisation would mislead."""
+
+# Which scope an `op` finding names.
+
+MOST_OP_FINDINGS = 3
+"""The rest are in `explain --by scope`."""
+DOMINANT_PART = 0.6
+"""Share of a scope. A part with so much says more than the scope, so it is named instead."""
+WHOLE_MODEL = 0.75
+"""Share of the compute. To name a scope with more would tell nobody anything."""
+ODD_LAYER = 1.5
+"""Times the median of its siblings. Like layers differ by less, so this one is named alone."""
+NEAR_ITS_PEAK = 0.4
+"""Efficiency. Above it, tuning an op's shapes gains less than giving it less to do."""
+
+# The cause of an outlier, as shares of its excess.
+
+OUTLIER_OWN_CAUSE = 1 / 3
+"""Waiting only follows from another worker's delay, so it is named only if nothing has this."""
+OUTLIER_FURTHER_CAUSE = 0.2
+"""A step may stall twice, but a smaller part is only noise on top of a stall."""
+
+# Stragglers: their causes, and when a run counts as healthy.
+
+LEAST_EXPLAINED_LAG = 0.2
+"""Share of a straggler's lag. An op with less of it would be blamed for noise."""
+ALL_OPS_GREW = 0.8
+"""Share of the op time that must have grown alike, to blame the hardware and not one op."""
+ONE_OP_STANDS_OUT = 0.25
+"""Share of the growth. An op with so much beyond its own part is the cause, and not the hardware."""
+SMALLEST_UNKNOWN_WAIT = 0.05
+"""Share of a worker's op time. A smaller gap between workers hides no straggler that we name."""
+UNKNOWN_WAIT_BALANCE = 0.2
+"""Share of that gap. A wait evens out the workers' totals, and an op that is merely fast does not."""
+GAIN_REPLAY_ERROR = 0.05
+"""Share of the overall step. A replay that is further off than this cannot promise a gain."""
+SMALL_WAIT = 0.1
+"""Share of the step. Healthy workers wait this long for each other, from noise alone."""
+SMALL_WAIT_ON_CPUS = 0.2
+"""The same where processes share cores, and so take turns."""
+SMALL_LEAD = 0.04
+"""Share of the step. If a few workers lead by more, all the others could be firm stragglers."""
+
+# Comparing two runs.
+
+DIFF_FALSE_ALARMS = 0.01
+"""How often two runs of one job may be called different."""
+DIFF_FALSE_SAME = 0.1
+"""Two-sided, so a change as large as the tolerance is called `same` in 5% of comparisons."""
+DEFAULT_TOLERANCE = 5.0
+"""Percent. What a gate rules out unless it is told otherwise: machines differ by nearly as much."""
+SMALLEST_CHANGE = 0.005
+"""Share of the step. Long runs make even a smaller change significant, but nobody would act."""
+TRIM = 0.2
+"""Share at each end that a typical time leaves out, so that hiccups do not move it."""
+FEWEST_TO_TRIM = 5
+"""Steps. Fewer cannot spare any, nor show their own noise."""
+RECURRING_STALLS = 3
+"""One or two may be the machine's doing. So many are a part of the job."""
+MAIN_PART_OF_CHANGE = 0.25
+"""Share of a real change. An op with so much of it is no noise, however much it varies."""
+FEWEST_OPS_ALIKE = 3
+"""Two ops may well grow alike by chance."""
+SAME_OP_TIME = 0.1
+"""Share of its time, within which a renumbered op is taken for the same op."""
+SAME_OP_ERRORS = 3
+"""Or standard errors, for an op that is noisy."""
+SMALLEST_MEMORY_CHANGE = 0.01
+"""Share of the peak. An allocator's peak wanders by less from run to run."""
+
+# A job's history. `python -m benchmarks.gate` shows how often these give a false alarm.
+
+FEWEST_RUNS_FOR_TREND = 3
+"""Two runs are a matter for `diff`."""
+LASTING_RUNS = 2
+"""One odd run may be a bad night."""
+SPIKE_DEVIATIONS = 4
+"""Standard deviations from both neighbours. Such a run is left out, or it would bend the fit."""
+EXPECTED_RUN_NOISE = 0.01
+"""Share of the step. A short history cannot show its own noise, so this much is assumed."""
+WORTH_OF_EXPECTED_NOISE = 2
+"""Runs: how firmly that is assumed, so that a longer history soon overrules it."""
+MOST_RUN_NOISE = 0.05
+"""Share of the step. Without a cap, no run of a very short history could ever be odd."""
+ODD_RUN_CHANCE = 0.005
+"""How often the latest run of a flat history may be called odd."""
+CHANGE_EVIDENCE = 6.6
+"""What a change must add to twice the log-likelihood: the 1% point of chi-squared."""
+FURTHER_CHANGE_EVIDENCE = 3
+"""More for each change but the first, since by then the noise is fitted too."""
+SHORT_HISTORY_EVIDENCE = 5
+"""More again, divided by the runs past the second, since a few may well line up by chance."""
+DOMINANT_CAUSE = 0.6
+"""Share of a change. An op, or else a scope, with so much of it is named as its cause."""
+LEAST_CAUSE = 0.2
+"""Failing that, the largest op needs this share, or the change has no one cause."""
+
 # Outliers. A step is one if it exceeds its worker's median period by both margins.
 
 OUTLIER_EXCESS = 0.5
