@@ -118,3 +118,44 @@ OUTLIER_DEVIATIONS = 6
 """Median absolute deviations: four standard deviations, if the noise is normal."""
 FEWEST_STEPS_FOR_OUTLIER = 3
 """Of two steps, nothing says which is the odd one."""
+
+# Measures: finding steps, and those that the capture cut.
+
+LEAST_TRAINING_MODULE_SHARE = 0.1
+"""Of all modules' time. A smaller module that is named like `train` is a helper, not the step."""
+LEAST_UNMARKED_STEP_COVERAGE = 0.75
+"""Of the time in which ops ran. With less inside them, steps that nobody marked say little."""
+CUT_STEP_SHORTFALL = 0.05
+"""Share of a step. In a very steady job, a first or last step is not cut for a tiny difference."""
+CUT_STEP_DEVIATIONS = 5
+"""Median absolute deviations. In a noisy job, a whole step may be short by chance."""
+CUT_STEP_ASSUMED_NOISE = 0.2
+"""Share of a step. It stands in where too few steps show how much they vary."""
+
+# Measures: faulty profiles.
+
+KERNEL_OVERRUN_FACTOR = 10
+"""Times its usual length. Kernels on a stream may overlap, so only a gross excess is a bad time."""
+STALL_OUTSIDE_STEPS_SHARE = 0.25
+"""Of the time from the first step to the last. No step time includes it, so a long one is said."""
+MOST_SILENT_STEP_SHARE = 0.25
+"""The host runs ahead of its device, so it marks a few last steps that have no ops."""
+SILENT_STEPS_ALLOWED = 2
+"""The same allowance for a short capture, in which that share is less than a step or two."""
+
+# Measures: whether two profiles are of one program, and of one job.
+
+SAME_PROGRAM_LIKENESS = 0.5
+"""Real runs before and after a fault or fix score 0.7 or more; different models, 0.5 at most."""
+RAREST_PROGRAM_OP = 0.1
+"""Times a step. Rarer ops warm up or save a checkpoint, and say nothing of the program."""
+SAME_PACE_TOLERANCE = 0.1
+"""Hosts that wait for each other have the same step time, but for the edges of the capture."""
+MOST_SLIP_IN_A_JOB = 0.25
+"""Of a step, from a capture's first third to its last. Collectives keep a job's hosts together."""
+FEWEST_STEPS_FOR_SLIP = 6
+"""Two in each third of the capture, so that no single step decides."""
+MOST_ALIGNMENT_SHIFT = 16
+"""Steps or collectives by which two hosts' series may be offset, since clocks may disagree."""
+CLOCK_OFFSET_WEIGHT = 0.01
+"""Small, since clocks may disagree: it only breaks ties between equally steady alignments."""

@@ -8,10 +8,10 @@ import pytest
 
 from tests.support.commands import SAMPLES, put, query, results, xfleet, xfleet_process
 from xfleet.fleet._runs import RUNS
-from xfleet.measures._tables import STEP_OPS
+from xfleet.measures._step_tables import STEP_OPS
 
 BUG = """
-import xfleet.measures._plane_times as module
+import xfleet.measures.time._plane_times as module
 def hide_behind(self, busy):
     return 1 / 0
 module.PlaneTimes.hide_behind = hide_behind
@@ -67,7 +67,8 @@ def test_a_bug_in_the_stage_by_run(tmp_path, sample_output, break_table):
 @pytest.mark.parametrize("mode", ["multi_threading", "multi_processing"])
 def test_debugging_shows_the_traceback(tmp_path, mode):
     put(tmp_path / "site/sitecustomize.py", BUG.encode())
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "XFLEET_DEBUG": "1"}
+    paths = filter(None, [str(tmp_path / "site"), os.environ.get("PYTHONPATH")])
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "XFLEET_DEBUG": "1"}
     flags = ["--output", tmp_path / "out", f"--direct_running_mode={mode}"]
     ran = xfleet_process("run", min(SAMPLES.rglob("*.xplane.pb")), *flags, env=environment)
     assert (ran.status, "sitecustomize.py:4" in ran.out) == (3, True)

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 
 from tests.support.planes import gpu, rows, step, tpu, xla
 from tests.support.spaces import event, host, line, plane
-from xfleet.measures import _plane_ops, _plane_times
 from xfleet.measures._intervals import Intervals
+from xfleet.measures.ops import _plane_ops
+from xfleet.measures.time import _plane_times
 
 
 def test_self_time_leaves_out_nested_ops_in_whatever_order_they_come():

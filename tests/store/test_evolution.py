@@ -19,7 +19,7 @@ from tests.support.folders import (
 )
 from tests.support.spaces import event, host, space
 from xfleet.measures import PROFILE_TABLES
-from xfleet.measures._tables import OPS
+from xfleet.measures._op_tables import OPS
 from xfleet.store import _tidy
 from xfleet.tables import INTEGER, TEXT, Column, Table
 

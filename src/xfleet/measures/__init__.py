@@ -1,12 +1,9 @@
 """Where a host's time went: by op, by kernel and by step. docs/measures.md has the definitions."""
 
-from xfleet.measures._activities import Activity
-from xfleet.measures._classify import Op, Role, family, is_device, without_program_id
+from xfleet.measures._capture import device_names, steps_of
 from xfleet.measures._devices import Peaks, gpu_flops
-from xfleet.measures._doubts import OUTSIDE_STEPS, RUNS_AHEAD
 from xfleet.measures._intervals import nesting_order
 from xfleet.measures._likeness import (
-    ALIKE,
     Program,
     Sketch,
     are_separate_jobs,
@@ -17,22 +14,26 @@ from xfleet.measures._likeness import (
     program_of,
     sketch_of,
 )
-from xfleet.measures._measure import Measures, device_names, steps_of, why_not_measured
-from xfleet.measures._names import HELPER_PLANE
-from xfleet.measures._outline import Spans, outline, step_spans
-from xfleet.measures._plane_times import BUSY_ROLES
-from xfleet.measures._scopes import scope_path
-from xfleet.measures._stalls import (
+from xfleet.measures._measure import (
     FEWEST_FOR_AN_OUTLIER,
     OUTLIER_DEVIATIONS,
     OUTLIER_EXCESS,
+    OUTSIDE_STEPS,
+    RUNS_AHEAD,
+    Measures,
     stalled_steps,
+    why_not_measured,
 )
-from xfleet.measures._step_tables import IDLE, OTHER_STEP_OPS, STEP_OPS
-from xfleet.measures._step_views import step_view
-from xfleet.measures._steps import EXECUTIONS, WHOLE_CAPTURE
-from xfleet.measures._strips import read_strip
+from xfleet.measures._outline import Spans, outline, step_spans
+from xfleet.measures._step_tables import IDLE, OTHER_STEP_OPS, STEP_OPS, step_view
 from xfleet.measures._sweep import lanes
 from xfleet.measures._tables import DEVICES, MODULES, PROFILE_TABLES, PROFILE_VIEWS, measure_profile
+from xfleet.measures.ops._classify import BUSY_ROLES, Op, Role
+from xfleet.measures.runtimes._names import HELPER_PLANE, family, is_device, without_program_id
+from xfleet.measures.runtimes._user_code import scope_path
+from xfleet.measures.steps._steps import EXECUTIONS, WHOLE_CAPTURE
+from xfleet.measures.time._activities import Activity
+from xfleet.measures.time._plane_times import read_strip
+from xfleet.thresholds import SAME_PROGRAM_LIKENESS as ALIKE
 
 __all__ = ["measure_profile"]

@@ -5,21 +5,25 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
+from xfleet import thresholds
 from xfleet.hlo import HloProtoMap
-from xfleet.measures._activities import NOTHING_TRACED, Activity, Timeline, host_timeline
-from xfleet.measures._classify import Role, is_device
-from xfleet.measures._find_steps import find_steps
-from xfleet.measures._idle import idle_by_slot
 from xfleet.measures._intervals import Intervals
-from xfleet.measures._plane_ops import PlaneOps, rows_of_line
-from xfleet.measures._plane_times import PlaneTimes
-from xfleet.measures._steps import MARKERS, TRAINING, WHOLE_CAPTURE, Steps, main_kind
-from xfleet.xspace import MAX_PS, Plane
+from xfleet.measures.ops._classify import Role
+from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_line
+from xfleet.measures.runtimes import _names as names
+from xfleet.measures.steps._find import find_steps
+from xfleet.measures.steps._steps import MARKERS, TRAINING, WHOLE_CAPTURE, Steps, main_kind
+from xfleet.measures.time._activities import (
+    NOTHING_TRACED,
+    Activity,
+    Timeline,
+    host_timeline,
+    idle_by_slot,
+)
+from xfleet.measures.time._plane_times import PlaneTimes
+from xfleet.xspace import MAX_PS, Plane, Profile, Times, captures_in
 
 _LARGE_PLANE_EVENTS = 750_000
-# Of the time in which ops ran. With less inside them, steps that nobody marked say little.
-_LEAST_COVERAGE = 0.75
-_LONG_STALL = 0.25  # Of the time from the first step to the last.
 
 
 class Layer:
@@ -72,7 +76,7 @@ def plane_ops_of(planes: Mapping[str, Plane], modules: HloProtoMap) -> dict[str,
     """For those that have events."""
     filled = {name: plane for name, plane in planes.items() if len(plane)}
     horizon = MAX_PS
-    if any(map(is_device, filled.values())):
+    if any(map(names.is_device, filled.values())):
         # No kernel outlasts the last event's start by as much again as the capture has lasted.
         horizon = 2 * max(int(plane.start_ps.max()) for plane in filled.values())
     return {name: PlaneOps(plane, modules, horizon) for name, plane in filled.items()}
@@ -96,7 +100,7 @@ def _is_working(times: PlaneTimes) -> bool:
     if not times.steps.size:
         return bool(times.self_ps[times.plane_ops.with_role(Role.COMPUTE, Role.COLLECTIVE)].any())
     work = times.exposed_by_slot[Role.COMPUTE] + times.exposed_by_slot[Role.COLLECTIVE]
-    return bool(work.any() or len(rows_of_line(times.plane_ops.plane, "Steps")))
+    return bool(work.any() or len(rows_of_line(times.plane_ops.plane, names.STEP_LINE)))
 
 
 def _ends_after_its_steps(worker: PlaneTimes) -> bool:
@@ -114,11 +118,9 @@ def _stalls_outside(layer: Layer, host: Timeline) -> list[Activity]:
         return []
     first, last = min(s.start[0] for s in timelines), max(s.end[-1] for s in timelines)
     edges = np.array([0, first, last, MAX_PS])
-    return [
-        activity
-        for activity in (Activity.CHECKPOINT, Activity.COMPILING)
-        if host.spans_of(activity).between(edges)[::2].sum() > _LONG_STALL * (last - first)
-    ]
+    least = thresholds.STALL_OUTSIDE_STEPS_SHARE * (last - first)
+    stalls = (Activity.CHECKPOINT, Activity.COMPILING)
+    return [each for each in stalls if host.spans_of(each).between(edges)[::2].sum() > least]
 
 
 def _whole_capture(layer: Layer, busy: Intervals) -> Steps | None:
@@ -136,4 +138,36 @@ def _whole_capture(layer: Layer, busy: Intervals) -> Steps | None:
         return whole
     inside = sum(w.steps.over_periods(w.busy_by_slot).sum() for w in workers)
     total = sum(np.sum(worker.busy.end - worker.busy.start) for worker in workers)
-    return whole if steps.source != MARKERS and inside < _LEAST_COVERAGE * total else None
+    is_sparse = inside < thresholds.LEAST_UNMARKED_STEP_COVERAGE * total
+    return whole if steps.source != MARKERS and is_sparse else None
+
+
+def steps_of(profile: Profile) -> list[tuple[Times, Times, Times]]:
+    """The numbers, starts and ends of the main kind of step, on each plane that has events."""
+    found = []
+    for planes in named_captures(profile):
+        timelines = find_steps([*plane_ops_of(planes, HloProtoMap()).values()])[0]
+        for steps in timelines:
+            rows = np.flatnonzero(steps.name == main_kind([steps]))
+            found.append((steps.numbers()[rows], steps.start[rows], steps.end[rows]))
+    return found
+
+
+def device_names(planes: Sequence[Plane]) -> list[str]:
+    """The planes' names, with `#2` and so on after one that repeats."""
+    unique: dict[str, None] = {}
+    repeats: dict[str, int] = {}
+    for plane in planes:
+        name = plane.name
+        while name in unique:
+            repeats[plane.name] = repeats.get(plane.name, 1) + 1
+            name = f"{plane.name}#{repeats[plane.name]}"
+        unique[name] = None
+    return list(unique)
+
+
+def named_captures(profile: Profile) -> list[dict[str, Plane]]:
+    """The planes of each, by the names that they have in the tables."""
+    planes = sorted(profile.planes, key=lambda plane: not len(plane))
+    name_of = dict(zip(planes, device_names(planes), strict=True))
+    return [{name_of[plane]: plane for plane in each} for each in captures_in(profile.planes)]

@@ -1,6 +1,5 @@
 """What each device is, how fast it can be, and how full its memory got."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,15 +9,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xfleet.measures._capture import Capture
-from xfleet.measures._classify import framework_of, is_device, is_helper
-from xfleet.measures._names import FRAMEWORK_SPANS
-from xfleet.measures._plane_ops import rows_of_kinds
-from xfleet.xspace import HOST_PLANE, Plane, Times, Value
+from xfleet.measures.ops._plane_ops import rows_of_kinds
+from xfleet.measures.runtimes import _names as names
+from xfleet.xspace import Plane, Times, Value
 
 # 16-bit operations a core and a cycle, from each compute capability on.
 _NVIDIA_RATES = {(5, 0): 256, (7, 0): 1024, (8, 0): 2048, (8, 6): 1024, (9, 0): 4096, (10, 0): 8192}
 _AMD_RATES = {(9, 4): 2048, (9, 5): 4096}
-_GPU_ALLOCATOR = re.compile(r"GPU_(\d+)_bfc|gpu_async_(\d+)")
 
 
 @dataclass(frozen=True)
@@ -69,10 +66,9 @@ def describe_devices(capture: Capture, given: Sequence[Peaks]) -> Iterator[Devic
     layer = capture.layers[0]
     for name, plane in capture.all_planes.items():
         is_used = name in layer.planes and layer.planes[name].tally[:, 0].any()
-        is_chip = is_device(plane) and not is_helper(plane)
-        if name in layer.workers or (is_chip and (is_used or plane.name in memory)):
+        if name in layer.workers or (names.is_chip(plane) and (is_used or plane.name in memory)):
             own, other = _stated_peaks(plane), _given_peaks(plane, given)
-            size = int(_number(plane.stats, "memory_size")) or None
+            size = int(_number(plane.stats, names.MEMORY_SIZE)) or None
             peak, capacity = memory.get(plane.name, (None, size))
             yield Device(
                 name,
@@ -91,35 +87,32 @@ def _number(stats: Mapping[str, Value], name: str) -> float:
 
 
 def _capability(plane: Plane) -> tuple[int, int]:
-    major, minor = (int(_number(plane.stats, f"compute_cap_{x}")) for x in ("major", "minor"))
+    major, minor = (int(_number(plane.stats, stat)) for stat in names.COMPUTE_CAPABILITY)
     return major, minor
 
 
 def _kind(plane: Plane) -> str:
-    if name := plane.stats.get("device_type_string") or plane.stats.get("gpu_device_name"):
+    if name := plane.stats.get(names.DEVICE_TYPE) or plane.stats.get(names.GPU_NAME):
         return str(name)
     if (capability := _capability(plane))[0]:
-        vendor = plane.stats.get("device_vendor", "Nvidia")  # Older profilers knew no other.
+        vendor = plane.stats.get(names.VENDOR, names.NVIDIA)  # Older profilers knew no other.
         return f"{vendor!s} GPU {capability[0]}.{capability[1]}"
     return _short_name(plane).partition(":")[0]
 
 
 def _short_name(plane: Plane) -> str:
-    return plane.name.removeprefix("/device:") if is_device(plane) else "CPU:0"
+    return plane.name.removeprefix(names.DEVICE_PLANE) if names.is_device(plane) else "CPU:0"
 
 
 def _stated_peaks(plane: Plane) -> Peaks:
     def stat(name: str) -> float:
         return _number(plane.stats, name)
 
-    is_amd = plane.stats.get("device_vendor") == "AMD"
-    return Peaks(
-        flops=stat("peak_teraflops_per_second") * 1e12
-        or gpu_flops(stat("core_count"), stat("clock_rate") * 1e3, _capability(plane), is_amd),
-        bytes_per_second=stat("peak_hbm_bw_gigabytes_per_second") * 1e9
-        or stat("memory_bandwidth")
-        or None,
-    )
+    is_amd = plane.stats.get(names.VENDOR) == names.AMD
+    cores, hertz = stat(names.CORE_COUNT), stat(names.CLOCK_KHZ) * 1e3
+    flops = stat(names.PEAK_TERAFLOPS) * 1e12 or gpu_flops(cores, hertz, _capability(plane), is_amd)
+    bandwidth = stat(names.PEAK_GIGABYTES) * 1e9 or stat(names.MEMORY_BANDWIDTH)
+    return Peaks(flops=flops, bytes_per_second=bandwidth or None)
 
 
 def _given_peaks(plane: Plane, given: Sequence[Peaks]) -> Peaks:
@@ -132,37 +125,28 @@ def _given_peaks(plane: Plane, given: Sequence[Peaks]) -> Peaks:
 def _memory(capture: Capture) -> Iterator[tuple[str, tuple[int, int | None]]]:
     """The peak and the capacity of each device's allocator, by the name of its plane."""
     for host in (each.plane for each in capture.planes.values() if not each.is_device):
-        is_allocator = ["bytes_allocated" in kind.signature.stats for kind in host.kinds]
+        is_allocator = [names.ALLOCATED in kind.signature.stats for kind in host.kinds]
         if not len(rows := rows_of_kinds(host, is_allocator, host.lines)):
             continue
-        used = host.integers("bytes_allocated", rows, 0) + host.integers("bytes_reserved", rows, 0)
-        free, tpu = host.integers("bytes_available", rows), host.integers("index_on_host", rows)
+        used = host.integers(names.ALLOCATED, rows, 0) + host.integers(names.RESERVED, rows, 0)
+        free, tpu = host.integers(names.AVAILABLE, rows), host.integers(names.INDEX_ON_HOST, rows)
         kind, peaks = host.kind[rows], dict[str, int]()
         keys = kind.astype(np.int64) << 32 | (tpu & 0xFFFF_FFFF)
         order = np.lexsort((-used, keys))
         highest = order[np.append(True, np.diff(keys[order]) != 0)]  # Of each key.
         for at in sorted(highest, key=lambda at: -used[at]):
-            if device := _device_of(
-                str(host.kinds[kind[at]].label("allocator_name") or ""), tpu[at]
-            ):
+            allocator = str(host.kinds[kind[at]].label(names.ALLOCATOR_NAME) or "")
+            if device := names.plane_of_allocator(allocator, tpu[at]):
                 peaks.setdefault(device, at)
         for device, at in peaks.items():
             yield device, (int(used[at]), int(used[at] + free[at]) if free[at] >= 0 else None)
 
 
-def _device_of(allocator: str, index_on_host: int) -> str | None:
-    if gpu := _GPU_ALLOCATOR.fullmatch(allocator):
-        return f"/device:GPU:{gpu[1] or gpu[2]}"
-    if index_on_host >= 0 and "host" not in allocator:
-        return f"/device:TPU:{index_on_host}"
-    return HOST_PLANE if "cpu" in allocator.lower() else None
-
-
 def _framework(capture: Capture) -> str | None:
     hosts = (each.plane for each in capture.planes.values() if not each.is_device)
-    found = {framework_of(kind.name) for host in hosts for kind in host.kinds}
+    found = {names.framework_of(kind.name) for host in hosts for kind in host.kinds}
     modules = (m for ops in capture.planes.values() for m in ops.ops.columns["module"].dictionary)
-    if any(module.as_py().startswith(("jit_", "pjit_", "pmap_")) for module in modules):
-        found.add("jax")
+    if any(module.as_py().startswith(names.JAX_MODULES) for module in modules):
+        found.add(names.JAX)
     # A JAX job may well read its input with tf.data.
-    return next((name for name in FRAMEWORK_SPANS if name in found), None)
+    return next((name for name in names.FRAMEWORK_SPANS if name in found), None)

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from xfleet.xspace import Mask, Times
 
+Rows = NDArray[np.intp]  # Indices, usually of a plane's events.
+
 _PIECE = 1 << 16
 
 
@@ -100,9 +102,9 @@ class Labelled(NamedTuple):
 NO_SPANS = Labelled(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.int32))
 
 
-def distinct_times(*some: Times) -> Times:
+def distinct_times(*arrays: Times) -> Times:
     """Ascending. For arrays that are sorted already, this is many times faster than `np.unique`."""
-    times = np.concatenate(some)
+    times = np.concatenate(arrays)
     times.sort(kind="stable")
     distinct: Times = times[np.append(True, times[1:] != times[:-1])[: len(times)]]
     return distinct

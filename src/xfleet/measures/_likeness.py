@@ -8,25 +8,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from xfleet import thresholds
 from xfleet.hlo import analyse
-from xfleet.measures._classify import Role, family
 from xfleet.measures._measure import Measures
-from xfleet.measures._plane_times import PlaneTimes
+from xfleet.measures.ops._classify import Role
+from xfleet.measures.runtimes import _names as names
+from xfleet.measures.time._plane_times import PlaneTimes
 from xfleet.xspace import Profile
 
 Program = Mapping[str, float]  # How often each op runs in a step of one worker.
 Seconds = NDArray[np.float64]
 
-# Real runs before and after a fault or a fix score 0.7 or more, and different models 0.5 at most.
-ALIKE = 0.5
-_RAREST_OP = 0.1  # Times a step. Rarer ones warm up, or save a checkpoint.
 _MOST_OPS = 500
-_SAME_PACE = 0.1  # Hosts that wait for each other have the same step time, but for its edges.
-_MOST_SLIP = 0.25  # Of a step, between the first and the last third of a capture.
-_FEWEST_TO_SLIP = 6
 _COLLECTIVES_COMPARED = 256
-_MOST_SHIFT = 16  # Steps or collectives, since the hosts' clocks may disagree.
-_OFFSET_WEIGHT = 0.01
 
 
 def program_of(occurrences: Iterable[tuple[str, str, int]], steps: int, kinds: int) -> Program:
@@ -38,17 +32,17 @@ def program_of(occurrences: Iterable[tuple[str, str, int]], steps: int, kinds: i
     counts: Counter[str] = Counter()
     for name, role, count in sorted(occurrences):
         # A collective's kernel is named after the library and the algorithm of the day.
-        counts[role if role == Role.COLLECTIVE else family(name)] += count
+        counts[role if role == Role.COLLECTIVE else names.family(name)] += count
     usual = counts.most_common(_MOST_OPS) if steps else []
     return {
         name: math.nan if kinds > 1 else count / steps
         for name, count in usual
-        if count >= _RAREST_OP * steps
+        if count >= thresholds.RAREST_PROGRAM_OP * steps
     }
 
 
 def likeness(one: Program, other: Program) -> float:
-    """From 0 to 1: the mean, over the ops of both, of the smaller count against the larger."""
+    """From 0 to 1: the mean, over the ops of both, of the smaller count over the larger."""
     pairs = (sorted([one[name], other[name]]) for name in one.keys() & other.keys())
     ratios = (1 if math.isnan(few + many) else few / many for few, many in pairs)
     return sum(ratios) / max(len(one.keys() | other.keys()), 1)
@@ -86,7 +80,7 @@ def sketch_of(profile: Profile) -> Sketch | None:
     modules = {m.name: facts for m in measures.modules if (facts := analyse(m.sha256, m.data))}
     main = modules.get(_main_module(worker) or "")
     # A slice of a TPU job, or a stage of a pipeline, sends to hosts that its module does not count.
-    is_whole = main and {"send", "recv"}.isdisjoint(main.opcodes.values())
+    is_whole = main and set(names.POINT_TO_POINT_OPCODES).isdisjoint(main.opcodes.values())
     hosts = math.ceil(main.devices / len(workers)) if main and main.devices and is_whole else None
     return Sketch(
         began=zero + min(int(plane.start_ps.min()) for plane in planes) / 1e12,
@@ -108,7 +102,8 @@ def sketch_of(profile: Profile) -> Sketch | None:
 
 def are_unlike(one: Sketch, other: Sketch) -> bool:
     """Whether both have steps, and those run different programs."""
-    return bool(one.program and other.program) and likeness(one.program, other.program) < ALIKE
+    have_steps = bool(one.program and other.program)
+    return have_steps and likeness(one.program, other.program) < thresholds.SAME_PROGRAM_LIKENESS
 
 
 def could_be_one_job(one: Sketch, other: Sketch, hosts: int) -> bool:
@@ -128,7 +123,8 @@ def are_separate_jobs(one: Sketch, other: Sketch, hosts: int) -> bool:
     if not do_meet:
         return not is_same
     # Their steps may differ only because one marks more of them, or recorded for longer.
-    return _slip(*_common_collective_ends(one, other)) > _MOST_SLIP * _period(one)
+    slip = _slip(*_common_collective_ends(one, other))
+    return slip > thresholds.MOST_SLIP_IN_A_JOB * _period(one)
 
 
 def _share_program(one: Sketch, other: Sketch) -> bool:
@@ -149,15 +145,16 @@ def _have_collectives(one: Sketch, other: Sketch) -> bool:
 def _keep_pace(one: Sketch, other: Sketch) -> bool:
     """Over a capture, even a small difference in pace adds up, unless collectives undo it."""
     ours, theirs = one.step_starts, other.step_starts
-    if min(len(ours), len(theirs)) < 3:
+    if (steps := min(len(ours), len(theirs))) < 3:
         return True
     medians = _period(one), _period(other)
     means = np.diff(ours).mean(), np.diff(theirs).mean()
-    if not any(math.isclose(*pair, rel_tol=_SAME_PACE) for pair in (medians, means)):
+    tolerance = thresholds.SAME_PACE_TOLERANCE
+    if not any(math.isclose(*pair, rel_tol=tolerance) for pair in (medians, means)):
         return False
-    if not _have_collectives(one, other) or min(len(ours), len(theirs)) < _FEWEST_TO_SLIP:
+    if not _have_collectives(one, other) or steps < thresholds.FEWEST_STEPS_FOR_SLIP:
         return True
-    return _slip(ours, theirs) <= _MOST_SLIP * max(medians)
+    return _slip(ours, theirs) <= thresholds.MOST_SLIP_IN_A_JOB * max(medians)
 
 
 def _period(sketch: Sketch) -> float:
@@ -169,7 +166,7 @@ def _slip(ours: Seconds, theirs: Seconds) -> float:
     slips = (
         abs(float(np.median(offsets[:third]) - np.median(offsets[-third:])))
         for offsets in _offsets(ours, theirs)
-        if (third := len(offsets) // 3) >= _FEWEST_TO_SLIP // 3
+        if (third := len(offsets) // 3) >= thresholds.FEWEST_STEPS_FOR_SLIP // 3
     )
     return min(slips, default=math.inf)
 
@@ -183,19 +180,22 @@ def _common_collective_ends(one: Sketch, other: Sketch) -> tuple[Seconds, Second
 
 def _offsets(ours: Seconds, theirs: Seconds) -> Iterator[Seconds]:
     """The differences of two series of times, for each way in which they may line up."""
-    most = min(_MOST_SHIFT, len(ours) // 3, len(theirs) // 3)
-    for shift in range(-most, most + 1) if len(ours) and len(theirs) else ():
+    if not (len(ours) and len(theirs)):
+        return
+    most = min(thresholds.MOST_ALIGNMENT_SHIFT, len(ours) // 3, len(theirs) // 3)
+    for shift in range(-most, most + 1):
         ahead, behind = ours[max(shift, 0) :], theirs[max(-shift, 0) :]
         yield ahead[: len(behind)] - behind[: len(ahead)]
 
 
 def collective_drift(one: Sketch, other: Sketch) -> float:
-    """How far two hosts are from ending their collectives together. Infinite if there is no saying.
+    """How far two hosts are from ending their collectives together. Infinite if that is unknown.
 
     Members of a collective leave it at once, so their ends differ only by their clocks' offset.
     """
     ours, theirs = (ends[:_COLLECTIVES_COMPARED] for ends in _common_collective_ends(one, other))
-    drifts = (each.std() + _OFFSET_WEIGHT * abs(each.mean()) for each in _offsets(ours, theirs))
+    weight = thresholds.CLOCK_OFFSET_WEIGHT
+    drifts = (each.std() + weight * abs(each.mean()) for each in _offsets(ours, theirs))
     return float(min(drifts, default=math.inf))
 
 

@@ -1,17 +1,28 @@
-"""Works out where the time of one host went."""
+"""One host's measures, with its outlier steps and what is wrong with its profile."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from xfleet import limits
+from xfleet import limits, thresholds
 from xfleet.hlo import HloProtoMap
-from xfleet.measures._capture import Capture, plane_ops_of
+from xfleet.measures._capture import Capture, named_captures
 from xfleet.measures._devices import Peaks, describe_devices
-from xfleet.measures._doubts import NOT_MEASURED, find_doubts
-from xfleet.measures._find_steps import find_steps
-from xfleet.measures._steps import main_kind
-from xfleet.xspace import Plane, Profile, Times, captures_in
+from xfleet.measures.ops._classify import Role
+from xfleet.measures.runtimes import _names as names
+from xfleet.measures.time._activities import Activity
+from xfleet.measures.time._plane_times import PlaneTimes
+from xfleet.xspace import CLAMPED, Profile
+
+# An outlier exceeds its worker's median period by both of these.
+OUTLIER_EXCESS = 0.5  # Of that median.
+OUTLIER_DEVIATIONS = 6  # Median ones.
+FEWEST_FOR_AN_OUTLIER = 3  # Steps.
+
+RUNS_AHEAD = "runs most of its ops after its last step has ended"
+OUTSIDE_STEPS = "for long before its first step or after its last, which no step time includes"
+_STALLS = {Activity.CHECKPOINT: "saves a checkpoint", Activity.COMPILING: "compiles"}
 
 
 class Measures:
@@ -31,7 +42,7 @@ class Measures:
             for each in self.captures
             for device in describe_devices(each, peaks)
         }
-        self.doubts = [NOT_MEASURED] if is_left_out else find_doubts(profile, self.captures)
+        self.doubts = [NOT_MEASURED] if is_left_out else _find_doubts(profile, self.captures)
 
 
 def why_not_measured(profile: Profile) -> str | None:
@@ -43,32 +54,81 @@ def why_not_measured(profile: Profile) -> str | None:
     return f"it has {planes:,} planes with events, and the limit for a file of its size is {most:,}"
 
 
-def steps_of(profile: Profile) -> list[tuple[Times, Times, Times]]:
-    """The numbers, starts and ends of the main kind of step, on each plane that has events."""
-    found = []
-    for planes in named_captures(profile):
-        timelines = find_steps([*plane_ops_of(planes, HloProtoMap()).values()])[0]
-        for steps in timelines:
-            rows = np.flatnonzero(steps.name == main_kind([steps]))
-            found.append((steps.numbers()[rows], steps.start[rows], steps.end[rows]))
-    return found
+def stalled_steps(measures: Measures, neighbours: int = 0) -> Iterator[tuple[int, int]]:
+    """When each outlier runs, with the gaps around it and so many steps on either side."""
+    layers = (layer for capture in measures.captures for layer in capture.layers)
+    for steps in (worker.steps for layer in layers for worker in layer.workers.values()):
+        if steps.size < FEWEST_FOR_AN_OUTLIER:
+            continue
+        slot_start, slot_end = steps.slots()
+        all_periods = steps.over_periods(slot_end - slot_start)
+        origins, next_starts = steps.origins, np.append(steps.start[1:], steps.end[-1:])
+        for _, rows in steps.by_kind():
+            if len(rows) < FEWEST_FOR_AN_OUTLIER:
+                continue
+            excess = all_periods[rows] - (usual := np.median(all_periods[rows]))
+            least = max(OUTLIER_EXCESS * usual, OUTLIER_DEVIATIONS * np.median(np.abs(excess)))
+            for at in np.flatnonzero(excess > least):
+                # The period runs to the next of its kind, and the stall may be anywhere in it.
+                until = rows[at + 1] - 1 if at + 1 < len(rows) else rows[at]
+                first, last = max(rows[at] - neighbours, 0), min(until + neighbours, steps.size - 1)
+                yield int(origins[first]), int(next_starts[last])
 
 
-def device_names(planes: Sequence[Plane]) -> list[str]:
-    """The planes' names, with `#2` and so on after one that repeats."""
-    names: dict[str, None] = {}
-    repeats: dict[str, int] = {}
-    for plane in planes:
-        name = plane.name
-        while name in names:
-            repeats[plane.name] = repeats.get(plane.name, 1) + 1
-            name = f"{plane.name}#{repeats[plane.name]}"
-        names[name] = None
-    return list(names)
+class Doubt(NamedTuple):
+    """What is wrong with a profile, so that no verdict rests on it."""
+
+    problem: str
+    """It follows the name of a host in a sentence."""
+    is_grave: bool
+    """Whether the host's times are to be left out of every verdict."""
+    is_warning: bool = False
+    """Whether only measuring shows it, so that the view `files` should have it too."""
 
 
-def named_captures(profile: Profile) -> list[dict[str, Plane]]:
-    """The planes of each, by the names that they have in the tables."""
-    planes = sorted(profile.planes, key=lambda plane: not len(plane))
-    names = dict(zip(planes, device_names(planes), strict=True))
-    return [{names[plane]: plane for plane in each} for each in captures_in(profile.planes)]
+NOT_MEASURED = Doubt("has too many planes to be measured", is_grave=True)
+
+
+def _find_doubts(profile: Profile, captures: Sequence[Capture]) -> list[Doubt]:
+    doubts = [doubt for capture in captures for doubt in _of_capture(capture)]
+    warnings = profile.warnings
+    is_warned = any(w.startswith("profiler") and names.LOST_EVENTS.search(w) for w in warnings)
+    if is_warned or any(map(names.has_dropped_events, profile.planes)):
+        doubts = [Doubt("lost events: the profiler dropped them", is_grave=True)]
+    if CLAMPED in profile.warnings:
+        doubts.append(Doubt("has impossible times, which were clamped", is_grave=True))
+    if any(plane.unnamed_kinds for plane in profile.planes):
+        doubts.append(Doubt("has too many names, so its shortest ops share one", is_grave=False))
+    if profile.damage:
+        doubts.append(Doubt("has a damaged file, so some planes may be missing", is_grave=False))
+    return list(dict.fromkeys(doubts))
+
+
+def _of_capture(capture: Capture) -> Iterator[Doubt]:
+    layer = capture.layers[0]
+    has_chips = any(map(names.is_chip, capture.all_planes.values()))
+    if has_chips and not any(worker.plane_ops.is_chip for worker in layer.workers.values()):
+        hosts = (worker.plane_ops for worker in layer.workers.values())
+        runs_xla = any(op.module for host in hosts for op in host.ops)
+        yield Doubt("has devices, but no op was recorded on them", is_grave=not runs_xla)
+    for name, times in layer.planes.items():
+        if times.plane_ops.has_kernels and (wrong := len(times.plane_ops.corrections.rows)):
+            problem = f"has impossible ends on {wrong:,} of the kernels of {name}"
+            yield Doubt(f"{problem}, which count at their usual length", False, is_warning=True)
+    for activity in capture.stalls_outside_steps:
+        yield Doubt(f"{_STALLS[activity]} {OUTSIDE_STEPS}", is_grave=False)
+    if layer.runs_ahead:
+        yield Doubt(RUNS_AHEAD, is_grave=False)
+    if any(map(_falls_silent, layer.workers.values())):
+        yield Doubt("lost events: its devices fall silent while its steps go on", True, True)
+
+
+def _falls_silent(worker: PlaneTimes) -> bool:
+    if not worker.plane_ops.is_chip or not worker.steps.size:
+        return False
+    work = worker.exposed_by_slot[Role.COMPUTE] + worker.exposed_by_slot[Role.COLLECTIVE]
+    last = np.flatnonzero(np.append(1, work))[-1] // 2  # How many steps began before it.
+    kinds = worker.steps.name
+    silent = np.isin(kinds[last:], list(set(kinds[:last]))).sum()
+    allowed = max(thresholds.SILENT_STEPS_ALLOWED, thresholds.MOST_SILENT_STEP_SHARE * len(kinds))
+    return bool(silent > allowed)

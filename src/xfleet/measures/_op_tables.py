@@ -1,4 +1,4 @@
-"""The tables of a profile's ops and kernels."""
+"""The tables of a profile's ops and kernels, and the columns that other tables share."""
 
 import math
 import re
@@ -7,20 +7,30 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from xfleet.measures._classify import Role
-from xfleet.measures._columns import DEVICE, MODULE, OP, ROLE, SELF, identify
 from xfleet.measures._devices import Peaks, roofline
+from xfleet.measures._intervals import Rows
 from xfleet.measures._measure import Measures
-from xfleet.measures._op_facts import kernel_names, op_facts
-from xfleet.measures._plane_ops import add_to_tally, new_tally
-from xfleet.measures._plane_times import PlaneTimes
-from xfleet.measures._stamps import Rows
-from xfleet.tables import FLOAT, INTEGER, LABEL, TEXT, Column, Columns, Table
+from xfleet.measures.ops._classify import Ops, Role
+from xfleet.measures.ops._facts import kernel_names, op_facts
+from xfleet.measures.ops._plane_ops import add_to_tally, new_tally
+from xfleet.measures.runtimes import _names as names
+from xfleet.measures.time._plane_times import PlaneTimes
+from xfleet.tables import FLOAT, INTEGER, LABEL, TEXT, Column, Columns, Table, repeated
 from xfleet.xspace import Times
 
-_SHAPES = "Input Dims"
-_SHAPE = re.compile(r"\[([\d, ]{1,200})\]")
+DEVICE = Column("device", LABEL, "The plane, such as `/device:TPU:0` or `/host:CPU`")
+MODULE = Column("module", LABEL, "The op's module, as `modules` names it")
+OP = [
+    DEVICE,
+    MODULE,
+    Column("name", LABEL, "The op, annotation or function"),
+    Column("category", LABEL, "Its opcode or type"),
+]
+ROLE = Column("role", LABEL, "`compute`, `collective`, `transfer`, `host` or `wait`")
+SELF = Column("self_ps", INTEGER, "Time in which it was the innermost op")
+
 _SIZED_OPS = 20
 _SIZED_CALLS = 32
 _SIZED_INPUTS = 4
@@ -28,6 +38,12 @@ _SIZED_INPUTS = 4
 _OCCURRENCES = Column("occurrences", INTEGER, "How many events there were")
 _TOTAL = Column("total_ps", INTEGER, "Their time, with what ran inside them")
 _EXTREMES = [Column("min_ps", INTEGER, "The shortest"), Column("max_ps", INTEGER, "The longest")]
+
+
+def identify(device: str, ops: Ops, indices: NDArray[np.integer]) -> Columns:
+    """The columns `OP` and `ROLE` of `ops[indices]`. The index after the last is `OTHER_OPS`."""
+    columns = {name: values.take(indices) for name, values in ops.columns.items()}
+    return {"device": repeated(device, len(indices)), **columns}
 
 
 def _ops(measures: Measures) -> Iterator[Columns]:
@@ -43,13 +59,13 @@ def _ops(measures: Measures) -> Iterator[Columns]:
             "self_ps": times.self_ps[ran],
             "min_ps": np.where(only_aggregates, total // occurrences, shortest),
             "max_ps": np.where(only_aggregates, total // occurrences, longest),
-            **_what_they_are(measures, device, times, ran),
+            **_fact_columns(measures, device, times, ran),
         }
         order = times.plane_ops.in_file_order(times.plane_ops.op_of_kind, ran)
         yield {name: column.take(order) for name, column in columns.items()}
 
 
-def _what_they_are(measures: Measures, device: str, times: PlaneTimes, ran: Rows) -> Columns:
+def _fact_columns(measures: Measures, device: str, times: PlaneTimes, ran: Rows) -> Columns:
     about = measures.devices.get(device)
     peaks = Peaks(device, about.peak_flops, about.peak_bytes_per_second) if about else Peaks()
     facts, executions = op_facts(times.plane_ops, ran, times.tally, measures.modules)
@@ -59,8 +75,8 @@ def _what_they_are(measures: Measures, device: str, times: PlaneTimes, ran: Rows
     bound, efficiency = roofline(facts.flops, facts.hbm_bytes, seconds, peaks)
     return {
         "executions": executions,
-        "flops": _in_all(executions, facts.flops),
-        "bytes_accessed": _in_all(executions, facts.bytes_accessed),
+        "flops": _total(executions, facts.flops),
+        "bytes_accessed": _total(executions, facts.bytes_accessed),
         "scope": facts.scope,
         "source": facts.source,
         "source_from": facts.source_from,
@@ -69,7 +85,7 @@ def _what_they_are(measures: Measures, device: str, times: PlaneTimes, ran: Rows
     }
 
 
-def _in_all(executions: Times, each: Times) -> pa.Array:
+def _total(executions: Times, each: Times) -> pa.Array:
     is_too_large = each > np.iinfo(np.int64).max // executions.clip(1)
     return pa.array(executions * each, mask=(each < 0) | is_too_large)
 
@@ -96,15 +112,17 @@ OPS = Table(
 
 
 def _op_sizes(measures: Measures) -> Iterator[Columns]:
-    hosts = [plane for plane in measures.profile.planes if _SHAPES in plane.stat_names.values()]
+    hosts = [p for p in measures.profile.planes if names.INPUT_SHAPES in p.stat_names.values()]
+    if not hosts:
+        return
     time: Counter[str] = Counter()
-    for times in measures.planes.values() if hosts else ():
+    for times in measures.planes.values():
         for op in np.flatnonzero(times.plane_ops.with_role(Role.COMPUTE)).tolist():
             time[times.plane_ops.ops[op].name] += int(times.self_ps[op])
     costliest = dict(time.most_common(_SIZED_OPS))
     sizes: dict[str, list[float]] = defaultdict(list)
     for plane in hosts:
-        for kind, calls in plane.sample(_SHAPES, _SIZED_CALLS, costliest):
+        for kind, calls in plane.sample(names.INPUT_SHAPES, _SIZED_CALLS, costliest):
             sizes[kind.name] += (_log_size(str(shapes)) for shapes in calls)
     if known := {name: float(np.mean(logs)) for name, logs in sizes.items() if logs}:
         yield {"name": list(known), "log_size": list(known.values())}
@@ -112,11 +130,8 @@ def _op_sizes(measures: Measures) -> Iterator[Columns]:
 
 def _log_size(shapes: str) -> float:
     """Of a product and not a sum, so that large weights do not hide a change in the batch."""
-    sizes = (
-        size
-        for shape in _SHAPE.findall(shapes)[:_SIZED_INPUTS]
-        for size in re.findall(r"\d+", shape)
-    )
+    inputs = names.SHAPE.findall(shapes)[:_SIZED_INPUTS]
+    sizes = (size for shape in inputs for size in re.findall(r"\d+", shape))
     return sum(math.log(max(int(size), 1)) for size in sizes)
 
 
@@ -138,8 +153,8 @@ def _kernels(measures: Measures) -> Iterator[Columns]:
         gpu, plane = times.plane_ops, times.plane_ops.plane
         if not (gpu.has_kernels and gpu.ops):
             continue
-        names = kernel_names(plane.kinds)
-        keys = gpu.op_of_kind.astype(np.int64) * len(names) + names.indices.to_numpy()
+        kernels = kernel_names(plane.kinds)
+        keys = gpu.op_of_kind.astype(np.int64) * len(kernels) + kernels.indices.to_numpy()
         _, kind, of_kind = np.unique(keys, return_index=True, return_inverse=True)
         tally = new_tally(len(kind))
         for line in gpu.lines:
@@ -151,7 +166,7 @@ def _kernels(measures: Measures) -> Iterator[Columns]:
             "device": op["device"],
             "module": op["module"],
             "op": op["name"],
-            "name": names.take(kind[ran]),
+            "name": kernels.take(kind[ran]),
             **dict(zip(["occurrences", "total_ps", "min_ps", "max_ps"], tally[ran].T, strict=True)),
         }
 

@@ -9,16 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xfleet.hlo import HloProtoMap
-from xfleet.measures import _names as names
-from xfleet.measures._capture import plane_ops_of
-from xfleet.measures._classify import Role
-from xfleet.measures._executions import runs_among
-from xfleet.measures._find_steps import find_steps
-from xfleet.measures._measure import named_captures
-from xfleet.measures._op_facts import scopes_of
-from xfleet.measures._plane_ops import PlaneOps
-from xfleet.measures._scopes import scope_path
-from xfleet.measures._steps import Steps
+from xfleet.measures._capture import named_captures, plane_ops_of
+from xfleet.measures.ops._classify import Role
+from xfleet.measures.ops._facts import scopes_of
+from xfleet.measures.ops._plane_ops import PlaneOps
+from xfleet.measures.runtimes import _names as names
+from xfleet.measures.runtimes._user_code import scope_path
+from xfleet.measures.steps._find import find_steps, runs_among
+from xfleet.measures.steps._steps import Steps
 from xfleet.xspace import Mask, Plane, Profile, Times
 
 Integers = NDArray[np.integer]
@@ -48,14 +46,14 @@ def outline(
     modules.add_profile(profile)
     for capture in named_captures(profile):
         planes = plane_ops_of(capture, modules)
-        if (its_steps := steps) is None:
+        if (by_device := steps) is None:
             timelines = zip(*find_steps([*planes.values()]), strict=True)
-            its_steps = dict(zip(planes, map(_step_spans, timelines), strict=True))
+            by_device = dict(zip(planes, map(_step_spans, timelines), strict=True))
         has_chips = any(plane_ops.is_chip for plane_ops in planes.values())
         for device, plane_ops in planes.items():
             rows = shown.get(plane_ops.plane, np.empty(0, int))
             if len(rows) and (plane_ops.is_chip if has_chips else not plane_ops.is_device):
-                deriver = _Deriver(plane_ops, modules, its_steps.get(device, _joined([])), rows)
+                deriver = _Deriver(plane_ops, modules, by_device.get(device, _joined([])), rows)
                 yield plane_ops.plane, deriver.missing_rows()
 
 
@@ -70,17 +68,17 @@ class _Deriver:
     def missing_rows(self) -> dict[str, Spans]:
         plane_ops = self._plane_ops
         lines = {line.name for line in plane_ops.plane.lines if line.rows.stop > line.rows.start}
-        ops = "XLA Ops" if any(op.module for op in plane_ops.ops) else "Framework Ops"
+        ops = names.OP_LINE if any(op.module for op in plane_ops.ops) else names.FRAMEWORK_OP_LINE
         derivations: list[tuple[str, str, Callable[[], Spans]]] = [
-            ("Steps", "Steps", lambda: self._around_shown(self._steps)),
-            ("XLA Modules", "XLA Modules", lambda: self._around_shown(self._executions)),
-            ("Framework Name Scope", r"\w+ Name Scope", self._scopes),
-            (ops, "(XLA|TensorFlow|Framework) Ops", self._ops),
+            (names.STEP_LINE, names.STEP_LINE, lambda: self._around_shown(self._steps)),
+            (names.MODULE_LINE, names.MODULE_LINE, lambda: self._around_shown(self._executions)),
+            (names.SCOPE_LINE, names.ANY_SCOPE_LINE, self._scopes),
+            (ops, names.ANY_OP_LINE, self._ops),
         ]
         rows = {
             name: derive()
-            for name, like, derive in derivations
-            if not any(re.fullmatch(like, line) for line in lines)
+            for name, pattern, derive in derivations
+            if not any(re.fullmatch(pattern, line) for line in lines)
         }
         return {name: spans for name, spans in rows.items() if len(spans.start)}
 
@@ -155,10 +153,10 @@ def _runs(events: Spans, is_new: Mask, is_wanted: Mask) -> Spans:
 
 
 def _step_spans(timelines: Sequence[Steps]) -> Spans:
-    names = np.concatenate([steps.name for steps in timelines])
+    kinds = np.concatenate([steps.name for steps in timelines])
     numbers = np.concatenate([steps.numbers() for steps in timelines])
     start, end = np.hstack([(steps.start, steps.end) for steps in timelines])
-    return step_spans(names.tolist(), numbers.tolist(), start, end)
+    return step_spans(kinds.tolist(), numbers.tolist(), start, end)
 
 
 def step_spans(kinds: Sequence[str], numbers: Sequence[int], start: Times, end: Times) -> Spans:
@@ -166,8 +164,8 @@ def step_spans(kinds: Sequence[str], numbers: Sequence[int], start: Times, end: 
     return Spans(titles, np.arange(len(titles)), start, end)
 
 
-def _joined(some: Sequence[Spans]) -> Spans:
-    firsts = np.cumsum([0, *(len(spans.titles) for spans in some)])
-    columns = [(s.title + first, s.start, s.end) for s, first in zip(some, firsts, strict=False)]
+def _joined(parts: Sequence[Spans]) -> Spans:
+    firsts = np.cumsum([0, *(len(spans.titles) for spans in parts)])
+    columns = [(s.title + first, s.start, s.end) for s, first in zip(parts, firsts, strict=False)]
     title, start, end = np.hstack([np.empty((3, 0), np.int64), *columns])
-    return Spans([title for spans in some for title in spans.titles], title, start, end)
+    return Spans([title for spans in parts for title in spans.titles], title, start, end)

@@ -4,21 +4,31 @@ from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 
-from xfleet.measures._collective_table import COLLECTIVE_SPANS
-from xfleet.measures._columns import DEVICE
 from xfleet.measures._measure import Measures
-from xfleet.measures._op_tables import KERNELS, OP_SIZES, OPS
+from xfleet.measures._op_tables import DEVICE, KERNELS, MODULE, OP_SIZES, OPS
 from xfleet.measures._step_tables import (
     ALL_STEP_OPS,
     ALL_STEPS,
     OTHER_STEP_OPS,
     OTHER_STEPS,
+    STEP_JOINS,
     STEP_OPS,
     STEP_PARTS,
     STEPS,
 )
-from xfleet.measures._step_views import STEP_JOINS
-from xfleet.tables import BOOLEAN, FLOAT, INTEGER, TEXT, Column, Columns, Table, by_column
+from xfleet.measures.time._collectives import span_columns
+from xfleet.tables import (
+    BOOLEAN,
+    FLOAT,
+    INTEGER,
+    LABEL,
+    TEXT,
+    Column,
+    Columns,
+    Table,
+    by_column,
+    repeated,
+)
 from xfleet.xspace import Profile
 
 
@@ -88,6 +98,46 @@ DOUBTS = Table(
     build=_doubts,
 )
 
+
+def _collective_spans(measures: Measures) -> Iterator[Columns]:
+    for capture in measures.captures:
+        for layer in capture.layers:
+            for device, times in layer.workers.items():
+                if (times.steps.name[times.collectives.step] == capture.main_kind).any():
+                    spans = span_columns(
+                        times, capture.main_kind, measures.modules, len(layer.workers)
+                    )
+                    yield {"device": repeated(device, len(spans["step"])), **spans}
+
+
+COLLECTIVE_SPANS = Table(
+    name="collective_spans",
+    version=2,
+    row="An execution of a collective on a device, in a step of its host's main kind",
+    columns=[
+        DEVICE,
+        Column("step_name", LABEL, "The kind of step"),
+        Column("step", INTEGER, "One between two steps belongs to the second"),
+        MODULE,
+        Column("name", LABEL, "The op that begins it"),
+        Column("kind", LABEL, "Such as `all-reduce` or `send`"),
+        Column("group_name", LABEL, "The same on all its members, if the profile tells them"),
+        Column("group_size", INTEGER, "How many members it has"),
+        Column("members_here", INTEGER, "How many of them this plane stands for"),
+        Column("bytes", INTEGER, "Its message"),
+        Column("start_ps", INTEGER, "When the device arrived"),
+        Column("end_ps", INTEGER, "When it had the result"),
+        Column("exposed_ps", INTEGER, "While it ran, and nothing computed"),
+        Column("work_to_start_ps", INTEGER, "Computing and copying, since the step before ended"),
+        Column("work_to_end_ps", INTEGER, "Likewise"),
+        Column("idle_to_start_ps", INTEGER, "With nothing running, since the step before ended"),
+        Column("idle_to_end_ps", INTEGER, "Likewise"),
+    ],
+    build=_collective_spans,
+    view=None,
+)
+
+
 # The tables that every profile gets. To add one, write its spec and list it here.
 PROFILE_TABLES: list[Table[Measures]] = [
     MODULES,
@@ -108,7 +158,14 @@ PROFILE_VIEWS: list[Table[Measures]] = [ALL_STEPS, ALL_STEP_OPS, STEP_JOINS]
 
 
 def measure_profile(profile: Profile) -> Mapping[str, pa.Table]:
-    """The tables `ops`, `kernels`, `steps` and `step_ops` of one host. An empty one is left out."""
+    """The tables `ops`, `kernels`, `steps` and `step_ops` of one host. An empty one is left out.
+
+    Args:
+        profile: One host's profile.
+
+    Returns:
+        The tables, by name.
+    """
     measures, tables = Measures(profile), {}
     for table in (OPS, KERNELS, STEPS, STEP_OPS):
         if batches := list(table.batches(measures)):

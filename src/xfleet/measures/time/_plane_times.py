@@ -2,26 +2,57 @@
 
 from collections import defaultdict
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
-from xfleet.measures._classify import Role
-from xfleet.measures._collective_events import CollectiveEvents
-from xfleet.measures._intervals import Intervals
-from xfleet.measures._plane_ops import PlaneOps, Segments, new_tally
-from xfleet.measures._steps import NO_STEPS, Steps
-from xfleet.measures._strips import Strips
+from xfleet import thresholds
+from xfleet.measures._intervals import Intervals, Rows
+from xfleet.measures.ops._classify import BUSY_ROLES, Role
+from xfleet.measures.ops._plane_ops import PlaneOps, Segments, new_tally
+from xfleet.measures.runtimes import _names as names
+from xfleet.measures.steps._steps import EXECUTIONS, NO_STEPS, Steps
 from xfleet.xspace import Line, Mask, Times
 
 # Steps times ops. Past it, the lightest ops of a plane share one row.
 MOST_CELLS = 1_000_000
+MOST_EVENTS = 20_000  # Of collectives, on a plane. Past it, later steps keep only totals.
 _FEWEST_ROWS = 32
 _NO_SLOT = np.zeros(1, np.int64)
 
-# Each instant belongs to the first of these that is running.
-BUSY_ROLES = (Role.COMPUTE, Role.COLLECTIVE, Role.TRANSFER)
 
 ByLine = dict[int, list[Intervals]]  # By a line's first row.
+
+_MOST_BINS = 48
+_BINS_IN_ALL = 1 << 16
+_FULL = 255
+
+
+class CollectiveEvents(NamedTuple):
+    """In the order of their starts. One between two steps belongs to the second."""
+
+    rows: Rows
+    step: Rows
+    times: Times  # Their starts, and their ends.
+    origin: Times  # When the gap before the step began.
+
+    @classmethod
+    def of(cls, plane_ops: PlaneOps, steps: Steps) -> "CollectiveEvents":
+        rows = plane_ops.op_rows(plane_ops.with_role(Role.COLLECTIVE) & (steps.size > 0))
+        times = np.stack(plane_ops.spans(rows))
+        slot = np.searchsorted(steps.edges, times[0], side="right")
+        kept = np.flatnonzero((slot > 0) & (slot < 2 * steps.size))
+        kept = kept[np.argsort(times[0, kept], kind="stable")]
+        if len(kept) > MOST_EVENTS:
+            kept = kept[slot[kept] // 2 < slot[kept[MOST_EVENTS]] // 2]
+        step = slot[kept] // 2
+        return cls(rows[kept], step, times[:, kept], steps.origins[step])
+
+    def covered_by(self, busy: Intervals) -> Times:
+        """How much of the time from `origin` to each of `times` it covers."""
+        return np.stack([busy.within(self.origin, each) for each in self.times])
 
 
 class PlaneTimes:
@@ -53,7 +84,7 @@ class PlaneTimes:
         """In its step, up to the start and up to the end of each."""
         for role in BUSY_ROLES:
             # The ops of one line do not overlap, so nothing on a TPU's is hidden.
-            lines = [line for line in self._lines_with[role] if line.name != "XLA Ops"]
+            lines = [line for line in self._lines_with[role] if line.name != names.OP_LINE]
             if len(self.busy.start):
                 self._hide(plane_ops.with_role(role), lines, self.busy)
             self.busy = Intervals.union([self.busy, *chain(*pieces.pop(role).values())])
@@ -116,11 +147,13 @@ class PlaneTimes:
             self._hide(ops, others, Intervals.union(computing[main]))
 
     def _hide(self, ops: Mask, lines: list[Line], cover: Intervals) -> None:
-        for line in lines if self.steps.size else ():
+        if not self.steps.size:
+            return
+        for line in lines:
             for segments in self.plane_ops.segments(line, self._edges, new_tally(len(ops))):
-                some = Segments(*(column[ops[segments.op]] for column in segments))
-                hidden = cover.within(some.start, some.end)
-                np.add.at(self._hidden.ravel(), self._cells_of(some), hidden)
+                chosen = Segments(*(column[ops[segments.op]] for column in segments))
+                hidden = cover.within(chosen.start, chosen.end)
+                np.add.at(self._hidden.ravel(), self._cells_of(chosen), hidden)
 
     def _cells_of(self, segments: Segments) -> Times:
         cells: Times = self._row[segments.op] * self._self.shape[1] + self._column[segments.slot]
@@ -152,3 +185,74 @@ class PlaneTimes:
             op, each = plane_ops.op_of_kind[kind], plane_ops.plane.kinds[kind].signature.occurrences
             self.tally[op, :2] += events[kind] * min(max(each or 0, 1), 1 << 31), time[kind]
             self.self_ps[op] += time[kind]
+
+
+def complete_steps(worker: PlaneTimes) -> Mask:
+    """A host's span is recorded whole or not at all, but ops stop where the capture does."""
+    steps, plane_ops = worker.steps, worker.plane_ops
+    is_complete = np.ones(steps.size, bool)
+    if steps.size < 2 or not (plane_ops.is_device or steps.source == EXECUTIONS):
+        return is_complete
+    is_busy = np.append(plane_ops.with_role(*BUSY_ROLES)[worker.detailed], True)
+    ops = worker.ran_in_step[is_busy, :-1].sum(axis=0)
+    busy_ps = worker.busy_by_slot[1::2]
+    for _, rows in steps.by_kind():
+        if len(ran := rows[ops[rows] > 0]):
+            # A device that is silent before or after was not being recorded.
+            is_complete[rows] = (rows >= ran[0]) & (rows <= ran[-1])
+            for edge, is_cut in zip(ran[[0, -1]], _cut_ends(ops[ran], busy_ps[ran]), strict=True):
+                beyond = ops[:edge] if edge == ran[0] else ops[edge + 1 :]
+                is_complete[edge] &= not is_cut or bool(beyond.any())
+    return is_complete
+
+
+def _cut_ends(ops: Times, busy_ps: Times) -> tuple[bool, bool]:
+    """Whether the first step, and the last, hold less than any of those between them."""
+    if len(ops) < 2:
+        return False, False
+    if len(ops) == 2:  # A first step may be the longer one, for warming up, but not the shorter.
+        return bool(ops[0] < ops[1] or busy_ps[0] < busy_ps[1] / 2), bool(ops[1] < ops[0] / 2)
+    inner = busy_ps[1:-1]
+    usual = float(np.median(inner))
+    if len(inner) > 2:
+        noise = thresholds.CUT_STEP_DEVIATIONS * float(np.median(abs(inner - usual)))
+    else:
+        noise = thresholds.CUT_STEP_ASSUMED_NOISE * usual
+    least = min(inner.min(), usual - max(thresholds.CUT_STEP_SHORTFALL * usual, noise))
+    ends_agree = np.isclose(busy_ps[0], busy_ps[-1], thresholds.CUT_STEP_SHORTFALL)
+    if len(ops) == 3 and ops[0] == ops[2] and ends_agree:
+        return False, False  # The one between them is the odd one.
+    is_cut = (ops < ops[1:-1].min()) | (busy_ps < least)
+    return bool(is_cut[0]), bool(is_cut[-1])
+
+
+class Strips:
+    """A coarse timeline of each step, which lets the report draw it without the trace.
+
+    A strip cuts the gap before a step, and then the step, into equally many bins. A bin has a byte
+    for each of compute, collectives and transfers: its share, of 255.
+    """
+
+    def __init__(self, steps: Steps) -> None:
+        bins = min(max(_BINS_IN_ALL // (2 * steps.size + 1), 1), _MOST_BINS)
+        start, end = (times[:-1] for times in steps.slots()) if steps.size else (steps.start,) * 2
+        inside = np.outer(end - start, np.arange(bins) / bins).astype(np.int64)
+        self._edges = np.append(start[:, None] + inside, end[-1:])
+        self._size = steps.size
+        self._busy: list[NDArray[np.uint8]] = []
+
+    def add(self, busy: Intervals) -> None:
+        """Takes when the next role, or any before it, runs."""
+        if self._size:
+            share = busy.between(self._edges) / np.maximum(np.diff(self._edges), 1)
+            self._busy.append(np.rint(_FULL * share).astype(np.uint8))
+
+    def by_step(self) -> pa.Array:
+        data = np.diff(np.column_stack(self._busy), prepend=np.uint8(0)).tobytes()
+        each = pa.binary(len(data) // self._size)
+        return pa.Array.from_buffers(each, self._size, [None, pa.py_buffer(data)]).cast(pa.binary())
+
+
+def read_strip(strip: bytes) -> NDArray[np.float64]:
+    """For the gap and for the step: a row for each bin, with the share of each role."""
+    return np.frombuffer(strip, np.uint8).reshape(2, -1, len(BUSY_ROLES)) / _FULL

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xfleet.measures._stamps import Rows
+from xfleet.measures._intervals import Rows
 from xfleet.xspace import Times
 
 # What showed where the steps are.

@@ -7,17 +7,123 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from xfleet import thresholds
 from xfleet.hlo import HloProtoMap
-from xfleet.measures import _classify
-from xfleet.measures._classify import Role
-from xfleet.measures._input_pipeline import kinds_in_tf_data
-from xfleet.measures._intervals import nesting_order
-from xfleet.measures._ops import Setting, ops_of
-from xfleet.measures._stamps import Corrections, Rows, overruns, until_completion
+from xfleet.measures._intervals import Rows, nesting_order
 from xfleet.measures._sweep import SpanType, Sweep
+from xfleet.measures.ops._classify import Role, Setting, kinds_in_tf_data, ops_of
+from xfleet.measures.runtimes import _names as names
 from xfleet.xspace import MAX_PS, Line, Mask, Plane, Times
 
+_PAIRING_CHUNK = 1 << 18
+
 _CHUNK = 1 << 15
+
+
+class Corrections(NamedTuple):
+    """Events whose recorded length is not that of their work. Traces keep them as recorded."""
+
+    rows: Rows  # Ascending.
+    duration: Times
+
+    @classmethod
+    def joined(cls, parts: Sequence["Corrections"]) -> "Corrections":
+        none = np.empty(0, np.int64)
+        rows, duration = map(np.concatenate, zip(cls(none, none), *parts, strict=True))
+        return cls(rows[order := np.argsort(rows)], duration[order])
+
+    def durations(self, plane: Plane, rows: slice | Rows) -> Times:
+        """Of some events, in ascending order."""
+        recorded: Times = plane.duration_ps[rows]
+        if not len(self.rows):
+            return recorded
+        if isinstance(rows, slice):
+            inside = (self.rows >= rows.start) & (self.rows < rows.stop)
+            places = self.rows[inside] - rows.start
+        else:
+            places = np.searchsorted(rows, self.rows)
+            inside = np.append(rows, -1)[places] == self.rows
+            places = places[inside]
+        if len(places):
+            recorded = recorded.copy()
+            recorded[places] = self.duration[inside]
+        return recorded
+
+
+def _overruns(gpu: Plane, streams: Sequence[Line], may_wait: Mask, horizon_ps: int) -> Corrections:
+    """Kernels with an impossible end, cut to the usual length of their kind.
+
+    Such a kernel outlasts the two after it on its stream, or the capture. Kinds that `may_wait`
+    get only the second test, since a CUDA graph shows parallel kernels on one stream.
+    """
+    found = []
+    for line in streams:
+        start, duration, kind = (c[line.rows] for c in (gpu.start_ps, gpu.duration_ps, gpu.kind))
+        order = np.argsort(start, kind="stable")
+        ends = (start + duration)[order]
+        is_odd = ends > horizon_ps
+        is_odd[:-2] |= (ends[:-2] > ends[2:]) & ~may_wait[kind[order[:-2]]]
+        if not is_odd.any():
+            continue
+        odd, sound = order[is_odd], order[~is_odd]
+        count = np.bincount(kind[sound], minlength=len(may_wait))[kind[odd]]
+        usual = np.bincount(kind[sound], duration[sound], len(may_wait))[kind[odd]] / count.clip(1)
+        is_wrong = (count > 0) & (duration[odd] > thresholds.KERNEL_OVERRUN_FACTOR * usual)
+        rows = odd[is_wrong] + line.rows.start
+        found.append(Corrections(rows, usual[is_wrong].astype(np.int64)))
+    return Corrections.joined(found)
+
+
+def _until_completion(host: Plane) -> Corrections:
+    """The ops that XLA on a CPU handed to a pool of threads, each until the pool was done.
+
+    The event of such an op covers only the handing over. One named `end: ...` follows later.
+    """
+    prefix = names.OP_END
+    ended = {k.name.removeprefix(prefix) for k in host.kinds if k.name.startswith(prefix)}
+    if not ended:
+        return Corrections.joined([])
+    number = {name: index + 1 for index, name in enumerate(ended)}
+    # Positive for an op, and the same but negative for its end.
+    code = np.array(
+        [number.get(k.name) or -number.get(k.name[len(prefix) :], 0) for k in host.kinds], np.int32
+    )
+    firsts = range(0, len(host), _PAIRING_CHUNK)
+    apart = np.concatenate([_unpaired(host, code, at) for at in firsts])
+    ops, ends = apart[code[host.kind[apart]] > 0], apart[code[host.kind[apart]] < 0]
+    op_ids = host.integers(names.PRODUCER_ID, ops, -1)
+    end_ids = host.integers(names.CONSUMER_ID, ends, -2)
+    _, op, end = np.intersect1d(op_ids, end_ids, return_indices=True)
+    ops, ends = ops[op], ends[end]
+    length = _done_at(host, ends, host.start_ps[ops] + host.duration_ps[ops]) - host.start_ps[ops]
+    is_longer = length > host.duration_ps[ops]
+    return Corrections.joined([Corrections(ops[is_longer], length[is_longer])])
+
+
+def _done_at(host: Plane, ends: Rows, handed_over: Times) -> Times:
+    """The thread that finishes an op runs those that waited for it before it marks the end."""
+    is_executor = np.array([kind.name == names.THUNK_EXECUTOR for kind in host.kinds])
+    done: Times = host.start_ps[ends]
+    for line in host.lines:
+        if not len(here := np.flatnonzero((ends >= line.rows.start) & (ends < line.rows.stop))):
+            continue
+        runs = np.flatnonzero(is_executor[host.kind[line.rows]]) + line.rows.start
+        start, end = host.start_ps[runs], host.start_ps[runs] + host.duration_ps[runs]
+        order = np.argsort(end)
+        before = np.searchsorted(end[order], done[here], side="right")
+        began = np.append(-1, start[order])[before]
+        done[here] = np.where(began >= handed_over[here], began, done[here])
+    return done
+
+
+def _unpaired(host: Plane, code_of_kind: NDArray[np.int32], first: int) -> Rows:
+    """Most ops have their end inside them, in the next row, which saves reading their ids."""
+    rows = slice(first, first + _PAIRING_CHUNK)
+    code, start = code_of_kind[host.kind[rows]], host.start_ps[rows]
+    is_pair = (code[:-1] > 0) & (code[1:] == -code[:-1])
+    is_pair &= (start[1:] >= start[:-1]) & (start[1:] <= (start + host.duration_ps[rows])[:-1])
+    is_paired = np.append(is_pair, False) | np.append(False, is_pair)
+    return first + np.flatnonzero((code != 0) & ~is_paired)
 
 
 class Segments(NamedTuple):
@@ -33,12 +139,12 @@ class PlaneOps:
     def __init__(self, plane: Plane, modules: HloProtoMap, horizon_ps: int = MAX_PS) -> None:
         """No kernel can have ended after `horizon_ps`."""
         self.plane = plane
-        self.is_device = _classify.is_device(plane)
-        self.is_chip = self.is_device and not _classify.is_helper(plane)
-        self.lines, self.has_kernels = (
-            _classify.op_lines(plane) if self.is_device else (plane.lines, False)
-        )
-        traceme = [line for line in plane.lines if self.is_device and line.name == "XLA TraceMe"]
+        self.is_device = names.is_device(plane)
+        self.is_chip = names.is_chip(plane)
+        self.lines, self.has_kernels, traceme = plane.lines, False, []
+        if self.is_device:
+            self.lines, self.has_kernels = names.op_lines(plane)
+            traceme = [line for line in plane.lines if line.name == names.TRACEME_LINE]
         self.lines = [*self.lines, *traceme]  # A TPU's wait for its peers is among those spans.
         setting = Setting(
             self.is_device,
@@ -54,8 +160,8 @@ class PlaneOps:
     def _corrections(self, horizon_ps: int) -> Corrections:
         if self.has_kernels:
             may_wait = self.kinds_of(self.with_role(Role.COLLECTIVE))
-            return overruns(self.plane, self.lines, may_wait, horizon_ps)
-        return Corrections.joined([]) if self.is_device else until_completion(self.plane)
+            return _overruns(self.plane, self.lines, may_wait, horizon_ps)
+        return Corrections.joined([]) if self.is_device else _until_completion(self.plane)
 
     def durations(self, rows: slice | Rows) -> Times:
         return self.corrections.durations(self.plane, rows)
@@ -72,11 +178,11 @@ class PlaneOps:
     def with_role(self, *roles: Role) -> Mask:
         return self.ops.with_role(*roles)
 
-    def in_file_order(self, of_kind: NDArray[np.integer], some: Rows) -> Rows:
+    def in_file_order(self, of_kind: NDArray[np.integer], groups: Rows) -> Rows:
         """Indices that sort some groups of kinds, such as ops, by their first event."""
         first = np.full(len(of_kind) + 1, np.iinfo(np.int64).max)
         np.minimum.at(first, of_kind, self.plane.first_position)
-        return np.argsort(first[some], kind="stable")
+        return np.argsort(first[groups], kind="stable")
 
     def time_of_kind(self) -> Times:
         time = np.zeros(len(self.plane.kinds), np.int64)
@@ -92,7 +198,7 @@ class PlaneOps:
     def has_own_clock(self) -> bool:
         """A TPU's clock times its ops exactly, but drifts from the one that steps are on."""
         stats = self.plane.stat_names.values()
-        return self.is_device and not self.has_kernels and "device_duration_ps" in stats
+        return self.is_device and not self.has_kernels and names.DEVICE_DURATION in stats
 
     def segments(
         self, line: Line, edges: Times, tally: Times, on_own_clock: bool = False
@@ -104,8 +210,8 @@ class PlaneOps:
             yield from self._whole_events(start, duration, kind, edges, tally)
             return
         if on_own_clock:
-            start = self.plane.integers("device_offset_ps", line.rows, start)
-            duration = self.plane.integers("device_duration_ps", line.rows, duration)
+            start = self.plane.integers(names.DEVICE_OFFSET, line.rows, start)
+            duration = self.plane.integers(names.DEVICE_DURATION, line.rows, duration)
             for times in (start, duration):
                 times.clip(0, MAX_PS, out=times)
         span_types = self._span_types_on(line)
@@ -124,7 +230,7 @@ class PlaneOps:
             return self.span_types
         # Other threads spend their lives in some Python call, which explains nothing.
         span_types = np.where(self.span_types == SpanType.PYTHON, SpanType.MARKER, self.span_types)
-        if _classify.is_runtime_thread(line):
+        if names.is_runtime_thread(line):
             span_types[span_types == SpanType.ANNOTATION] = SpanType.CALLBACK
         return span_types.astype(np.uint8)
 
@@ -132,17 +238,15 @@ class PlaneOps:
     def main_line(self) -> Line | None:
         """The thread that marks the steps, else one that calls programs, else the busiest."""
         is_marker = (self.span_types == SpanType.MARKER) & ~self.is_aggregate
-        is_call = np.array(
-            [_classify.framework_of(k.name) is not None for k in self.plane.kinds], bool
-        )
+        is_call = np.array([names.framework_of(k.name) is not None for k in self.plane.kinds], bool)
 
-        def claim(line: Line) -> tuple[bool, bool, int]:
+        def priority(line: Line) -> tuple[bool, bool, int]:
             kinds = self.plane.kind[line.rows]
             first = kinds[:_CHUNK]
             return bool(is_marker[first].any()), bool(is_call[first].any()), len(kinds)
 
-        users = (line for line in self.lines if not _classify.is_runtime_thread(line))
-        return max(users, key=claim, default=None)
+        users = (line for line in self.lines if not names.is_runtime_thread(line))
+        return max(users, key=priority, default=None)
 
     def _whole_events(
         self, start: Times, duration: Times, kind: NDArray[np.int32], edges: Times, tally: Times
@@ -169,10 +273,9 @@ def swept(
 def rows_of_kinds(plane: Plane, chosen: Mask | Sequence[bool], lines: Sequence[Line]) -> Rows:
     """The events of some kinds, on some lines."""
     chosen = np.asarray(chosen, bool)
-    found = [
-        np.flatnonzero(chosen[plane.kind[line.rows]]) + line.rows.start
-        for line in (lines if chosen.any() else ())
-    ]
+    if not chosen.any():
+        return np.empty(0, np.intp)
+    found = [np.flatnonzero(chosen[plane.kind[line.rows]]) + line.rows.start for line in lines]
     return np.concatenate([np.empty(0, np.intp), *found])
 
 

@@ -9,17 +9,20 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xfleet.measures import _names as names
-from xfleet.measures._frames import frame_of
 from xfleet.measures._intervals import NO_SPANS, Intervals, Labelled, distinct_times, in_pieces
-from xfleet.measures._plane_ops import PlaneOps, new_tally, rows_of_kinds, swept
 from xfleet.measures._sweep import SpanType, Sweep
+from xfleet.measures.ops._plane_ops import PlaneOps, new_tally, rows_of_kinds, rows_of_line, swept
+from xfleet.measures.runtimes import _names as names
+from xfleet.measures.runtimes._user_code import frame_of
+from xfleet.measures.time._plane_times import MOST_CELLS, PlaneTimes
 from xfleet.xspace import MAX_PS, Line, Times
 
 _VAGUE_LAYERS = 2  # The spans of the first layers of activity say no more than the cause does.
 _LONGEST_NAME = 80
 _OF_THE_USER = {SpanType.ANNOTATION, SpanType.PYTHON}
 _OF_THE_RUNTIME = {SpanType.RUNTIME, SpanType.OP}
+
+_MOST_DOINGS = 32  # Past it, the briefest are told apart only by their activity.
 
 
 class Activity(StrEnum):
@@ -33,6 +36,9 @@ class Activity(StrEnum):
     # Of these two, the host is not the reason.
     OTHER_DEVICES = "other devices"
     IN_PROGRAM = "inside a program"
+
+
+_PASSIVE = (Activity.WAITING, Activity.UNTRACED)
 
 
 class Doing(NamedTuple):
@@ -53,8 +59,8 @@ class Timeline(NamedTuple):
     doings: list[Doing]
 
     def spans_of(self, activity: Activity) -> Intervals:
-        is_so = np.array([doing.activity == activity for doing in self.doings])[self.label[:-1]]
-        return Intervals.of(self.edges[:-1][is_so], self.edges[1:][is_so])
+        is_match = np.array([doing.activity == activity for doing in self.doings])[self.label[:-1]]
+        return Intervals.of(self.edges[:-1][is_match], self.edges[1:][is_match])
 
 
 NOTHING_TRACED = Timeline(np.zeros(1, np.int64), np.zeros(1, np.int32), [Doing(Activity.UNTRACED)])
@@ -132,8 +138,7 @@ class _HostSpans:
         self._types: list[int] = host.span_types.tolist()
         # A launch is named after its kernel, which is none of what we look for, and long to search.
         self._short_names = [
-            "" if "correlation_id" in kind.signature.stats else kind.name[-_LONGEST_NAME:]
-            for kind in self._kinds
+            "" if names.is_launch(kind) else kind.name[-_LONGEST_NAME:] for kind in self._kinds
         ]
         self._frames = [frame_of(kind.name) for kind in self._kinds]
 
@@ -158,8 +163,8 @@ class _HostSpans:
 
     def is_wait(self, kind: int) -> bool:
         name = self._kinds[kind].name
-        is_named_so = self.is_users(kind) and names.WAITING_WORD.search(name)
-        return bool(is_named_so or names.FETCHING_SPAN.search(name))
+        has_wait_name = self.is_users(kind) and names.WAITING_WORD.search(name)
+        return bool(has_wait_name or names.FETCHING_SPAN.search(name))
 
     def named_like(self, search: Callable[[str], object]) -> Labelled:
         """The user's annotations and functions. Those inside the framework are its own.
@@ -197,7 +202,7 @@ class _HostSpans:
             line
             for line in self._host.lines
             if not (besides_main and line in self._main)
-            if not line.name.startswith("tf_data") or "get_next" in line.name
+            if not line.name.startswith(names.TF_DATA_THREAD) or names.TF_DATA_CONSUMER in line.name
         ]
         return self._outermost([bool(search(name)) for name in self._short_names], lines)
 
@@ -223,13 +228,7 @@ class _HostSpans:
 
     @cached_property
     def _steps(self) -> Labelled:
-        """The markers, and the calls that are named like a step."""
-        return self.on_main(
-            lambda kind: (
-                "step_num" in self._kinds[kind].signature.stats
-                or bool(names.STEP_CALL_SPAN.fullmatch(self._kinds[kind].name))
-            )
-        )
+        return self.on_main(lambda kind: names.is_whole_step(self._kinds[kind]))
 
     def _frame_type(self, kind: int) -> SpanType:
         """What a framework calls is not the user's, however its files are named."""
@@ -252,3 +251,46 @@ class _HostSpans:
         pieces = swept(sweep, plane.start_ps[rows], plane.duration_ps[rows], plane.kind[rows])
         start, end, label = np.hstack([np.array(piece[:3]) for piece in pieces])
         return Labelled(start, end, label.astype(np.int32))
+
+
+def idle_by_slot(
+    worker: PlaneTimes, host: Timeline, any_worker: Intervals
+) -> tuple[list[Doing], Times]:
+    """Splits a worker's idle time by what its host was doing: a row each, with a column a slot."""
+    steps, plane_ops, step_edges = worker.steps, worker.plane_ops, worker.steps.edges
+    programs = Intervals.of(*plane_ops.spans(rows_of_line(plane_ops.plane, names.MODULE_LINE)))
+    edges = distinct_times(step_edges, host.edges, *programs)
+    edges = edges[slice(*np.searchsorted(edges, [steps.start[0], steps.end[-1] + 1]))]
+    is_passive = np.array([doing.activity in _PASSIVE for doing in host.doings])
+
+    in_program, for_others = np.zeros((2, 2 * steps.size + 1), np.int64)
+    pieces = [(np.empty(0, np.int32), np.empty(0, np.intp), np.empty(0, np.int64))]
+    for times in in_pieces(edges, overlap=1):
+        length = np.diff(times)
+        idle = length - worker.busy.between(times)
+        label = host.label[np.searchsorted(host.edges, times[:-1], side="right") - 1]
+        slot = np.searchsorted(step_edges, times[:-1], side="right")
+        is_inside = programs.between(times) > 0
+        np.add.at(in_program, slot[is_inside], idle[is_inside])
+        idle[is_inside] = 0
+        if any_worker is not worker.busy and (waits := is_passive[label] & (idle > 0)).any():
+            all_idle = (length - any_worker.between(times))[waits]
+            np.add.at(for_others, slot[waits], idle[waits] - all_idle)
+            idle[waits] = all_idle
+        pieces.append((label[idle > 0], slot[idle > 0], idle[idle > 0]))
+    label, slot, idle = map(np.concatenate, zip(*pieces, strict=True))
+
+    totals = np.bincount(label, idle, len(host.doings))
+    most = min(_MOST_DOINGS, MOST_CELLS // len(in_program), np.count_nonzero(totals))
+    detailed = set(np.argsort(-totals, kind="stable")[:most].tolist())
+    rows = {Doing(Activity.IN_PROGRAM): 0, Doing(Activity.OTHER_DEVICES): 1}
+    row_of_label = [
+        rows.setdefault(doing if index in detailed else Doing(doing.activity), len(rows))
+        if totals[index]
+        else 0
+        for index, doing in enumerate(host.doings)
+    ]
+    cells = np.zeros((len(rows), len(in_program)), np.int64)
+    cells[:2] = in_program, for_others
+    np.add.at(cells.ravel(), np.array(row_of_label)[label] * cells.shape[1] + slot, idle)
+    return list(rows), cells

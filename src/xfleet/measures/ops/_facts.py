@@ -9,23 +9,15 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
-from xfleet.hlo import (
-    HloProtoMap,
-    Instruction,
-    Origin,
-    instructions_of,
-    with_borrowed_sources,
-)
-from xfleet.measures import _names as names
-from xfleet.measures._classify import Op, module_of
-from xfleet.measures._plane_ops import PlaneOps, rows_of_kinds
-from xfleet.measures._stamps import Rows
+from xfleet.hlo import HloProtoMap, Instruction, Origin, instructions_of, with_borrowed_sources
+from xfleet.measures._intervals import Rows
+from xfleet.measures.ops._classify import Op, module_of
+from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_kinds
+from xfleet.measures.runtimes import _names as names
 from xfleet.protos.hlo_pb2 import MemoryAccesses
 from xfleet.tables import TEXT
 from xfleet.xspace import Kind, Kinds, Mask, Times
 
-_HBM = 1
-_OPERAND = re.compile(r"%([\w.-]+)")
 _UNKNOWN = Instruction(Origin(), None, None, runs_once=False, waits_for=None)
 
 
@@ -83,9 +75,9 @@ class _Described:
         self._origins = [each.origin for each in facts]
         # A TPU's event is named with its line of HLO, which serves where the module is missing.
         self._operands = {
-            index: _OPERAND.findall(kind.name)[1:]
+            index: names.HLO_OPERAND.findall(kind.name)[1:]
             for index, kind in enumerate(kinds)
-            if " = " in kind.name
+            if names.HLO_ASSIGNMENT in kind.name
         }
         self.may_borrow = any(not self._origins[index].source for index in self._operands)
         costs = [[-1 if n is None or not 0 <= n < 2**63 else n for n in f[1:4]] for f in facts]
@@ -105,12 +97,12 @@ class _Described:
         by_module: dict[str | None, dict[str, int]] = defaultdict(dict)
         for index in filter(self._operands.__contains__, order):
             by_module[self._ops[index].module][self._ops[index].name] = index
-        for its in by_module.values():
+        for indices in by_module.values():
             borrowed = with_borrowed_sources(
-                {name: origins[index] for name, index in its.items()},
-                {name: self._operands[index] for name, index in its.items()},
+                {name: origins[index] for name, index in indices.items()},
+                {name: self._operands[index] for name, index in indices.items()},
             )
-            for name, index in its.items():
+            for name, index in indices.items():
                 origins[index] = borrowed[name]
         return origins
 
@@ -148,7 +140,8 @@ class _Instructions:
                 re.sub(r"\W", "_", name): each._replace(runs_once=False)
                 for name, each in instructions.items()
             }
-        return self._by_kernel_name[module.name].get(op.name.removesuffix(".kd"), _UNKNOWN)
+        kernel = op.name.removesuffix(names.AMD_KERNEL_SUFFIX)
+        return self._by_kernel_name[module.name].get(kernel, _UNKNOWN)
 
 
 def _facts(op: Op, kind: Kind, instruction: Instruction) -> _Facts:
@@ -158,11 +151,13 @@ def _facts(op: Op, kind: Kind, instruction: Instruction) -> _Facts:
     origin = Origin(_stated_scope(op, kind, scope), source, lender)
     if names.CONTAINER_OP.match(op.category):  # What it costs is in the ops that it runs.
         return _Facts(origin, None, None, None, instruction.runs_once)
-    flops, accessed = _count(kind, "flops"), _count(kind, "bytes_accessed")
-    flops = _count(kind, "model_flops") if flops is None else flops  # All that JAX's JSON keeps.
-    if flops is None or (not flops and "custom" in op.category):  # A TPU gives 0 for "unknown".
+    flops, accessed = _count(kind, names.FLOPS), _count(kind, names.BYTES_ACCESSED)
+    if flops is None:
+        flops = _count(kind, names.MODEL_FLOPS)  # All that JAX's JSON keeps.
+    is_custom = names.CUSTOM_CATEGORY in op.category
+    if flops is None or (not flops and is_custom):  # A TPU gives 0 for "unknown".
         flops = instruction.flops
-    if accessed is None or (not accessed and "custom" in op.category):
+    if accessed is None or (not accessed and is_custom):
         accessed = instruction.bytes_accessed
     return _Facts(origin, flops, accessed, _hbm_bytes(kind, accessed), instruction.runs_once)
 
@@ -174,42 +169,40 @@ def _count(kind: Kind, stat: str) -> int | None:
 
 def _stated_scope(op: Op, kind: Kind, of_hlo: str | None) -> str | None:
     if op.module is None and names.TF_OP.fullmatch(f"{op.name}:{op.category}"):
-        return None if op.category == "Dataset" else op.name
-    stated = str(kind.label("tf_op") or "")
-    if stated and not stated.startswith("XlaModule"):
-        return re.sub(r":\w*$", "", stated) or of_hlo
-    return of_hlo or str(kind.label("name") or "") or None
+        return None if op.category == names.TF_DATA_CATEGORY else op.name
+    return names.stated_scope(kind, of_hlo)
 
 
 def _stated_source(op: Op, kind: Kind) -> str | None:
     if op.category == "python":
         frame = names.PYTHON_FRAME.fullmatch(kind.name)
         return frame[1] if frame else None
-    source = kind.constants.get("source")
-    return re.sub(r"(:\d+):\d+$", r"\1", source) if isinstance(source, str) else None
+    return names.stated_source(kind)
 
 
 def _hbm_bytes(kind: Kind, accessed: int | None) -> int | None:
-    breakdown = kind.constants.get("memory_access_breakdown")
+    breakdown = kind.constants.get(names.MEMORY_ACCESSES)
     if not breakdown or not isinstance(breakdown, bytes):
         return accessed
     try:
         accesses = MemoryAccesses.FromString(breakdown).accesses
     except DecodeError:
         return accessed
-    return sum(access.bytes for access in accesses if access.memory_space == _HBM)
+    return sum(access.bytes for access in accesses if access.memory_space == names.HBM_SPACE)
 
 
 def _message_bytes(gpu: PlaneOps) -> Counter[int]:
     """What each of PyTorch's collectives read and wrote, over all its calls."""
     plane, totals = gpu.plane, Counter[int]()
-    for index, kind in enumerate(
-        plane.kinds if "In msg nelems" in plane.stat_names.values() else ()
-    ):
-        size = names.PYTORCH_TYPE_BYTES.get(str(kind.label("dtype")))
-        if size and "In msg nelems" in kind.signature.stats and gpu.op_of_kind[index] >= 0:
+    if names.ELEMENTS_IN not in plane.stat_names.values():
+        return totals
+    for index, kind in enumerate(plane.kinds):
+        size = names.PYTORCH_TYPE_BYTES.get(str(kind.label(names.PYTORCH_DTYPE)))
+        if size and names.ELEMENTS_IN in kind.signature.stats and gpu.op_of_kind[index] >= 0:
             rows = rows_of_kinds(plane, np.arange(len(plane.kinds)) == index, gpu.lines)
-            for stat in ("In msg nelems", "Out msg nelems") if len(rows) else ():
+            if not len(rows):
+                continue
+            for stat in (names.ELEMENTS_IN, names.ELEMENTS_OUT):
                 elements = plane.integers(stat, rows, 0).tolist()
                 totals[int(gpu.op_of_kind[index])] += size * sum(elements)
     return totals

@@ -1,0 +1,1 @@
+"""All that is particular to a runtime or a profiler."""

@@ -1,0 +1,1 @@
+"""Where a capture's steps are."""

@@ -1,0 +1,1 @@
+"""Where the time of each step went: to ops, to collectives, or to waiting for the host."""
