@@ -159,3 +159,94 @@ MOST_ALIGNMENT_SHIFT = 16
 """Steps or collectives by which two hosts' series may be offset, since clocks may disagree."""
 CLOCK_OFFSET_WEIGHT = 0.01
 """Small, since clocks may disagree: it only breaks ties between equally steady alignments."""
+
+# Stragglers: how much evidence, and how much cost, a verdict takes. Costs are shares of the step.
+
+FEWEST_WORKERS = 3
+"""For a firm verdict. Of two workers, nothing says which is the normal one."""
+FEWEST_STEPS = 5
+"""For a firm verdict. In fewer, a steady lag cannot be told from a few unlucky steps."""
+LEAST_STRAGGLER_COST = 0.03
+"""Healthy workers differ a little too, so a cheaper cause is not named."""
+LEAST_FIRM_STRAGGLER_COST = 0.04
+"""A margin over the floor, so that a cause that noise lifts past it is only tentative."""
+LEAST_COST_IN_SMALL_CAPTURE = 0.075
+"""With too few workers or steps to measure the noise, only a large cost stands out."""
+SECOND_COST_IN_SMALL_CAPTURE = 0.8
+"""Share of the worst cost. In such a capture, a much smaller second cause may be noise."""
+LEAST_IMBALANCE_COST = 0.06
+"""Higher than for a straggler, since noise alone makes some worker last in every step."""
+LEAST_FIRM_IMBALANCE_COST = 0.08
+"""A margin over that floor, so that an imbalance that noise lifts past it is only tentative."""
+
+# Stragglers: which workers are late.
+
+FIRM_ALARM_CHANCE = 0.002
+"""Of a false alarm in a run, however many workers it has. Low, since it can fail a gate."""
+TENTATIVE_ALARM_CHANCE = 0.04
+"""Likewise, but higher, since a tentative verdict says that it may be wrong."""
+EXPECTED_WORKER_SPREAD = 0.015
+"""Share of their own time. A few workers cannot show how much healthy ones differ."""
+EXPECTED_SPREAD_WEIGHT = 4
+"""In workers: enough to steady a small job's estimate, while a large job's data overrule it."""
+EXPECTED_STEP_NOISE = 0.02
+"""Share of a worker's own time. A single step cannot show how much steps vary."""
+FEWEST_FREQUENT_STALLS = 3
+"""Fewer do not give a rate to compare with that of the other hosts."""
+SMALLEST_STALL = 0.10
+"""Share of the step. In a very steady job, a tiny blip would pass the next test alone."""
+STALL_DEVIATIONS = 4
+"""Standard deviations of the noise, which a healthy worker hardly ever exceeds."""
+LONG_STALL = 0.5
+"""Share of the step. A stall so long matters even if it is too rare for statistics."""
+RARE_STALL_STEP_SHARE = 1 / 3
+"""Up to this, long stalls are outlier steps. Past it, they are how the host usually runs."""
+FEWEST_FAST_WORKERS = 2
+"""For a fast group to be the reference. A single fast worker may be the odd one."""
+LEAST_FAST_WORKER_SHARE = 0.25
+"""Of their role, likewise. A few fast workers in a large fleet do not make the rest stragglers."""
+HEAVY_ROLE_EXCESS = 0.03
+"""Share of the mean own time. Stages never split work exactly, so a smaller lead is no fault."""
+HEAVY_ROLE_STANDARD_ERRORS = 4
+"""So that noise from step to step does not make a role look heavy."""
+
+# Stragglers: slow links.
+
+SLOW_LINK_FACTOR = 1.3
+"""Times as long as the transfers of comparable groups. Healthy links differ somewhat too."""
+SLOW_LINK_QUANTILE = 0.25
+"""Even its quick transfers must be that slow: a bad link is steady, unlike a hiccup."""
+MINOR_LINK_LOSS = 0.05
+"""Share of the worst group's loss. Lesser groups would hide which workers the slow ones share."""
+
+# Stragglers: matching collectives across workers.
+
+CLOCK_SLACK = 0.001
+"""Share of the step. Aligned clocks are still off by a little, so ends this close are together."""
+MOST_CLOCK_SLACK = 0.02
+"""Share of the step. Clocks cannot explain more, so spans further apart are not peers."""
+LEAST_PEER_OVERLAP = 0.8
+"""Share of executions. Peers overlap in all, but clock errors may hide that in a few."""
+COLLECTIVE_END_SPREAD = 0.2
+"""Share of the transfer. The members of a collective do not leave it at quite the same instant."""
+GROUP_DISTANCE_FACTOR = 8
+"""Times the distance to the nearest member's end, which shows how ragged a group's ends are."""
+MATCHED_SHARE_TO_TRUST_OFFSETS = 0.98
+"""With fewer spans matched, the guessed offsets may be wrong, so the hosts' clocks are tried."""
+LEAST_CLOCK_JITTER_MS = 0.001
+"""No timestamp is exact, so ends that agree perfectly do not make an offset certain."""
+SMALL_OFFSET_PREFERENCE = 1e-6
+"""Tiny, so that it only breaks ties: of two equally steady offsets, the smaller wins."""
+
+# Stragglers: the replay.
+
+MOST_REPLAY_ERROR = 0.1
+"""Share of the step. A replay that is further off has missed who waits for whom."""
+LEAST_AWAITED_EXPOSURE = 0.1
+"""Share of a collective. With less exposed, it runs behind compute and holds nothing up."""
+QUEUED_COLLECTIVE_GAP_MS = 0.02
+"""A collective that starts so soon after another ends was waiting for their stream."""
+UNRECORDED_WAIT_SHARE = 0.1
+"""Of the step. A transfer that much longer than usual waits for a worker that was not recorded."""
+UNAVOIDABLE_WORK_JITTER = 0.015
+"""Share of a worker's work. Healthy steps vary so much, and no balancing would remove it."""

@@ -9,9 +9,10 @@ from xfleet.lockstep._arrays import (
     members_of,
     numbered,
 )
-from xfleet.lockstep._judge import FEWEST_STEPS, FEWEST_WORKERS, Holdup, Judgement, judge
+from xfleet.lockstep._judge import Holdup, Judgement, judge
 from xfleet.lockstep._matching import Meetings
 from xfleet.lockstep._recording import Collective, Recording, Spans
 from xfleet.lockstep._suspects import Kind
+from xfleet.thresholds import FEWEST_STEPS, FEWEST_WORKERS
 
 __all__: list[str] = []

@@ -11,14 +11,14 @@ Mask = NDArray[np.bool_]
 
 
 def spread(deviations: Floats, quantile: float) -> float:
-    """A standard deviation that the values beyond a quantile have no say in."""
+    """A standard deviation that ignores the values beyond a quantile."""
     return float(np.quantile(np.abs(deviations), quantile)) / NormalDist().inv_cdf(
         0.5 + quantile / 2
     )
 
 
 def lower_median(values: Floats) -> Floats:
-    """Along the first axis, passing over NaN. Of two hosts in the middle, the faster is normal."""
+    """Along the first axis, ignoring NaN. Of two hosts in the middle, the faster is normal."""
     middle = (np.isfinite(values).sum(axis=0, keepdims=True) - 1) // 2
     result: Floats = np.take_along_axis(np.sort(values, axis=0), middle, axis=0)[0]
     return result
@@ -60,7 +60,7 @@ def mean_by(group: Indices, values: Floats, weights: Floats) -> Floats:
 
 
 def ratio(part: Floats, whole: Floats) -> Floats:
-    """Of nothing, all is done."""
+    """1 where the whole is 0."""
     return np.divide(part, whole, out=np.ones_like(part), where=whole > 0)
 
 

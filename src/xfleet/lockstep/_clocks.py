@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xfleet import thresholds
 from xfleet.lockstep._arrays import Floats, Indices, evenly, numbered, quantile_by
-from xfleet.lockstep._recording import Recording
-from xfleet.lockstep._series import Candidates
+from xfleet.lockstep._recording import Candidates, Recording
 
-_VOTERS_OF_A_SORT = 6
+_VOTERS_PER_GROUP = 6
 _MOST_SPANS = 200_000
-_JITTER_MS = 0.001
-_TRUST_IN_CLOCKS = 1e-6  # Of two equally steady offsets, the smaller wins.
 
 
 class _Votes(NamedTuple):
@@ -22,7 +20,7 @@ class _Votes(NamedTuple):
     behind: Indices
     ahead: Indices
     offset: Floats
-    doubt: Floats
+    uncertainty: Floats
 
 
 def guess_offsets(recording: Recording, candidates: Sequence[Candidates]) -> Floats:
@@ -32,7 +30,7 @@ def guess_offsets(recording: Recording, candidates: Sequence[Candidates]) -> Flo
     for each in candidates:
         workers = recording.spans.worker[each.spans[:, 0]].tobytes()
         alike[workers, each.collective and each.collective[2:]].append(each)
-    chosen = [some[at] for some in alike.values() for at in evenly(len(some), _VOTERS_OF_A_SORT)]
+    chosen = [group[at] for group in alike.values() for at in evenly(len(group), _VOTERS_PER_GROUP)]
     votes = [vote for each in chosen for vote in _votes(recording, each, host[each.spans[:, 0]])]
     return np.nan_to_num(_along_tree(votes, recording.host.max() + 1, everyone=True))
 
@@ -45,11 +43,11 @@ def measure_offsets(
     host, matched = recording.host[spans.worker], np.flatnonzero(meeting >= 0)
     by_meeting = matched[np.lexsort((host[matched], meeting[matched]))]
     leader = by_meeting[np.searchsorted(meeting[by_meeting], meeting[by_meeting])]
-    abroad = np.flatnonzero(host[by_meeting] != host[leader])
-    if not len(abroad):
+    remote = np.flatnonzero(host[by_meeting] != host[leader])
+    if not len(remote):
         return np.full(hosts, np.nan)
-    abroad = abroad[evenly(len(abroad), _MOST_SPANS)]
-    leader, member = leader[abroad], by_meeting[abroad]
+    remote = remote[evenly(len(remote), _MOST_SPANS)]
+    leader, member = leader[remote], by_meeting[remote]
     # A host may always leave one collective late, so each votes apart, if it recurs enough.
     pair = numbered(host[leader], host[member], group[member])
     pair = numbered(host[leader], host[member], np.where(np.bincount(pair)[pair] < 3, -1, pair))
@@ -61,8 +59,8 @@ def measure_offsets(
     # Ragged ends do not overrule the clocks themselves, nor a guess from steadier ones.
     for prior in (guess[ahead] - guess[behind], 0):
         offset = np.where(np.abs(offset - prior) <= 2 * jitter, prior, offset)
-    doubt = (jitter + _JITTER_MS) / np.sqrt(np.bincount(pair))
-    return _along_tree([_Votes(behind, ahead, offset, doubt)], hosts)
+    uncertainty = (jitter + thresholds.LEAST_CLOCK_JITTER_MS) / np.sqrt(np.bincount(pair))
+    return _along_tree([_Votes(behind, ahead, offset, uncertainty)], hosts)
 
 
 def _votes(recording: Recording, candidates: Candidates, host: Indices) -> Iterator[_Votes]:
@@ -70,33 +68,36 @@ def _votes(recording: Recording, candidates: Candidates, host: Indices) -> Itera
     series, length = end.shape
     is_stated = bool(candidates.collective and candidates.collective.group_name)
 
-    def against(other: Indices) -> _Votes:
+    def relative_to(other: Indices) -> _Votes:
         lead = end - end[other]
         offset = np.median(lead, axis=1)
         jitter = np.quantile(np.abs(lead - offset[:, None]), 0.9, axis=1)
-        doubt = jitter + _JITTER_MS if length > 1 else np.full(series, recording.step_ms)
-        return _Votes(host[other], host, offset, doubt + _TRUST_IN_CLOCKS * np.abs(offset))
+        jitter += thresholds.LEAST_CLOCK_JITTER_MS
+        error = jitter if length > 1 else np.full(series, recording.step_ms)
+        penalty = thresholds.SMALL_OFFSET_PREFERENCE * np.abs(offset)
+        return _Votes(host[other], host, offset, error + penalty)
 
     if candidates.collective:  # As one group, which is only as likely as its least steady member.
-        votes = against(np.zeros(series, np.intp))
-        yield votes._replace(doubt=np.full(series, 0 if is_stated else votes.doubt.max()))
+        votes = relative_to(np.zeros(series, np.intp))
+        worst = 0 if is_stated else votes.uncertainty.max()
+        yield votes._replace(uncertainty=np.full(series, worst))
     if not is_stated and length > 1 and series > 1 and len(set(host)) > 1:
         from scipy.spatial import KDTree  # Which takes long to import.
 
         rhythm = end - np.median(end - end.mean(axis=0), axis=1, keepdims=True)
         for nearest in KDTree(rhythm).query(rhythm, k=min(series, 3))[1].T:
-            votes = against(nearest)
-            # Among many short series, some are steady by chance.
-            yield votes._replace(doubt=votes.doubt * series ** (1 / (length - 1)))
+            votes = relative_to(nearest)
+            # Among many short series, members are steady by chance.
+            yield votes._replace(uncertainty=votes.uncertainty * series ** (1 / (length - 1)))
 
 
 def _along_tree(votes: Sequence[_Votes], hosts: int, *, everyone: bool = False) -> Floats:
-    """Joins hosts by the least doubtful votes. The first of the largest part is the reference."""
+    """Joins hosts by the most certain votes. The first of the largest part is the reference."""
     parts, part = [[host] for host in range(hosts)], list(range(hosts))
     offsets = np.zeros(hosts)
     if votes:
-        behind, ahead, offset, doubt = map(np.concatenate, zip(*votes, strict=True))
-        order = np.argsort(doubt, kind="stable")
+        behind, ahead, offset, uncertainty = map(np.concatenate, zip(*votes, strict=True))
+        order = np.argsort(uncertainty, kind="stable")
         for a, b, ms in zip(*(x[order].tolist() for x in (behind, ahead, offset)), strict=True):
             if part[a] == part[b]:
                 continue
@@ -108,6 +109,6 @@ def _along_tree(votes: Sequence[_Votes], hosts: int, *, everyone: bool = False) 
             for host in moved:
                 part[host] = part[a]
     known = np.full(hosts, np.nan)
-    for some in filter(None, parts if everyone else [max(parts, key=len)]):
-        known[some] = offsets[some] - offsets[min(some)]
+    for members in filter(None, parts if everyone else [max(parts, key=len)]):
+        known[members] = offsets[members] - offsets[min(members)]
     return known

@@ -1,30 +1,19 @@
-"""Says who holds a run up, and what mending that would gain. docs/stragglers.md has the method."""
+"""Says who holds a run up, and what fixing that would gain. docs/stragglers.md has the method."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from xfleet import thresholds
 from xfleet.lockstep._arrays import Floats, Indices
-from xfleet.lockstep._lateness import ExtraWork, FastFew, fast_few
-from xfleet.lockstep._links import SlowLink
+from xfleet.lockstep._lateness import ExtraWork, FastFew, fast_few, roles_of
 from xfleet.lockstep._matching import Meetings, match_collectives
 from xfleet.lockstep._recording import Recording, Spans
 from xfleet.lockstep._replay import Replay
-from xfleet.lockstep._roles import roles_of
-from xfleet.lockstep._suspects import Kind, Suspect
+from xfleet.lockstep._suspects import Kind, SlowLink, Suspect
 from xfleet.lockstep._what_if import WhatIf
 
-FEWEST_WORKERS = 3  # For a firm answer.
-FEWEST_STEPS = 5
-# As shares of the step.
-_LEAST_COST = 0.03
-_LEAST_FIRM_COST = 0.04
-_PLAIN_COST = 0.075  # The least that a short or small capture can show.
-_LEAST_IMBALANCE = 0.06
-_LEAST_FIRM_IMBALANCE = 0.08
-_NEARLY = 0.8  # Of the worst cost, for a second finding in such a capture.
-_REPLAY_ERROR = 0.1
 _MOST_REPLAYED = 20
 
 
@@ -35,13 +24,13 @@ class Holdup(NamedTuple):
     workers: Indices
     """For an imbalance, the one that is last in each of `steps`."""
     steps: Indices
-    """In which it shows, the plainest first."""
+    """In which it shows, the clearest first."""
     peers: Indices
     """The workers that show what is normal."""
     cost_ms: float
     """What it adds to a job that has no other fault."""
     gain_ms: float
-    """What mending just this would gain, while the other faults remain."""
+    """What fixing just this would gain, while the other faults remain."""
     excess_ms: float
     """How much more own time its workers have, in those steps."""
     is_firm: bool
@@ -83,8 +72,11 @@ def judge(recording: Recording, extra_work_ms: ExtraWork = lambda *_: 0) -> Judg
             for each in _priced_suspects(what_if)
         ]
     workers, steps = recording.work.shape
-    if workers < FEWEST_WORKERS or steps < FEWEST_STEPS:
-        least = max([_PLAIN_COST * recording.step_ms, *(_NEARLY * h.cost_ms for h in holdups)])
+    if workers < thresholds.FEWEST_WORKERS or steps < thresholds.FEWEST_STEPS:
+        floor = thresholds.LEAST_COST_IN_SMALL_CAPTURE * recording.step_ms
+        least = max(
+            [floor, *(thresholds.SECOND_COST_IN_SMALL_CAPTURE * h.cost_ms for h in holdups)]
+        )
         holdups = [each._replace(is_firm=False) for each in holdups if each.cost_ms >= least]
     step_ms = what_if.replay.step_ms
     own = what_if.recorded.own.copy()
@@ -107,12 +99,13 @@ def _faithful_replay(recording: Recording, meetings: Meetings, role: Indices) ->
         return None
     replay, step_ms = Replay(recording, meetings, role), recording.period.mean()
     error_ms = replay.step_ms(replay.recorded) - step_ms
-    return replay if abs(error_ms) < _REPLAY_ERROR * step_ms else None
+    return replay if abs(error_ms) < thresholds.MOST_REPLAY_ERROR * step_ms else None
 
 
 def _priced_suspects(what_if: WhatIf) -> Iterator[Holdup]:
     """Past the worst few, each is taken to cost as much for its size as the one before."""
-    step_ms, least_ms = what_if.replay.step_ms, _LEAST_COST * what_if.replay.recording.step_ms
+    step_ms = what_if.replay.step_ms
+    least_ms = thresholds.LEAST_STRAGGLER_COST * what_if.replay.recording.step_ms
     suspects = sorted(what_if.suspects, key=lambda each: -each.most_ms)
     if not suspects:
         return
@@ -120,13 +113,13 @@ def _priced_suspects(what_if: WhatIf) -> Iterator[Holdup]:
     for rank, suspect in enumerate(each for each in suspects if each.most_ms > least_ms):
         cost, gain = suspect.most_ms * cost_by_size, 0.0
         if rank < _MOST_REPLAYED:
-            cost = step_ms(what_if.mended([s for s in suspects if s is not suspect])) - healthy_ms
-            gain = recorded_ms - step_ms(what_if.mended([suspect]))
+            cost = step_ms(what_if.fixed([s for s in suspects if s is not suspect])) - healthy_ms
+            gain = max(recorded_ms - step_ms(what_if.fixed([suspect])), 0)
             cost_by_size = cost / suspect.most_ms
-        matters = cost > _LEAST_FIRM_COST * what_if.replay.recording.step_ms
+        matters = cost > thresholds.LEAST_FIRM_STRAGGLER_COST * what_if.replay.recording.step_ms
         matters = matters or (rank < _MOST_REPLAYED and _hides_in_noise(what_if, suspect))
         if matters or cost > least_ms:
-            holdup = _holdup(what_if, suspect, max(cost, 0), max(gain, 0))
+            holdup = _holdup(what_if, suspect, max(cost, 0), gain)
             yield holdup._replace(is_firm=holdup.is_firm and matters)
 
 
@@ -138,13 +131,13 @@ def _hides_in_noise(what_if: WhatIf, suspect: Suspect) -> bool:
     work = quiet.work.copy()
     work[suspect.workers] += suspect.excess.sum(axis=0)
     cost = replay.step_ms(quiet._replace(work=work)) - replay.step_ms(quiet)
-    return cost > _LEAST_FIRM_COST * replay.recording.step_ms
+    return cost > thresholds.LEAST_FIRM_STRAGGLER_COST * replay.recording.step_ms
 
 
 def _holdup(what_if: WhatIf, suspect: Suspect, cost: float, gain: float) -> Holdup:
     steps, excess = np.flatnonzero(suspect.steps), suspect.excess.sum(axis=0).mean(axis=0)
-    has_its_role = np.isin(what_if.role, what_if.role[suspect.workers])
-    is_peer = ~has_its_role if suspect.kind == Kind.GROUP else has_its_role
+    has_same_role = np.isin(what_if.role, what_if.role[suspect.workers])
+    is_peer = ~has_same_role if suspect.kind == Kind.GROUP else has_same_role
     is_peer[suspect.workers] = False
     return Holdup(
         suspect.kind,
@@ -165,11 +158,11 @@ def _imbalance(what_if: WhatIf) -> Iterator[Holdup]:
     gains, lead = replay.periods(healthy) - replay.periods(steadied), healthy.own - steadied.own
     # A few steps that are far worse than the rest are outliers.
     usual_gain = float(np.minimum(gains, 2 * np.quantile(gains, 0.75)).mean())
-    if not usual_gain > _LEAST_IMBALANCE * replay.recording.step_ms:
+    if not usual_gain > thresholds.LEAST_IMBALANCE_COST * replay.recording.step_ms:
         return
     steps = np.argsort(-gains, kind="stable")[: np.sum(gains > usual_gain / 2)]
     last = lead[:, steps].argmax(axis=0)
     if len(set(last)) > 1 or len(gains) == 1:
         cost, excess = float(gains.mean()), float(lead[last, steps].mean())
-        is_firm = usual_gain > _LEAST_FIRM_IMBALANCE * replay.recording.step_ms
+        is_firm = usual_gain > thresholds.LEAST_FIRM_IMBALANCE_COST * replay.recording.step_ms
         yield Holdup(Kind.IMBALANCE, last, steps, np.arange(len(lead)), cost, cost, excess, is_firm)

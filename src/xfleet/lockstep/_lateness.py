@@ -1,4 +1,4 @@
-"""Tells the workers that are late from those that only look it."""
+"""Which workers are peers, and which of them are late and do not only look it."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -6,26 +6,64 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfleet.lockstep._arrays import Floats, Indices, Mask, lower_median, members_of, spread
+from xfleet import thresholds
+from xfleet.lockstep._arrays import (
+    Floats,
+    Indices,
+    Mask,
+    lower_median,
+    members_of,
+    numbered,
+    spread,
+)
+from xfleet.lockstep._matching import Meetings
+from xfleet.lockstep._recording import Recording
 
-# The chance of a false alarm that each test allows in a run, however many workers it has.
-_FIRM = 0.002
-_TENTATIVE = 0.04
-# A few workers cannot show how much healthy ones differ, so we expect this share of their own
-# time, and trust that as much as the word of four more workers.
-_EXPECTED_SPREAD = 0.015
-_WORTH_OF_EXPECTATION = 4
-_EXPECTED_NOISE = 0.02  # From step to step, where there is one step.
-_FEWEST_STALLS = 3
-_SMALLEST_STALL = 0.10  # As shares of the step.
-_LONG_STALL = 0.5
-_RARELY = 1 / 3  # Of the steps.
-# A fast group is the reference if it has so many workers, and this share of its role.
-_FEWEST_FAST = 2
-_LEAST_FAST_SHARE = 0.25
+_PAIRWISE = ("send", "recv", "send-recv", "permute")
 
 # Given fast workers and slow ones: the time a step that the slow spend on work that the fast lack.
 ExtraWork = Callable[[Indices, Indices], float]
+
+
+def roles_of(recording: Recording) -> Indices:
+    """Workers that run the same collectives as often have one role, such as a pipeline's stage.
+
+    A collective that a worker runs only now and then, or under another name, makes no other role.
+    """
+    spans, (workers, steps) = recording.spans, recording.work.shape
+    if not len(spans.step):
+        return np.zeros(workers, np.intp)
+    kind = numbered(np.array([each.kind for each in recording.collectives]))[spans.collective]
+    counts = np.zeros((steps, workers, kind.max() + 1))
+    np.add.at(counts, (spans.step, spans.worker, kind), 1)
+    usual = lower_median(counts[np.unique(spans.step)])
+    # The two ends of a pipeline send and receive as often, but begin with a different one.
+    is_pairwise = np.isin([each.kind for each in recording.collectives], _PAIRWISE)
+    chosen = np.flatnonzero(is_pairwise[spans.collective] & (usual[spans.worker, kind] > 0))
+    chosen = chosen[np.argsort(spans.start[chosen], kind="stable")]
+    first = np.full(workers, -1)
+    present, earliest = np.unique(spans.worker[chosen], return_index=True)
+    first[present] = kind[chosen[earliest]]
+    return numbered(first, *usual.T)
+
+
+def with_stage_apart(
+    recording: Recording, meetings: Meetings, role: Indices, late: Mask
+) -> Indices:
+    """A pipeline's middle stages look alike. Late workers that fill a group of theirs are one."""
+    spans = recording.spans
+    is_pairwise = np.isin([each.kind for each in recording.collectives], _PAIRWISE)
+    if not (late.any() and is_pairwise.any()):
+        return role
+    chosen = meetings.is_matched & ~is_pairwise[spans.collective]
+    memberships = np.unique(meetings.group[chosen] * len(role) + spans.worker[chosen])
+    group, worker = np.divmod(memberships, len(role))
+    is_apart = np.zeros(len(role), bool)
+    for rows in members_of(group):
+        members = worker[rows]
+        is_a_stage = len(set(role[members])) == 1 < len(set(recording.host[members]))
+        is_apart[members] |= is_a_stage and late[members].all()
+    return numbered(role, is_apart)
 
 
 class Lateness(NamedTuple):
@@ -50,13 +88,14 @@ def late_workers(own: Floats, role: Indices, host: Indices, step_ms: float) -> d
     if not len(judged):
         return {}
     lag, steps = lags(own, role)[judged], own.shape[1]
-    typical = np.maximum(np.median(own[judged] - lag, axis=1), _SMALLEST_STALL * step_ms)
+    typical = np.maximum(np.median(own[judged] - lag, axis=1), thresholds.SMALLEST_STALL * step_ms)
     usual = _usual(lag)
     # In each step, one lag of each role is zero by construction.
     freedom = 1 - len(set(role[judged])) / len(judged)
     noise = spread(lag - usual[:, None], 0.75) / freedom
     error = _error(noise / typical.mean(), steps)
-    steady, firmly = (_stand_out(usual / typical, error, p) for p in (_TENTATIVE, _FIRM))
+    steady = _stand_out(usual / typical, error, thresholds.TENTATIVE_ALARM_CHANCE)
+    firmly = _stand_out(usual / typical, error, thresholds.FIRM_ALARM_CHANCE)
 
     machine = host[judged] if len(set(host[judged])) > 1 else np.arange(len(judged))
     excess = np.where(steady[:, None], 0, lag - usual[:, None])
@@ -74,16 +113,17 @@ def slow_majorities(own: Floats, role: Indices, extra_work_ms: ExtraWork) -> dic
         lag = own[peers] - lower_median(own[peers])
         usual = np.median(lag, axis=1)
         order = np.argsort(usual, kind="stable")
-        typical = max(float(np.median(own[peers[order[:_FEWEST_FAST]]])), 1e-12)
+        typical = max(float(np.median(own[peers[order[: thresholds.FEWEST_FAST_WORKERS]]])), 1e-12)
         noise = spread(lag - usual[:, None], 0.75) / max(float(np.median(own[peers])), typical)
         error = _error(noise, own.shape[1])
-        if not (size := _fast_group(usual[order] / typical, error, _TENTATIVE)):
+        ordered = usual[order] / typical
+        if not (size := _fast_group(ordered, error, thresholds.TENTATIVE_ALARM_CHANCE)):
             continue
         fast, slow = peers[order[:size]], peers[order[size:]]
         lag = own[slow] - own[fast].mean(axis=0)
         usual_lag = np.median(lag, axis=1)
         if 2 * extra_work_ms(fast, slow) < usual_lag.mean():
-            is_firm = _are_apart(usual[order] / typical, size, error, _FIRM)
+            is_firm = _are_apart(ordered, size, error, thresholds.FIRM_ALARM_CHANCE)
             for worker, lags_ms, lag_ms in zip(slow.tolist(), lag, usual_lag, strict=True):
                 found[worker] = Lateness(lags_ms > lag_ms / 2, lag_ms, is_firm, is_steady=True)
     return found
@@ -95,13 +135,14 @@ class FastFew(NamedTuple):
 
 
 def fast_few(own: Floats, role: Indices, extra_work_ms: ExtraWork) -> FastFew | None:
-    """Those that are plainly quicker at the same work, but too few to be the reference."""
+    """Those that are clearly quicker at the same work, but too few to be the reference."""
     found = []
     for peers in members_of(role):
         lead = np.median(own[peers], axis=0) - own[peers]
         usual, typical = np.median(lead, axis=1), max(float(np.median(own[peers])), 1e-12)
         error = _error(spread(lead - usual[:, None], 0.75) / typical, own.shape[1])
-        if (is_fast := _stand_out(usual / typical, error, _TENTATIVE)).any():
+        is_fast = _stand_out(usual / typical, error, thresholds.TENTATIVE_ALARM_CHANCE)
+        if is_fast.any():
             few = FastFew(peers[is_fast], float(usual[is_fast].mean()))
             if 2 * extra_work_ms(few.workers, peers[~is_fast]) < few.lead_ms:
                 found.append(few)
@@ -109,8 +150,9 @@ def fast_few(own: Floats, role: Indices, extra_work_ms: ExtraWork) -> FastFew | 
 
 
 def _fast_group(ordered: Floats, error: float, chance: float) -> int | None:
-    """The size of the minority that a gap parts from the rest, if there is one."""
-    least = max(_FEWEST_FAST, math.ceil(_LEAST_FAST_SHARE * len(ordered)))
+    """The size of the minority that a gap separates from the rest, if there is one."""
+    by_share = math.ceil(thresholds.LEAST_FAST_WORKER_SHARE * len(ordered))
+    least = max(thresholds.FEWEST_FAST_WORKERS, by_share)
     gaps = np.diff(ordered)[least - 1 : (len(ordered) - 1) // 2]
     size = least + int(gaps.argmax()) if len(gaps) else None
     return size if size and _are_apart(ordered, size, error, chance) else None
@@ -123,18 +165,22 @@ def _are_apart(ordered: Floats, size: int, error: float, chance: float) -> bool:
     fast, slow = ordered[:size], ordered[size:]
     margins = []
     for groups in ([fast], [fast, slow]):
-        freedom = sum(len(group) - 1 for group in groups) + _WORTH_OF_EXPECTATION
+        freedom = sum(len(group) - 1 for group in groups) + thresholds.EXPECTED_SPREAD_WEIGHT
         squares = sum(group.var() * len(group) for group in groups)
-        variance = (squares + _WORTH_OF_EXPECTATION * (_EXPECTED_SPREAD**2 + error**2)) / freedom
+        variance = (squares + _expected_squares(error)) / freedom
         reach = stdtrit(freedom, 1 - chance / len(ordered))
         margins.append(reach * math.sqrt(variance * (1 + 1 / size)))
     lead, gap = slow[0] - fast.mean(), slow[0] - fast[-1]
     return bool(lead > min(margins) and 2 * gap > lead)
 
 
+def _expected_squares(error: float) -> float:
+    return thresholds.EXPECTED_SPREAD_WEIGHT * (thresholds.EXPECTED_WORKER_SPREAD**2 + error**2)
+
+
 def _error(noise: float, steps: int) -> float:
     """Of a median over the steps. Both are shares of a worker's own time."""
-    return math.sqrt(math.pi / 2 / steps) * noise if steps > 1 else _EXPECTED_NOISE
+    return math.sqrt(math.pi / 2 / steps) * noise if steps > 1 else thresholds.EXPECTED_STEP_NOISE
 
 
 def _stalling(
@@ -143,14 +189,16 @@ def _stalling(
     """Those that stall often, or for long, while other machines do not."""
     # Nobody waits for one that is far less late than another.
     excess = np.where(2 * excess < excess.max(axis=0), 0, excess)
-    stalls = excess > max(4 * noise, _SMALLEST_STALL * step_ms)
-    long_stalls, often = stalls & (excess > _LONG_STALL * step_ms), _stall_often(stalls, machine)
+    stalls = excess > max(thresholds.STALL_DEVIATIONS * noise, thresholds.SMALLEST_STALL * step_ms)
+    long_stalls = stalls & (excess > thresholds.LONG_STALL * step_ms)
+    often = _stall_often(stalls, machine)
     for index in np.flatnonzero(often | long_stalls.any(axis=1)).tolist():
         late = stalls[index] if often[index] else long_stalls[index]
-        # Too few for statistics, but too long to pass over, if the others have nothing like them.
+        # Too few for statistics, but too long to ignore, if the others have nothing like them.
         alike = excess[machine != machine[index]] > excess[index, late].min() / 3
         if often[index] or late.sum() > 2 * alike.any(axis=0).sum():
-            is_rare = late.mean() <= _RARELY and 2 * long_stalls[index].sum() > late.sum()
+            is_long = 2 * long_stalls[index].sum() > late.sum()
+            is_rare = late.mean() <= thresholds.RARE_STALL_STEP_SHARE and is_long
             lag_ms, recurs = excess[index, late].mean(), late.sum() > 1
             yield index, Lateness(late, lag_ms, is_firm=recurs, is_rare_and_long=is_rare)
 
@@ -164,14 +212,14 @@ def _usual(lag: Floats) -> Floats:
 
 
 def _stand_out(usual: Floats, error: float, chance: float) -> Mask:
-    """Goes up from the middle, holding each against all below it, until one does not fit."""
+    """Goes up from the middle, comparing each with all below it, until one does not fit."""
     from scipy.special import stdtrit  # Which takes long to import.
 
     ordered, below = np.sort(usual), np.arange(1, len(usual))
     mean = np.cumsum(ordered)[:-1] / below
     squares = np.cumsum(ordered**2)[:-1] - below * mean**2
-    freedom = below - 1 + _WORTH_OF_EXPECTATION
-    variance = (squares + _WORTH_OF_EXPECTATION * (_EXPECTED_SPREAD**2 + error**2)) / freedom
+    freedom = below - 1 + thresholds.EXPECTED_SPREAD_WEIGHT
+    variance = (squares + _expected_squares(error)) / freedom
     limit = mean + stdtrit(freedom, 1 - chance / len(usual)) * np.sqrt(variance * (1 + 1 / below))
     beyond = ordered[1:][(ordered[1:] > limit) & (2 * below >= len(usual))]
     is_late: Mask = usual >= beyond.min(initial=np.inf)
@@ -186,5 +234,6 @@ def _stall_often(stalls: Mask, machine: Indices) -> Mask:
     worst = np.zeros(machine.max() + 1)
     np.maximum.at(worst, machine, counts)
     rate = (worst.sum() - worst[machine] + 1) / ((machines - 1) * steps + 2)
-    often: Mask = (counts >= _FEWEST_STALLS) & (bdtrc(counts - 1, steps, rate) < _FIRM / machines)
+    is_unlikely = bdtrc(counts - 1, steps, rate) < thresholds.FIRM_ALARM_CHANCE / machines
+    often: Mask = (counts >= thresholds.FEWEST_FREQUENT_STALLS) & is_unlikely
     return often

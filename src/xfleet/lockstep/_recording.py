@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfleet.lockstep._arrays import Floats, Indices
+from xfleet.lockstep._arrays import Floats, Indices, evenly
+
+_SAMPLED = 16
 
 
 class Collective(NamedTuple):
@@ -56,7 +58,7 @@ class Recording(NamedTuple):
     work: Floats  # Computing or copying.
     blocked: Floats  # In collectives, with nothing computing.
     idle: Floats
-    preparing: Floats  # The part of `idle` that is plainly the host's own doing, such as input.
+    preparing: Floats  # The part of `idle` that is clearly the host's own doing, such as input.
     collectives: Sequence[Collective]
     spans: Spans
 
@@ -67,3 +69,20 @@ class Recording(NamedTuple):
     @property
     def step_ms(self) -> float:
         return float(np.median(self.period))
+
+
+class Candidates(NamedTuple):
+    """Series that may belong together: they have as many executions in each step.
+
+    An op keeps its peers from step to step, so its executions are compared as whole series.
+    """
+
+    collective: Collective | None
+    """None for sends and receives, whose peers have other names."""
+    spans: Indices
+    """A row for each series."""
+
+    @property
+    def sample(self) -> Indices:
+        """Enough of the columns to tell who ends with whom."""
+        return self.spans[:, evenly(self.spans.shape[1], _SAMPLED)]

@@ -1,18 +1,108 @@
-"""Who may hold the others up, and what mending that would change. The replay then prices it."""
+"""Who may hold the others up, and what fixing that would change. The replay then prices it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from xfleet.lockstep._arrays import Floats, Indices, Mask, lower_median, members_of, spread
+from xfleet import thresholds
+from xfleet.lockstep._arrays import (
+    Floats,
+    Indices,
+    Mask,
+    lower_median,
+    members_of,
+    quantile_by,
+    spread,
+)
 from xfleet.lockstep._lateness import Lateness
-from xfleet.lockstep._links import SlowLink
+from xfleet.lockstep._matching import Meetings
 from xfleet.lockstep._recording import Recording
 
-_HEAVIER = 0.03
-_ERRORS = 4
+
+class SlowLink(NamedTuple):
+    workers: Indices
+    spans: Indices
+    loss: Floats  # In each of them.
+    collective: int  # The one that loses most.
+    slowdown: float  # How many times as long that takes.
+    is_alike: bool  # The others are known to send as much.
+
+
+class _Group(NamedTuple):
+    workers: tuple[int, ...]
+    spans: Indices
+    roles: tuple[int, ...]
+    has_size: bool
+    usual_ms: float
+    quick_ms: float
+
+
+def slow_links(recording: Recording, meetings: Meetings, role: Indices) -> list[SlowLink]:
+    """Groups whose transfers take longer than those of comparable groups: one per set of workers.
+
+    If all the slow groups share rows workers, those are blamed.
+    """
+    found: dict[tuple[int, ...], list[SlowLink]] = defaultdict(list)
+    for comparable in _peer_groups(recording, meetings, role):
+        for group, slowdown, is_alike in _slow_among(comparable):
+            loss = meetings.transfer[group.spans] * (1 - 1 / slowdown)
+            op = recording.spans.collective[group.spans[0]]
+            link = SlowLink(np.array(group.workers), group.spans, loss, op, slowdown, is_alike)
+            found[group.workers].append(link)
+    losses = {workers: sum(link.loss.sum() for link in found[workers]) for workers in found}
+    worst = max(losses.values(), default=0)
+    found = {key: found[key] for key in found if losses[key] > thresholds.MINOR_LINK_LOSS * worst}
+    if len(found) > 1 and (shared := set.intersection(*map(set, found))):
+        found = {tuple(sorted(shared)): [link for links in found.values() for link in links]}
+    return [
+        max(links, key=lambda link: link.loss.sum())._replace(
+            workers=np.array(workers),
+            spans=np.concatenate([link.spans for link in links]),
+            loss=np.concatenate([link.loss for link in links]),
+        )
+        for workers, links in found.items()
+    ]
+
+
+def _peer_groups(recording: Recording, meetings: Meetings, role: Indices) -> Iterator[list[_Group]]:
+    spans, matched = recording.spans, np.flatnonzero(meetings.is_matched)
+    if not len(matched):
+        return
+    group = np.unique(meetings.group[matched], return_inverse=True)[1]
+    usual = quantile_by(group, meetings.transfer[matched])
+    quick = quantile_by(group, meetings.transfer[matched], thresholds.SLOW_LINK_QUANTILE)
+    comparable = defaultdict(list)
+    for index, rows in enumerate(matched[each] for each in members_of(group)):
+        one = rows[meetings.meeting[rows] == meetings.meeting[rows[0]]]
+        if len(rows) == len(one) and recording.work.shape[1] > 1:
+            continue  # They met once, which may be a wrong match.
+        collectives = (recording.collectives[each] for each in set(spans.collective[one].tolist()))
+        ops = {(each.module, each.name, each.group_size) for each in collectives}
+        size, workers = np.nan_to_num(spans.bytes[rows].max()), np.sort(spans.worker[one])
+        roles = tuple(sorted(set(role[workers].tolist())))
+        comparable[frozenset(ops), size].append(
+            _Group(tuple(workers.tolist()), rows, roles, size > 0, usual[index], quick[index])
+        )
+    yield from (groups for groups in comparable.values() if len(groups) > 1)
+
+
+def _slow_among(comparable: list[_Group]) -> Iterator[tuple[_Group, float, bool]]:
+    """Compared with those of the same roles if there are any, since another stage may send less."""
+    by_roles = defaultdict(list)
+    for group in comparable:
+        by_roles[group.roles].append(group)
+    for groups in by_roles.values():
+        sizes = [len(group.workers) for group in comparable if group is not groups[0]]
+        if len(groups) == 1 and len(groups[0].workers) < min(sizes):
+            continue  # It may be waiting for a member that was not recorded.
+        peers = groups if len(groups) > 1 else comparable
+        norm = float(lower_median(np.array([group.usual_ms for group in peers])))
+        for group in groups:
+            if group.quick_ms > thresholds.SLOW_LINK_FACTOR * norm > 0:
+                yield group, group.usual_ms / norm, group.has_size or len(groups) > 1
 
 
 class Kind(StrEnum):
@@ -62,9 +152,9 @@ def late_suspects(late: Mapping[int, Lateness], excess: Floats, host: Indices) -
     """A host if all its devices are late together, and else each device."""
 
     def suspect(kind: Kind, workers: Indices, lateness: Lateness, is_firm: bool) -> Suspect:
-        its = excess[:, workers] * (lateness.steps | lateness.is_steady)
+        own_excess = excess[:, workers] * (lateness.steps | lateness.is_steady)
         kind = Kind.STALLS if lateness.is_rare_and_long else kind
-        return Suspect(kind, workers, lateness.steps, its, lateness.is_firm and is_firm)
+        return Suspect(kind, workers, lateness.steps, own_excess, lateness.is_firm and is_firm)
 
     lag, hosts = excess.sum(axis=0), len(set(host))
     for machine in sorted({host[worker] for worker in late}):
@@ -81,13 +171,16 @@ def late_suspects(late: Mapping[int, Lateness], excess: Floats, host: Indices) -
 def heavy_roles(
     work: Floats, idle: Floats, role: Indices, recording: Recording
 ) -> Iterator[Suspect]:
-    """Work can only move to the other roles, so mending one brings that to the mean of all."""
+    """Work can only move to the other roles, so fixing one brings that to the mean of all."""
     own, roles = work + idle, members_of(role)
+    if len(roles) < 2:
+        return
     usual_work, usual_idle = np.median(work, axis=1), np.median(idle, axis=1)
-    for workers in roles if roles[1:] else ():
+    for workers in roles:
         lead = own[workers].mean(axis=0) - own.mean(axis=0)
         error = spread(lead - np.median(lead), 0.75) / np.sqrt(len(lead))
-        if np.median(lead) < max(_HEAVIER * np.median(own.mean(axis=0)), _ERRORS * error):
+        least = thresholds.HEAVY_ROLE_EXCESS * np.median(own.mean(axis=0))
+        if np.median(lead) < max(least, thresholds.HEAVY_ROLE_STANDARD_ERRORS * error):
             continue
         more_work = max(usual_work[workers].mean() - usual_work.mean(), 0)
         more_idle = max(usual_idle[workers].mean() - np.delete(usual_idle, workers).mean(), 0)

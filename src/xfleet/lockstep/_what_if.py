@@ -1,10 +1,11 @@
-"""A run as it was, and as it would be with some of its faults mended."""
+"""A run as it was, and as it would be with some of its faults fixed."""
 
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
+from xfleet import thresholds
 from xfleet.lockstep._arrays import (
     Floats,
     Indices,
@@ -14,11 +15,16 @@ from xfleet.lockstep._arrays import (
     numbered,
     quantile_by,
 )
-from xfleet.lockstep._lateness import ExtraWork, Lateness, lags, late_workers, slow_majorities
-from xfleet.lockstep._links import slow_links
+from xfleet.lockstep._lateness import (
+    ExtraWork,
+    Lateness,
+    lags,
+    late_workers,
+    slow_majorities,
+    with_stage_apart,
+)
 from xfleet.lockstep._matching import Meetings
 from xfleet.lockstep._replay import Replay, Scenario
-from xfleet.lockstep._roles import with_stage_apart
 from xfleet.lockstep._suspects import (
     Kind,
     Suspect,
@@ -27,10 +33,8 @@ from xfleet.lockstep._suspects import (
     heavy_roles,
     late_suspects,
     link_suspect,
+    slow_links,
 )
-
-_LONG_TRANSFER = 0.1  # Of a step. So much more is a wait for a worker that was not recorded.
-_JITTER = 0.015  # Of a worker's work. So much unevenness cannot be mended.
 
 
 class WhatIf:
@@ -58,10 +62,10 @@ class WhatIf:
             *heavy_roles(work, idle, self.role, recording),
             *late_suspects(late, excess, recording.host),
         ]
-        self._done_if_mended = self._best_order()
-        self.healthy = self.mended(self.suspects)
+        self._done_if_fixed = self._best_order()
+        self.healthy = self.fixed(self.suspects)
 
-    def mended(self, suspects: Sequence[Suspect], done: Floats | None = None) -> Scenario:
+    def fixed(self, suspects: Sequence[Suspect], done: Floats | None = None) -> Scenario:
         times = np.stack([self.recorded.work, self.recorded.idle])
         transfer, is_like_peers = self.recorded.transfer.copy(), np.zeros(times.shape[1:], bool)
         for suspect in suspects:
@@ -72,7 +76,7 @@ class WhatIf:
                 is_like_peers[suspect.workers] |= suspect.excess.any(axis=0)
         earlier = self.late_start * is_like_peers[:, 0]
         times[1, :, 0] += earlier
-        done = self._done_if_mended if done is None else done
+        done = self._done_if_fixed if done is None else done
         done = np.where(is_like_peers.ravel()[self.replay.marks.cell], done, self.recorded.done)
         work, idle = np.maximum(times, 0)
         return Scenario(work, idle, done, self.recorded.start - earlier, transfer)
@@ -80,7 +84,8 @@ class WhatIf:
     def steadied(self) -> Scenario:
         """Healthy, and with each worker doing its usual share of every step."""
         work, idle = map(self._usual_shares, self.healthy[:2])
-        work += (self.healthy.work - work).clip(-_JITTER * work, _JITTER * work)
+        jitter = thresholds.UNAVOIDABLE_WORK_JITTER * work
+        work += (self.healthy.work - work).clip(-jitter, jitter)
         return self.healthy._replace(work=work, idle=idle, done=self._steady_order)
 
     def with_equal_peers(self) -> Scenario:
@@ -93,7 +98,8 @@ class WhatIf:
             )
         op = numbered(self.replay.recording.spans.collective)
         usual = quantile_by(op, transfer)[op]
-        is_long = transfer > usual + _LONG_TRANSFER * self.replay.recording.step_ms
+        margin = thresholds.UNRECORDED_WAIT_SHARE * self.replay.recording.step_ms
+        is_long = transfer > usual + margin
         return self._evened(*times)._replace(transfer=np.where(is_long, usual, transfer))
 
     def balanced(self) -> Scenario:
@@ -108,22 +114,22 @@ class WhatIf:
         return Scenario(work, idle, self._steady_order, start, self.healthy.transfer)
 
     def _best_order(self) -> Floats:
-        """One slow op shifts a worker's marks, so a mended one gets those of its peers.
+        """One slow op shifts a worker's marks, so a fixed one gets those of its peers.
 
         But peers may run the same ops in another order, and then it is better off with its own.
         """
         marks, own = self.replay.marks, self.recorded.done
         if self.is_calm.all():
             return own
-        usual = mean_by(marks.like, own, (self.recorded.work * self.is_calm).ravel()[marks.cell])
+        usual = mean_by(marks.key, own, (self.recorded.work * self.is_calm).ravel()[marks.cell])
         orders = [own, np.where(np.isnan(usual), own, usual)]
-        return min(orders, key=lambda done: self.replay.step_ms(self.mended(self.suspects, done)))
+        return min(orders, key=lambda done: self.replay.step_ms(self.fixed(self.suspects, done)))
 
     @cached_property
     def _steady_order(self) -> Floats:
         """Each worker's marks, where they lie in its average step."""
         marks, (workers, steps) = self.replay.marks, self.healthy.work.shape
-        same = numbered(marks.like * workers + marks.cell // steps)
+        same = numbered(marks.key * workers + marks.cell // steps)
         return np.nan_to_num(
             mean_by(same, self.healthy.done, self.healthy.work.ravel()[marks.cell])
         )
@@ -144,7 +150,7 @@ class WhatIf:
         return means
 
     def _late_workers(self, own: Floats, role: Indices) -> dict[int, Lateness]:
-        """Noisy ops can drown a stall that is plain in the idle time."""
+        """Noisy ops can drown a stall that is clear in the idle time."""
         recording = self.replay.recording
         in_idle, in_all = (
             late_workers(times, role, recording.host, recording.step_ms)
@@ -165,7 +171,7 @@ def _own_idle(replay: Replay) -> Floats:
     unexplained = idle - replay.recording.preparing
     # What even the least idle has is no wait: neither in a usual step, nor in this one.
     excess = unexplained - np.minimum(np.median(unexplained, axis=1).min(), unexplained.min(axis=0))
-    # One worker's gap may only reflect another's, so restore the plainest first.
+    # One worker's gap may only reflect another's, so restore the clearest first.
     for hidden in (0.25, 0.9):
         slack = replay.slack_after_longest_gap(replay.recorded._replace(idle=idle - excess))
         excess[slack < hidden * excess] = 0
