@@ -82,13 +82,21 @@ def test_a_stall_tells_two_groups_apart_that_otherwise_end_together():
     assert [(each.kind, *each.workers) for each in found.holdups] == [("outlier_step", 2)]
 
 
-def test_two_slow_hosts_each_cost_much_though_mending_one_gains_little():
+def test_two_slow_hosts_each_cost_much_though_fixing_one_gains_little():
     design, cause = Design(0, "data", 8), Cause("slow_host", (1, 6), 0.3)
     truth = Job(design, [cause]).step_ms - Job(design).step_ms
     holdups = judge(Job(design, [cause]).recording()).holdups
     assert sorted(tuple(each.workers) for each in holdups) == [(1,), (6,)]
     assert [each.cost_ms for each in holdups] == pytest.approx([truth] * 2, rel=0.15)
     assert max(each.gain_ms for each in holdups) < truth / 5
+
+
+def test_a_suspect_that_is_not_replayed_has_no_gain(monkeypatch):
+    monkeypatch.setattr("xfleet.lockstep._judge._MOST_REPLAYED", 1)
+    holdups = judge(
+        Job(Design(0, "data", 8), [Cause("slow_host", (1, 6), 0.3)]).recording()
+    ).holdups
+    assert sorted(each.gain_ms is None for each in holdups) == [False, True]
 
 
 def late_in(work, traced=True):

@@ -29,8 +29,8 @@ class Holdup(NamedTuple):
     """The workers that show what is normal."""
     cost_ms: float
     """What it adds to a job that has no other fault."""
-    gain_ms: float
-    """What fixing just this would gain, while the other faults remain."""
+    gain_ms: float | None
+    """What fixing just this would gain, while the other faults remain. None if not replayed."""
     excess_ms: float
     """How much more own time its workers have, in those steps."""
     is_firm: bool
@@ -111,7 +111,7 @@ def _priced_suspects(what_if: WhatIf) -> Iterator[Holdup]:
         return
     recorded_ms, healthy_ms, cost_by_size = step_ms(what_if.recorded), step_ms(what_if.healthy), 1.0
     for rank, suspect in enumerate(each for each in suspects if each.most_ms > least_ms):
-        cost, gain = suspect.most_ms * cost_by_size, 0.0
+        cost, gain = suspect.most_ms * cost_by_size, None
         if rank < _MOST_REPLAYED:
             cost = step_ms(what_if.fixed([s for s in suspects if s is not suspect])) - healthy_ms
             gain = max(recorded_ms - step_ms(what_if.fixed([suspect])), 0)
@@ -134,7 +134,7 @@ def _hides_in_noise(what_if: WhatIf, suspect: Suspect) -> bool:
     return cost > thresholds.LEAST_FIRM_STRAGGLER_COST * replay.recording.step_ms
 
 
-def _holdup(what_if: WhatIf, suspect: Suspect, cost: float, gain: float) -> Holdup:
+def _holdup(what_if: WhatIf, suspect: Suspect, cost: float, gain: float | None) -> Holdup:
     steps, excess = np.flatnonzero(suspect.steps), suspect.excess.sum(axis=0).mean(axis=0)
     has_same_role = np.isin(what_if.role, what_if.role[suspect.workers])
     is_peer = ~has_same_role if suspect.kind == Kind.GROUP else has_same_role

@@ -129,6 +129,8 @@ def _cost(holdup: Holdup, setting: Setting) -> str:
 
 
 def _gain(holdup: Holdup, setting: Setting) -> str:
+    if holdup.gain_ms is None:
+        return ""
     overall = setting.kind.overall_ms
     if holdup.gain_ms < _MOST_OF_IT * holdup.cost_ms:
         return f" (mending only that would gain {ms(holdup.gain_ms)}, since others are late too)"
