@@ -21,7 +21,13 @@ from xfleet.pipelines._runners import Runner
 from xfleet.report import refresh_snapshots
 from xfleet.storage import is_url
 from xfleet.store import Catalog, InputEntry, refresh_and_recover
-from xfleet.transforms import ConvertProfiles, PlannedInputs
+from xfleet.transforms import (
+    CommitResults,
+    ConvertToTraces,
+    MeasureProfiles,
+    PlannedInputs,
+    ReadInputs,
+)
 
 # How many times longer than a chore takes we wait before doing it again.
 _REST = 20
@@ -87,7 +93,8 @@ class LocalWatch:
 
     def _read(self, inputs: Sequence[Input]) -> None:
         with self._runner.running(python_seconds(inputs)) as pipeline:
-            pipeline | PlannedInputs(inputs) | ConvertProfiles(self._job)
+            loaded = pipeline | PlannedInputs(inputs) | ReadInputs()
+            loaded | MeasureProfiles() | ConvertToTraces() | CommitResults(self._job)
         self._catalog.refresh()
         for work in inputs:
             entry = self._catalog.latest.get(work.entry.key)

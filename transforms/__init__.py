@@ -2,10 +2,10 @@
 
 from xfleet.inputs import Job, LoadedInput
 from xfleet.transforms._admit import AdmitArrivals
-from xfleet.transforms._commit import CollectNodes, CommitResults, ConvertProfiles
+from xfleet.transforms._commit import CommitResults
 from xfleet.transforms._indexes import DistinctNodes, TidyAndIndex, WriteIndexes
 from xfleet.transforms._lease import UnderLease, WhileLeased
-from xfleet.transforms._match import FindInputs, MatchInputs, PlannedInputs, ReconcileInputs
+from xfleet.transforms._match import FindInputs, PlannedInputs, ReconcileInputs
 from xfleet.transforms._merge import MergeCommits
 from xfleet.transforms._models import ProcessModels
 from xfleet.transforms._modules import DeduplicateModules, ReadModules
@@ -22,10 +22,8 @@ from xfleet.transforms._windows import CommitWindows
 
 __all__ = [
     "AdmitArrivals",
-    "CollectNodes",
     "CommitResults",
     "CommitWindows",
-    "ConvertProfiles",
     "ConvertToTraces",
     "DeduplicateModules",
     "DeduplicateNodes",
@@ -33,7 +31,6 @@ __all__ = [
     "FirstSightings",
     "Job",
     "LoadedInput",
-    "MatchInputs",
     "MeasureProfiles",
     "PollInputs",
     "ReadInputs",

@@ -9,14 +9,13 @@ from apache_beam.utils.windowed_value import WindowedValue
 from xfleet.inputs import Bundle, Job, LoadedInput, entry_of
 from xfleet.store import Folder
 from xfleet.transforms._metrics import count_entry
-from xfleet.transforms._steps import ConvertToTraces, MeasureProfiles, ReadInputs
 from xfleet.transforms._storage import folder_of
 
 
 class CommitResults(beam.PTransform):
     """Stores the traces, modules and rows of each input. Emits its path once they are committed.
 
-    The inputs must come from `ReconcileInputs` or `MatchInputs` of the same job.
+    The inputs must come from `ReconcileInputs` of the same job.
     """
 
     def __init__(self, job: Job) -> None:
@@ -25,29 +24,6 @@ class CommitResults(beam.PTransform):
 
     def expand(self, loaded: beam.PCollection) -> beam.PCollection:
         return loaded | beam.ParDo(_CommitBundles(folder_of(loaded.pipeline, self._job.output)))
-
-
-class ConvertProfiles(beam.PTransform):
-    """Writes each profile's trace, modules and rows. Emits its path once they are committed."""
-
-    def __init__(self, job: Job) -> None:
-        super().__init__()
-        self._job = job
-
-    def expand(self, inputs: beam.PCollection) -> beam.PCollection:
-        loaded = inputs | ReadInputs() | MeasureProfiles() | ConvertToTraces()
-        return loaded | CommitResults(self._job)
-
-
-class CollectNodes(beam.PTransform):
-    """Writes each record file's distinct nodes. Emits its path once they are committed."""
-
-    def __init__(self, job: Job) -> None:
-        super().__init__()
-        self._job = job
-
-    def expand(self, inputs: beam.PCollection) -> beam.PCollection:
-        return inputs | ReadInputs() | CommitResults(self._job)
 
 
 class _CommitBundles(beam.DoFn):

@@ -2,20 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import apache_beam as beam
 
-from xfleet.inputs import NODE_FILE, Input, Job, discover, named_inputs, shares_of, starting
+from xfleet.inputs import Input, Job, discover, named_inputs, shares_of, starting
 from xfleet.storage import Storage, absolute
 from xfleet.store import Folder
 from xfleet.transforms._spread import CreateShares, DealShares, local_workers
 from xfleet.transforms._storage import folder_of, storage_of
-
-
-class Inputs(NamedTuple):
-    profiles: beam.PCollection
-    node_files: beam.PCollection
 
 
 class FindInputs(beam.PTransform):
@@ -63,17 +57,6 @@ class PlannedInputs(beam.PTransform):
         return begin | CreateShares(shares_of(self._inputs, local_workers(begin.pipeline)))
 
 
-class MatchInputs(beam.PTransform):
-    """What `ReconcileInputs` gives, apart as `.profiles` and `.node_files`."""
-
-    def __init__(self, job: Job) -> None:
-        super().__init__()
-        self._job = job
-
-    def expand(self, begin: beam.pvalue.PBegin) -> Any:
-        return Inputs(*begin | ReconcileInputs(self._job) | beam.Partition(_by_kind, 2))
-
-
 def _find(_: bytes, paths: list[str], storage: Storage, workers: int | None) -> list[list[Input]]:
     return shares_of(named_inputs(storage, discover(storage, paths).found), workers)
 
@@ -82,7 +65,3 @@ def _reconcile(_: bytes, job: Job, folder: Folder, workers: int | None) -> list[
     found = discover(folder.storage, job.inputs, folder.root).found
     with starting(job, found, folder, lock=False) as start:
         return shares_of(start.plan.to_read, workers)
-
-
-def _by_kind(work: Input, _: int) -> int:
-    return int(work.entry.kind == NODE_FILE)

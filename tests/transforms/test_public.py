@@ -18,13 +18,15 @@ from xfleet.readers import ProfileFile
 from xfleet.trace import TraceOptions
 
 
+def commit_inputs(pipeline, job):
+    loaded = pipeline | xf.ReconcileInputs(job) | xf.ReadInputs()
+    return loaded | xf.MeasureProfiles() | xf.ConvertToTraces() | xf.CommitResults(job)
+
+
 def test_the_steps_of_the_job_with_their_counters(tmp_path, sample_output):
     job = xf.Job([SAMPLES], tmp_path)
     pipeline = beam.Pipeline("FnApiRunner")
-    inputs = pipeline | xf.MatchInputs(job)
-    profiles = inputs.profiles | xf.ConvertProfiles(job)
-    node_files = inputs.node_files | xf.CollectNodes(job)
-    (profiles, node_files) | beam.Flatten() | xf.WriteIndexes(job)
+    commit_inputs(pipeline, job) | xf.WriteIndexes(job)
 
     metrics = pipeline.run().metrics().query()["counters"]
 
@@ -67,8 +69,7 @@ def test_building_a_pipeline_writes_and_deletes_nothing(tmp_path):
     before = contents(tmp_path)
     for output in ("old", "new"):
         job, pipeline = xf.Job([SAMPLES], tmp_path / output), beam.Pipeline("FnApiRunner")
-        committed = (pipeline | xf.MatchInputs(job)).profiles | xf.ConvertProfiles(job)
-        committed | xf.SummarizeRuns(job) | xf.WriteIndexes(job)
+        commit_inputs(pipeline, job) | xf.SummarizeRuns(job) | xf.WriteIndexes(job)
         arrivals = pipeline | xf.PollInputs(job) | xf.AdmitArrivals(job)
         arrivals | xf.CommitWindows(job) | xf.RefreshIndexes(job)
     assert (contents(tmp_path), (tmp_path / "new").exists()) == (before, False)
