@@ -82,15 +82,15 @@ class Estimate:
     longest_chain_ns: int
     peak_bytes: Mapping[str, int]
     options: EstimateOptions = field(repr=False)
-    total_flops: int = 0
-    total_bytes: int = 0
+    total_flops: int
+    total_bytes: int
     """Read and written. Like the time, these count a branch by its chance."""
-    is_lower_bound: bool = False
+    is_lower_bound: bool
     """Whether the totals leave out work, for want of a shape, a formula or a trip count."""
-    unsized_inputs: Mapping[str, Shape | None] = field(default_factory=dict)
-    has_branches: bool = False
+    unsized_inputs: Mapping[str, Shape | None]
+    has_branches: bool
     """Whether it is not known which side of some condition runs."""
-    warnings: Sequence[str] = ()
+    warnings: Sequence[str]
 
 
 class Work(NamedTuple):

@@ -54,10 +54,10 @@ class Comparison:
     steps: int
     fitted_devices: Sequence[Device]
     """The estimate's devices, with the rates that explain the profile best."""
-    estimated_ns: int = 0
-    measured_ns: float = 0
+    estimated_ns: int
+    measured_ns: float
     """Of the matched ops, in one step."""
-    is_lower_bound: bool = False
+    is_lower_bound: bool
     """Whether the estimate of those leaves out work, which makes its ratio too low."""
 
     @property

@@ -22,8 +22,8 @@ class Model:
 
     _meta: MetaGraphDef = field(repr=False)
     _library: Library = field(repr=False)
-    _graphs: Sequence[MetaGraphDef] = field(default=(), repr=False)  # All those of a SavedModel.
-    warnings: Sequence[str] = ()
+    _graphs: Sequence[MetaGraphDef] = field(repr=False)  # All those of a SavedModel.
+    warnings: Sequence[str]
 
 
 def library_of(holder: Graph | Model) -> Library:

@@ -66,7 +66,7 @@ class Transformed:
     """For each function. Arguments and results count."""
     nodes_by_device: Mapping[str, Mapping[str, int]]
     warnings: Sequence[str]
-    _entries: Sequence[Entry] = field(default=(), repr=False, compare=False)
+    _entries: Sequence[Entry] = field(repr=False, compare=False)
 
 
 def transform_model(

@@ -33,7 +33,7 @@ class Traces:
     _options: TraceOptions
     _processes: Sequence[Process]
     _parts: Sequence[Sequence[Rows]]
-    _refusal: str | None = None
+    _refusal: str | None
 
     @property
     def parts(self) -> int:
