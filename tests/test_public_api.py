@@ -19,6 +19,7 @@ PUBLIC = {
     "xfleet.nodes": """KernelInput Node NodeFile NodeFileWriter frame_record merge_nodes node_hash
         read_node_file""",
     "xfleet.pipelines": "Job Summary Watching run watch",
+    "xfleet.readers": "read_profile",
     "xfleet.trace": "TraceOptions Traces convert_profile",
     "xfleet.transforms": """AdmitArrivals CommitResults CommitWindows ConvertToTraces
         DeduplicateModules DeduplicateNodes FindInputs FirstSightings Job LoadedInput

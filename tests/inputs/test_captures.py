@@ -388,5 +388,5 @@ def test_a_header_has_the_clock_of_its_real_profile(shared):
     assert len(paths) > 40
     for path in paths:
         began = read_header(Storage(), str(path), path.stat().st_size).began
-        clock_ns = read_profile(Storage(), str(path)).wall_clock_ns
+        clock_ns = read_profile(path).wall_clock_ns
         assert began == (clock_ns and pytest.approx(clock_ns / 1e9, abs=0.1)), path

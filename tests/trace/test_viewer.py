@@ -10,7 +10,6 @@ from tests.support.spaces import event, host, space
 from tests.support.traces import read_perfetto, written
 from tests.trace.test_oracles import PROFILES
 from xfleet.readers import read_profile
-from xfleet.storage import Storage
 from xfleet.trace import TraceOptions, convert_profile
 from xfleet.xspace import decode_profile
 
@@ -44,7 +43,7 @@ def test_it_shows_json_that_was_compressed_in_pieces(page, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("pattern", REAL)
 def test_its_slices_and_arrows_equal_ours(page, shared, tmp_path, pattern):
-    profile = read_profile(Storage.from_flags([]), str(min(shared.glob(pattern))))
+    profile = read_profile(min(shared.glob(pattern)))
     traces = convert_profile(profile, TraceOptions(format="perfetto"))
     load(page, put(tmp_path / "trace.pftrace.gz", data := written(traces)))
 

@@ -20,7 +20,7 @@ from xfleet.cost import (
 )
 from xfleet.graph import Device, Model
 from xfleet.models._command import ModelResults
-from xfleet.readers import read_profile
+from xfleet.readers import read_profile_from
 from xfleet.storage import Storage
 from xfleet.tables import INTEGER, TEXT, Column, Table, by_column
 from xfleet.xspace import Profile
@@ -99,7 +99,7 @@ class EstimateCommand:
         if self.profile is None:
             return None
         try:
-            return read_profile(storage, self.profile)
+            return read_profile_from(storage, self.profile)
         except BadInputError as error:
             raise BadInputError(f"the profile {self.profile}: {error}") from None
 

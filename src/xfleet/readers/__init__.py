@@ -14,10 +14,11 @@ from xfleet.readers._formats import (
     is_named_json,
     plain_name,
     read_profile,
+    read_profile_from,
     without_copy_marks,
 )
 from xfleet.readers._headers import YEAR_2001_SECONDS, Header, read_header
 from xfleet.readers._jax_json import read_jax_json
 from xfleet.readers._json_heads import read_json_head, writer_of
 
-__all__: list[str] = []
+__all__ = ["read_profile"]

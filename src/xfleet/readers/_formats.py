@@ -1,7 +1,8 @@
 """The formats of profile: how to know each, and how to read it."""
 
+import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from xfleet.readers._json_heads import HEAD_BYTES, is_all_header, is_json, is_ut
 from xfleet.readers._kineto import read_kineto
 from xfleet.readers._riegeli import SIGNATURE, read_riegeli
 from xfleet.readers._xspace import read_xspace
-from xfleet.storage import Storage
+from xfleet.storage import Storage, absolute, printable
 from xfleet.xspace import Profile
 
 _PEEK_FIRST_ABOVE = 64 * limits.MIB
@@ -93,7 +94,37 @@ class ProfileFile:
         return profile
 
 
-def read_profile(storage: Storage, path: str) -> Profile:
+def read_profile(path: str | os.PathLike[str], flags: Sequence[str] = ()) -> Profile:
+    """Reads one profile, in any format that the job reads.
+
+    The formats are XSpace, Riegeli, PyTorch's JSON and JAX's JSON, each gzipped or not.
+
+    Args:
+        path: A local path, or a `gs://` or `s3://` URL.
+        flags: How to reach a bucket, such as `["--s3_endpoint_url=..."]`.
+
+    Returns:
+        The profile. If only part of the file could be read, its `damage` says why.
+
+    Raises:
+        BadInputError: The file is missing, cannot be opened, or is not a profile.
+        StorageError: The disk or bucket kept failing.
+        UsageError: A bucket flag is malformed.
+    """
+    storage, location = Storage.from_flags(flags), absolute(path)
+    try:
+        if file := storage.stat(location):
+            return ProfileFile(storage, location, file.size).read()
+        is_folder = storage.is_folder(location)
+        reason = "it is a folder: pass one profile in it" if is_folder else "there is no such file"
+    except BadInputError as error:
+        reason = str(error)
+    except OSError as error:
+        reason = error.strerror or str(error)
+    raise BadInputError(f"cannot read {printable(os.fspath(path))}: {reason}")
+
+
+def read_profile_from(storage: Storage, path: str) -> Profile:
     """Raises BadInputError if there is no profile at that path."""
     return ProfileFile(storage, path, size_of(storage, path)).read()
 
