@@ -57,11 +57,22 @@ def run(
     report: bool = True,
     progress: Callable[[int, int], None] | None = None,
 ) -> Summary | None:
-    """Runs the job to its end, on every core of this machine unless `beam_args` say otherwise.
+    """Runs the batch job to its end, as `xfleet run` does.
 
-    `progress` is called from another thread with the number of files done and to do.
-    There is no summary if Dataflow is asked only for a dry run or a template.
-    Raises XfleetError, before it writes anything, if it would replace a file that is not its own.
+    Args:
+        job: What to read, and where to write.
+        beam_args: Beam's flags, and bucket flags. By default, the job uses every local core.
+        report: Whether to write `report.html`.
+        progress: Called from another thread with the number of files done, and the number to read.
+
+    Returns:
+        What became of the inputs. None for a Dataflow dry run or template.
+
+    Raises:
+        UsageError: A flag is invalid.
+        StorageError: A disk or bucket kept failing.
+        XfleetError: No input was found, or the job failed. Or it would overwrite a file that xfleet
+            did not write, in which case nothing has been written.
     """
     runner = Runner(beam_args)
     runner.require(*job.inputs, job.output)

@@ -29,7 +29,15 @@ def watch(
 ) -> None:
     """Reads files as they arrive, until interrupted. On Dataflow it submits the job and returns.
 
-    `tell` is called with a line for each thing that happens.
+    Args:
+        job: What to watch, and where to write.
+        beam_args: Beam's flags, and bucket flags.
+        watching: How to find new files. By default, `Watching()`.
+        tell: Called with a line of text for each thing that happens.
+
+    Raises:
+        UsageError: A flag is invalid, or there is a subscription and an input is not a `gs://` URL.
+        XfleetError: The job could not start, or failed.
     """
     watching, runner = watching or Watching(), Runner(beam_args)
     if watching.subscription and not all(path.startswith("gs://") for path in job.inputs):

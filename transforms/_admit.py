@@ -30,10 +30,18 @@ _CLEAN_UP_SECONDS = 300
 
 
 class AdmitArrivals(beam.PTransform):
-    """Drops repeats, and gives each file a name of its own.
+    """Drops files that were already seen, and gives each of the others a unique name.
 
-    A file is emitted at once. If it is new and turns out not to be whole, it is emitted again
-    when it has been unchanged for `settle_seconds`, to be committed as it is.
+    Args:
+        job: The inputs and the output folder.
+        settle_seconds: How long an incomplete file must stay unchanged to be committed as it is.
+
+    Input:
+        The output of `PollInputs` or `ReadNotifications`.
+
+    Output:
+        One element per file, at once, for `CommitWindows`. A new file that turns out to be
+        incomplete is emitted again after it has settled.
     """
 
     def __init__(self, job: Job, *, settle_seconds: float = 60) -> None:

@@ -13,9 +13,16 @@ from xfleet.transforms._storage import folder_of
 
 
 class CommitResults(beam.PTransform):
-    """Stores the traces, modules and rows of each input. Emits its path once they are committed.
+    """Stores the traces, modules and rows of each input in the output folder.
 
-    The inputs must come from `ReconcileInputs` of the same job.
+    Args:
+        job: The same job that `ReconcileInputs` was given.
+
+    Input:
+        `LoadedInput`s that came from `ReconcileInputs`, measured and converted.
+
+    Output:
+        The path of each input, once it is committed.
     """
 
     def __init__(self, job: Job) -> None:

@@ -23,9 +23,18 @@ from xfleet.transforms._storage import folder_of
 
 
 class WriteIndexes(beam.PTransform):
-    """Waits for every element, then indexes all that is current, earlier jobs' too.
+    """Waits for all of its input, then indexes the whole output folder.
 
-    The nodes are indexed again only if a record file has changed. Emits the folder's path.
+    The nodes are indexed again only if a record file has changed.
+
+    Args:
+        job: The same job that `CommitResults` was given.
+
+    Input:
+        The output of `SummarizeRuns` or `CommitResults`. The elements themselves are not used.
+
+    Output:
+        The output folder's path, once.
     """
 
     def __init__(self, job: Job) -> None:

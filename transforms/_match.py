@@ -13,9 +13,16 @@ from xfleet.transforms._storage import folder_of, storage_of
 
 
 class FindInputs(beam.PTransform):
-    """Every profile and record file at some paths, for `ReadInputs`. It needs no output folder.
+    """Lists every profile and record file under some paths. It needs no output folder.
 
-    `paths` are files, folders, globs or URLs. Each input gets a run and a host, as in a job.
+    Args:
+        *paths: Files, folders, globs or URLs.
+
+    Input:
+        The pipeline.
+
+    Output:
+        One element per file, for `ReadInputs`. Each is given a run and a host, as in a job.
     """
 
     def __init__(self, *paths: str | os.PathLike[str]) -> None:
@@ -30,10 +37,20 @@ class FindInputs(beam.PTransform):
 
 
 class ReconcileInputs(beam.PTransform):
-    """The inputs of a job that its output folder lacks, for `ReadInputs`.
+    """Lists the inputs of a job that are new or changed since they were last committed.
 
-    It also makes, upgrades or mends that folder, and follows the files that have moved. The
-    pipeline fails, before anything is written, if the job would replace a file of yours.
+    It also creates, upgrades or repairs the output folder, and tracks files that have moved. If the
+    job would overwrite a file that xfleet did not write, the pipeline fails before writing
+    anything.
+
+    Args:
+        job: The inputs and the output folder.
+
+    Input:
+        The pipeline.
+
+    Output:
+        One element per file to read, for `ReadInputs`.
     """
 
     def __init__(self, job: Job) -> None:

@@ -10,14 +10,28 @@ from xfleet.transforms._steps import ReadInputs
 
 
 class ReadModules(beam.PTransform):
-    """Paths of profiles to the `Module`s of each. A bad file is counted and passed over."""
+    """Reads the XLA modules stored in profiles. A bad file is counted and skipped.
+
+    Input:
+        Paths of profiles.
+
+    Output:
+        The `Module`s of each profile.
+    """
 
     def expand(self, paths: beam.PCollection) -> beam.PCollection:
         return paths | ReadInputs() | beam.FlatMap(_modules_of)
 
 
 class DeduplicateModules(beam.PTransform):
-    """Each `Module` once by content, under the first of its names in sort order."""
+    """Keeps one of each set of modules with the same contents.
+
+    Input:
+        `Module`s.
+
+    Output:
+        Each distinct `Module`, under the name that sorts first.
+    """
 
     def expand(self, modules: beam.PCollection) -> beam.PCollection:
         return modules | beam.Map(_by_content) | beam.CombinePerKey(_first) | beam.Values()

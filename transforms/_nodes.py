@@ -14,14 +14,28 @@ from xfleet.transforms._storage import storage_of
 
 
 class ReadNodeRecords(beam.PTransform):
-    """Paths of record files to the `Node`s of each. A bad file is counted and passed over."""
+    """Reads record files. A bad file is counted and skipped.
+
+    Input:
+        Paths of record files.
+
+    Output:
+        The distinct `xfleet.nodes.Node`s of each file.
+    """
 
     def expand(self, paths: beam.PCollection) -> beam.PCollection:
         return paths | beam.FlatMap(_read, storage_of(paths.pipeline))
 
 
 class DeduplicateNodes(beam.PTransform):
-    """Each distinct `Node` once, with its occurrences and devices added up."""
+    """Merges nodes with the same hash.
+
+    Input:
+        `xfleet.nodes.Node`s.
+
+    Output:
+        Each distinct `Node`, with all its devices and the sum of its occurrences.
+    """
 
     def expand(self, nodes: beam.PCollection) -> beam.PCollection:
         return (

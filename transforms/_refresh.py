@@ -21,7 +21,17 @@ _LATER_SECONDS = 120
 
 
 class FirstSightings(beam.PTransform):
-    """The hash of each module and node that no worker has seen in the last `memory_seconds`."""
+    """Picks out the modules and nodes that no worker has seen recently.
+
+    Args:
+        memory_seconds: How long a hash is remembered.
+
+    Input:
+        The output of `CommitWindows`.
+
+    Output:
+        The hash of each new module and node.
+    """
 
     def __init__(self, *, memory_seconds: float = 3600) -> None:
         super().__init__()
@@ -34,8 +44,18 @@ class FirstSightings(beam.PTransform):
 class RefreshIndexes(beam.PTransform):
     """Summarises the runs that changed, then rebuilds the indexes and the report.
 
-    That happens soon after a first sighting, and later after a repeat. So the dedup state only
-    saves work: everything is made from the commits.
+    It does so within seconds of a new module or node, and within minutes of any other commit.
+    Everything is built from the commits, so losing the deduplication state loses no results.
+
+    Args:
+        job: The same job that `CommitWindows` was given.
+        report: Whether to write `report.html`.
+
+    Input:
+        The output of `CommitWindows`.
+
+    Output:
+        The output folder's path, after each refresh.
     """
 
     def __init__(self, job: Job, *, report: bool = True) -> None:

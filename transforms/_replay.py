@@ -11,9 +11,18 @@ from xfleet.transforms._metrics import count
 
 
 class ReplayNodes(beam.PTransform):
-    """`Node`s to pairs of a node and its `Verdict`. The workers need TensorFlow.
+    """Replays nodes to see whether they are deterministic. The workers need TensorFlow.
 
-    Nodes that differ only in the runtime's notes are one kernel, which a worker runs once.
+    Nodes that differ only in the runtime's own attributes are one kernel, which a worker runs once.
+
+    Args:
+        options: The device, repeats and limits. By default, `ReplayOptions()`.
+
+    Input:
+        `xfleet.nodes.Node`s.
+
+    Output:
+        A pair of each node and its `Verdict`.
     """
 
     def __init__(self, options: ReplayOptions | None = None) -> None:

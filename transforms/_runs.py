@@ -16,9 +16,16 @@ _MOST_SHARES = 64  # Each reads the catalog, and writes a commit.
 
 
 class SummarizeRuns(beam.PTransform):
-    """Waits for every committed path, then stores the tables of each run that has changed.
+    """Waits for all of its input, then analyses each run that changed and stores the results.
 
-    Emits the names of those runs once they are committed.
+    Args:
+        job: The same job that `CommitResults` was given.
+
+    Input:
+        The output of `CommitResults`.
+
+    Output:
+        The name of each of those runs, once it is committed.
     """
 
     def __init__(self, job: Job) -> None:

@@ -22,7 +22,18 @@ def ticks(seconds: float) -> beam.PTransform:
 
 
 class PollInputs(beam.PTransform):
-    """Lists the job's inputs again and again."""
+    """Lists the job's inputs at intervals, without end.
+
+    Args:
+        job: The inputs to list.
+        poll_seconds: The time between listings.
+
+    Input:
+        The pipeline.
+
+    Output:
+        Lists of files that are new, changed or gone, for `AdmitArrivals`.
+    """
 
     def __init__(self, job: Job, *, poll_seconds: float = 10) -> None:
         super().__init__()
@@ -34,7 +45,18 @@ class PollInputs(beam.PTransform):
 
 
 class ReadNotifications(beam.PTransform):
-    """The inputs that are there at the start, then those that Cloud Storage announces."""
+    """Lists the job's inputs once, then follows Cloud Storage's notifications.
+
+    Args:
+        job: The inputs, which must be `gs://` URLs.
+        subscription: A Pub/Sub subscription to the bucket's notifications.
+
+    Input:
+        The pipeline.
+
+    Output:
+        Lists of files that are new, changed or gone, for `AdmitArrivals`.
+    """
 
     def __init__(self, job: Job, subscription: str) -> None:
         super().__init__()

@@ -14,23 +14,45 @@ from xfleet.transforms._storage import storage_of
 
 
 class ReadInputs(beam.PTransform):
-    """Inputs, or the paths of files, to a `LoadedInput` each. A bad file is one that says why."""
+    """Reads and decodes each file. A bad file does not fail the pipeline.
+
+    Input:
+        The output of `FindInputs` or `ReconcileInputs`, or file paths.
+
+    Output:
+        A `LoadedInput` per file. For a bad file, its `status` and `reason` say what is wrong.
+    """
 
     def expand(self, inputs: beam.PCollection) -> beam.PCollection:
         return inputs | beam.FlatMap(_read, storage_of(inputs.pipeline))
 
 
 class MeasureProfiles(beam.PTransform):
-    """Measures each profile, for `ToBatches` and `CommitResults`. Other inputs pass through."""
+    """Measures each profile, for `ToBatches` and `CommitResults`.
+
+    Input:
+        `LoadedInput`s.
+
+    Output:
+        The same, with profiles measured. Other inputs pass through.
+    """
 
     def expand(self, loaded: beam.PCollection) -> beam.PCollection:
         return loaded | beam.Map(_measure)
 
 
 class ConvertToTraces(beam.PTransform):
-    """Fills in each profile's `traces`. Other inputs pass through.
+    """Selects and trims the events of each profile's trace.
 
-    Leave `options` out before `CommitResults`: the job's then apply. With no job, the defaults do.
+    Args:
+        options: By default the job's, or `TraceOptions()` if there is no job. Leave it out before
+            `CommitResults`.
+
+    Input:
+        `LoadedInput`s.
+
+    Output:
+        The same, with each profile's `traces` filled in. Other inputs pass through.
     """
 
     def __init__(self, options: TraceOptions | None = None) -> None:

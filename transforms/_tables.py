@@ -16,14 +16,34 @@ from xfleet.transforms._storage import folder_of
 
 
 def table_schema(table: str) -> pa.Schema:
-    """The columns that `ToBatches` and `ReadTable` give for a table, such as `ops`."""
+    """Gives the schema of what `ToBatches` and `ReadTable` emit.
+
+    Args:
+        table: The table's name, such as `ops`.
+
+    Returns:
+        Its Arrow schema.
+
+    Raises:
+        UsageError: There is no such table.
+    """
     return table_named(table).plain_schema
 
 
 class ToBatches(beam.PTransform):
-    """`LoadedInput`s to their rows in one table, as `pyarrow.Table`s of `table_schema(table)`.
+    """Extracts one table's rows from each input. It needs no output folder.
 
-    Profiles must have passed `MeasureProfiles`. An input that was rejected has no rows.
+    Args:
+        table: The name of a table whose rows come from a single file, such as `ops` or `steps`.
+
+    Input:
+        `LoadedInput`s. Profiles must have been through `MeasureProfiles`.
+
+    Output:
+        `pyarrow.Table`s with the schema `table_schema(table)`. A rejected input has no rows.
+
+    Raises:
+        UsageError: There is no such table.
     """
 
     def __init__(self, table: str) -> None:
@@ -35,9 +55,20 @@ class ToBatches(beam.PTransform):
 
 
 class ReadTable(beam.PTransform):
-    """The current rows of a stored table, as `pyarrow.Table`s of `table_schema(table)`.
+    """Reads the current rows of a stored table.
 
-    `output` is the output folder of a job: a path or a URL. It is opened when the pipeline runs.
+    Args:
+        output: A job's output folder: a path or a URL. It is opened when the pipeline runs.
+        table: The table's name, such as `ops`.
+
+    Input:
+        The pipeline.
+
+    Output:
+        `pyarrow.Table`s with the schema `table_schema(table)`.
+
+    Raises:
+        UsageError: There is no such table.
     """
 
     def __init__(self, output: str | os.PathLike[str], table: str) -> None:
@@ -56,7 +87,14 @@ class ReadTable(beam.PTransform):
 
 
 class ToRows(beam.PTransform):
-    """`pyarrow.Table`s to a dict for each row, as `WriteToParquet` and `WriteToBigQuery` take."""
+    """Splits tables into rows, for sinks such as `WriteToParquet` and `WriteToBigQuery`.
+
+    Input:
+        `pyarrow.Table`s.
+
+    Output:
+        A dict per row.
+    """
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
         return batches | beam.FlatMap(_rows)

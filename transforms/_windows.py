@@ -15,10 +15,20 @@ _MOST_INPUTS = 100
 
 
 class CommitWindows(beam.PTransform):
-    """Reads the inputs of each window into the output folder, as one commit for each of `lanes`.
+    """Reads, measures and converts streaming inputs, and commits them a window at a time.
 
-    Windows are of processing time, so nothing is ever too late for one. A file always takes the
-    same lane, so that two versions of it are never read at once.
+    Args:
+        job: The same job that `AdmitArrivals` was given.
+        window_seconds: The length of a window. It is in processing time, so no input is ever late.
+        lanes: The most commits that run in parallel. A file always takes the same lane, so two
+            versions of it are never read at once.
+
+    Input:
+        The output of `AdmitArrivals`.
+
+    Output:
+        One element per commit, for `RefreshIndexes` or `FirstSightings`. Its `paths` are the
+        inputs.
     """
 
     def __init__(self, job: Job, *, window_seconds: float = 10, lanes: int = 64) -> None:

@@ -10,11 +10,11 @@ class XfleetError(Exception):
 
 
 class UsageError(XfleetError, ValueError):
-    """A setting is wrong."""
+    """An argument, flag or setting is invalid."""
 
 
 class BadInputError(XfleetError, ValueError):
-    """One input cannot be read, and trying again will not help."""
+    """An input cannot be read, and trying again will not help."""
 
 
 class UnclearError(XfleetError):
@@ -22,7 +22,7 @@ class UnclearError(XfleetError):
 
 
 class StorageError(XfleetError):
-    """A disk or bucket kept failing. This says nothing about the file being read."""
+    """A disk or bucket kept failing. The file itself may be fine."""
 
 
 def explain_bug(error: Exception, subject: str) -> str:

@@ -52,7 +52,14 @@ COMMANDS: dict[str, Command] = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs one command, and returns its exit status."""
+    """Runs one `xfleet` command. Errors are printed, not raised.
+
+    Args:
+        argv: The arguments after `xfleet`. By default, those of this process.
+
+    Returns:
+        The exit status.
+    """
     try:
         command, arguments = parse(COMMANDS, sys.argv[1:] if argv is None else argv)
         with telling_of_waits(say):

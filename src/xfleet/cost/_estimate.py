@@ -34,18 +34,30 @@ from xfleet.xspace import Profile
 
 @dataclass(frozen=True, kw_only=True)
 class EstimateOptions:
-    """docs/estimates.md explains each."""
+    """What part of a model to estimate, with which shapes, and on which devices.
+
+    Raises:
+        UsageError: The cost model or the manager is unknown.
+    """
 
     devices: Sequence[Device] = ONE_CPU
+    """From `read_devices`. By default, one CPU."""
     cost_model: Literal["full", "tensorflow"] = "full"
+    """`full` also costs calls, loops and branches. `tensorflow` follows TensorFlow's own model."""
     manager: Literal["first_ready", "fifo", "lifo"] = "first_ready"
+    """The order in which ready nodes are scheduled."""
     function: str | None = None
+    """The function or signature to estimate, if the model has several."""
     fetches: Sequence[str] = ()
+    """The tensors to compute. By default `train_op`, else the signature, else the graph's ends."""
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The full shapes of inputs, by name."""
     batch_size: int | None = None
+    """Fills in the first dimension of each input, where that is unknown."""
     trip_count: int = 1
-    """Of a loop whose own cannot be worked out."""
+    """The number of iterations assumed for a loop whose own count cannot be inferred."""
     feeds: Sequence[str] = ()
+    """Tensors that are given, so the nodes that compute them are left out."""
 
     def __post_init__(self) -> None:
         if self.cost_model not in ("full", "tensorflow") or self.manager not in MANAGERS:
@@ -74,23 +86,34 @@ class Estimate:
     """One simulated run of a graph."""
 
     nodes: Sequence[NodeCost]
-    """In the order in which they were scheduled."""
+    """The cost of each node, in the order scheduled.
+
+    Each has `name`, `op`, `device`, `description`, `start_ns`, `executions`, `execution_ns` (for
+    all executions), `each_ns`, `operations` and `bytes` (for one), `sources` (its data inputs), and
+    `doubt`: None, or which of `op`, `shape` and `trip count` is unknown.
+    """
     total_ns: int
-    """When the last device is done, which TensorFlow calls the critical path."""
+    """When the last device finishes. TensorFlow calls this the critical path."""
     longest_chain: Sequence[str]
-    """The chain of dependencies that takes longest. No number of devices could beat it."""
+    """The nodes of the longest dependency chain."""
     longest_chain_ns: int
+    """The time of that chain. More devices cannot make the run faster than this."""
     peak_bytes: Mapping[str, int]
+    """Peak memory, by device."""
     options: EstimateOptions = field(repr=False)
+    """The options that it was made with."""
     total_flops: int
+    """Operations in all. Like time and bytes, a branch is weighted by its probability."""
     total_bytes: int
-    """Read and written. Like the time, these count a branch by its chance."""
+    """Bytes read and written."""
     is_lower_bound: bool
-    """Whether the totals leave out work, for want of a shape, a formula or a trip count."""
+    """Whether the totals leave out work, because a shape, formula or trip count is unknown."""
     unsized_inputs: Mapping[str, Shape | None]
+    """The inputs whose shape is not fully known: -1 for a dimension, None for an unknown rank."""
     has_branches: bool
-    """Whether it is not known which side of some condition runs."""
+    """Whether the graph has a condition whose outcome is unknown."""
     warnings: Sequence[str]
+    """Problems that did not stop the estimate."""
 
 
 class Work(NamedTuple):
@@ -138,15 +161,18 @@ def _place(tasks: Sequence[Task], devices: Sequence[Device], kernels: Library | 
 def estimate_model(
     model: Model, options: EstimateOptions | None = None, *, profile: Profile | None = None
 ) -> Estimate:
-    """Costs every node that the fetches need, and schedules them.
+    """Estimates a model's time, FLOPs and memory without running it.
 
     Args:
         model: From `read_model`.
-        options: What is fetched, the shapes, the devices and the cost model.
-        profile: Of the same graph. Where it noted shapes, they fill in the unknown ones.
+        options: The fetches, shapes, devices and cost model.
+        profile: A profile of the same graph. Shapes recorded in it fill in unknown ones.
+
+    Returns:
+        The cost and schedule of every node that the fetches need, and their totals.
 
     Raises:
-        BadInputError: The model is malformed, or the shapes given do not fit it.
+        BadInputError: The model is malformed, or the given shapes do not fit it.
     """
     options = options or EstimateOptions()
     work = work_of(model, options, profile)

@@ -41,8 +41,8 @@ def record_kernels(
 
     Args:
         model: From `read_model`.
-        options: What is fetched, the shapes, and the devices.
-        unrecorded: Also list those that TensorFlow's writer passes over, if they take only numbers.
+        options: The fetches, shapes and devices.
+        unrecorded: Also list kernels that TensorFlow's writer skips, if their inputs are numeric.
 
     Returns:
         The contents of a record file for each device, and how many nodes had unknown shapes.

@@ -45,24 +45,31 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """An estimate beside a profile."""
+    """An estimate compared with a profile of the same graph."""
 
     rows: Sequence[Row]
-    """By op description: those of both sides, the largest error first; then those of one."""
+    """One row per op description, for one step.
+
+    Matched ops come first, by largest error, and then ops that only one side has. A row has
+    `description`, `estimated_count`, `measured_count`, `estimated_ns`, `measured_ns`, `ratio` and
+    `names`. The side that lacks the op is None.
+    """
     matched_share: float
-    """Of the measured op time."""
+    """The fraction of measured op time that was matched to nodes."""
     steps: int
+    """How many steps the profile covers."""
     fitted_devices: Sequence[Device]
-    """The estimate's devices, with the rates that explain the profile best."""
+    """The estimate's devices, with the rates that fit the profile best."""
     estimated_ns: int
+    """The estimated time of the matched ops, in one step."""
     measured_ns: float
-    """Of the matched ops, in one step."""
+    """The measured time of the matched ops, in one step."""
     is_lower_bound: bool
-    """Whether the estimate of those leaves out work, which makes its ratio too low."""
+    """Whether `estimated_ns` leaves out work, which makes `ratio` too low."""
 
     @property
     def ratio(self) -> float | None:
-        """Estimated over measured, for all the matched ops."""
+        """`estimated_ns` over `measured_ns`, or None if no time was measured."""
         return self.estimated_ns / self.measured_ns if self.measured_ns else None
 
 
@@ -71,7 +78,10 @@ def compare_with_profile(estimate: Estimate, profile: Profile) -> Comparison:
 
     Args:
         estimate: From `estimate_model`.
-        profile: TensorFlow's, of the same graph.
+        profile: A TensorFlow profile of the same graph.
+
+    Returns:
+        The estimated and measured time of each op.
 
     Raises:
         BadInputError: The profile has none of the graph's ops.

@@ -71,28 +71,34 @@ def full_name(name: str) -> str:
 
 @dataclass(frozen=True)
 class Device:
-    """The fields are those of TensorFlow's DeviceProperties, and some of our own."""
+    """A device to place ops on. It has the fields of TensorFlow's DeviceProperties, and more."""
 
     name: str
+    """Such as `GPU:0`. It is expanded to the full name, with job, replica and task."""
     type: str = ""
+    """Such as `CPU` or `GPU`. By default, the type in its name."""
     num_cores: float = 0
+    """CPU cores, or a GPU's multiprocessors."""
     frequency: float = 0
-    """In MHz."""
+    """The clock rate, in MHz."""
     bandwidth: float = 0
-    """Of its memory, in KB/s."""
+    """Memory bandwidth, in KB/s."""
     memory_size: float = 0
+    """In bytes. 0 means unknown."""
     environment: Mapping[str, str] = field(default_factory=dict)
+    """Further properties, such as a GPU's `{"architecture": "8.0"}`."""
     gigaops: float = 0
-    """Operations a nanosecond, in place of what its cores and frequency give."""
+    """Operations per nanosecond. If set, it overrides the rate from cores and frequency."""
     overhead_ns: float = 0
-    """Of launching one kernel."""
+    """The time to launch one kernel."""
     link_bandwidth: float = 0
-    """To other devices, in KB/s."""
+    """Bandwidth to other devices, in KB/s."""
     supported_ops: Sequence[str] = ()
-    """Globs of ops that it runs, whatever the rule for its type says."""
+    """Globs of ops that it can run, overriding the rule for its type."""
     unsupported_ops: Sequence[str] = ()
+    """Globs of ops that it cannot run, overriding the rule for its type."""
     model: str = ""
-    """Such as `NVIDIA T4`."""
+    """The name shown in estimates, such as `NVIDIA T4`."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", full_name(self.name))
@@ -122,8 +128,14 @@ def read_devices(path: str | os.PathLike[str]) -> tuple[Device, ...]:
     """Reads a device file.
 
     Args:
-        path: Of YAML or JSON that maps each name to its properties, perhaps under the key
-            `devices`. Or the name of a bundled file, such as `a100`.
+        path: A YAML or JSON file that maps each device's name to its properties, optionally under
+            the key `devices`. Or the name of a bundled file, such as `a100`.
+
+    Returns:
+        The devices, in the file's order.
+
+    Raises:
+        UsageError: The file cannot be read, or is invalid.
     """
     document = load_text_tree(_device_file(os.fspath(path)))
     described = document.get("devices", document)

@@ -15,26 +15,49 @@ _BACK_EDGES = ("NextIteration", "RefNextIteration")
 
 @dataclass(eq=False)
 class Graph:
-    """Nodes by name. The graph of a function has an `_Arg` and a `_Retval` node for each."""
+    """A function's graph, as a pass sees it."""
 
     _library: Library = field(repr=False)
     nodes: dict[str, Node] = field(default_factory=dict)
+    """The nodes, by name."""
     args: list[str] = field(default_factory=list)
+    """The name of the `_Arg` node of each argument, in order."""
     results: list[str] = field(default_factory=list)
+    """The name of the `_Retval` node of each result, in order."""
     control_returns: dict[str, str] = field(default_factory=dict)
-    """The nodes that must run for their side effects, by the name that the function gives each."""
+    """The nodes that must run for their side effects, keyed by the function's name for each."""
 
     def add(self, node: Node) -> Node:
+        """Adds a node.
+
+        Args:
+            node: The node. `unused_name` finds it a free name.
+
+        Returns:
+            The same node.
+
+        Raises:
+            BadInputError: Another node has its name.
+        """
         if self.nodes.setdefault(node.name, node) is not node:
             raise BadInputError(f"two nodes are called {node.name}")
         return node
 
     def unused_name(self, wanted: str) -> str:
+        """Finds a name that no node has.
+
+        Args:
+            wanted: The preferred name.
+
+        Returns:
+            That name, with a suffix such as `_1` if it is taken.
+        """
         if wanted not in self.nodes:
             return wanted
         return next(name for n in count(1) if (name := f"{wanted}_{n}") not in self.nodes)
 
     def copy(self) -> "Graph":
+        """Returns a copy whose nodes can be changed without affecting this graph."""
         nodes = {name: node.copy() for name, node in self.nodes.items()}
         return Graph(self._library, nodes, [*self.args], [*self.results], {**self.control_returns})
 

@@ -17,10 +17,10 @@ _KEEP_THE_CALL = ("_noinline", "_XlaMustCompile", "_XlaCompile")
 
 
 def inline_calls(graph: Graph) -> None:
-    """For a pass that wants to see inside calls: a TF2 signature is nothing but one.
+    """Inlines function calls, so that a pass can see their ops. A TF2 signature is one call.
 
     Args:
-        graph: The one that the pass was given. It is changed in place.
+        graph: The graph that the pass was given. It is changed in place.
     """
     inline(graph)
 

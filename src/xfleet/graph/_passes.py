@@ -18,11 +18,18 @@ _registry: list[Pass] = []
 
 
 def register_pass(function: AnyPass) -> AnyPass:
-    """A decorator. The pass changes a graph in place, after pinning and before inlining.
+    """Registers a pass of your own. Use it as a decorator.
 
-    It takes the Graph, or the Graph and the TransformOptions, which have the devices. It is part of
-    every TransformOptions made after it is registered. If it renames or replaces a node that is a
-    control return, it says so in `graph.control_returns`.
+    Passes run after pinning and before inlining, and are part of every `TransformOptions` created
+    afterwards. A pass that renames or replaces a control return must update
+    `graph.control_returns`.
+
+    Args:
+        function: Takes a `Graph`, and optionally the `TransformOptions`. It changes the graph in
+            place.
+
+    Returns:
+        The same function.
     """
     _registry.append(function)
     return function

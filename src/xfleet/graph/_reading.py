@@ -18,12 +18,13 @@ from xfleet.protos.node_pb2 import NodeDef
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A graph, a library of functions, or both."""
+    """A TensorFlow graph, a library of functions, or both. `read_model` returns one."""
 
     _meta: MetaGraphDef = field(repr=False)
     _library: Library = field(repr=False)
     _graphs: Sequence[MetaGraphDef] = field(repr=False)  # All those of a SavedModel.
     warnings: Sequence[str]
+    """Problems found while reading it."""
 
 
 def library_of(holder: Graph | Model) -> Library:
@@ -37,14 +38,18 @@ def main_graph_of(model: Model) -> Sequence[NodeDef]:
 
 
 def read_model(data: bytes, tags: Collection[str] = ()) -> Model:
-    """Reads a model.
+    """Parses a TensorFlow model.
 
     Args:
         data: A `saved_model.pb`, MetaGraphDef, GraphDef or FunctionDefLibrary, binary or text.
-        tags: Those of the graph to take from a SavedModel. By default, `serve` and the fewest more.
+        tags: The tags of the graph to take from a SavedModel. By default, the graph tagged `serve`
+            that has the fewest other tags.
+
+    Returns:
+        The model.
 
     Raises:
-        BadInputError: It is none of those, or has no graph with those tags.
+        BadInputError: The data is in none of those formats, or has no graph with those tags.
     """
     for message in _readings(data):
         if graphs := [meta for meta in _meta_graphs(message) if _is_plausible(meta)]:

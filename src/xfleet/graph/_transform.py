@@ -23,21 +23,32 @@ Observer = Callable[[str, str, Graph], None]
 
 @dataclass(frozen=True, kw_only=True)
 class TransformOptions:
-    """docs/graphs.md explains each."""
+    """Which functions `transform_model` transforms, and for which devices.
+
+    Raises:
+        UsageError: The options conflict, or an input device is not in `devices`.
+    """
 
     functions: Sequence[str] = ()
+    """Names of functions or signatures. By default, the model's signatures, or else its graph."""
     devices: Sequence[Device] = ONE_CPU
+    """The devices to place nodes on, from `read_devices`. By default, one CPU."""
     device: str | None = None
-    """The function's own. By default the first CPU."""
+    """The function's default device, which also gets its results. By default, the first CPU."""
     input_devices: Sequence[str] = ()
+    """The devices of the function's arguments. By default, `device`."""
     soft_placement: bool = True
+    """Whether a device request that cannot be met is relaxed. Otherwise it is an error."""
     optimize: bool = True
+    """Whether to prune, fold constants and simplify after placement."""
     passes: Sequence[Pass] = field(default_factory=registered_passes)
+    """Your own passes. By default, all that `register_pass` has registered so far."""
     feeds: Sequence[str] = ()
+    """Tensors of the graph to turn into arguments. They cannot be combined with `functions`."""
     fetches: Sequence[str] = ()
-    """With either, the one function is `main`: the part of the graph between those tensors."""
+    """Tensors to turn into results. The graph between feeds and fetches becomes `main`."""
     place: bool = True
-    """Without it, each node keeps the device that it asks for, if any, and TensorFlow decides."""
+    """Whether to place nodes. If not, each keeps the device that it asks for, if any."""
     keep_gradients: bool = False
     """Whether to keep the ops that matter only to gradients, such as StopGradient."""
 
@@ -58,14 +69,16 @@ class TransformOptions:
 
 @dataclass(frozen=True)
 class Transformed:
-    """A model's functions, transformed."""
+    """The result of `transform_model`."""
 
     library: bytes
     """A serialized FunctionDefLibrary: the functions under their own names, and all they call."""
     nodes_by_stage: Mapping[str, Mapping[str, int]]
-    """For each function. Arguments and results count."""
+    """For each function, its node count after each stage, including arguments and results."""
     nodes_by_device: Mapping[str, Mapping[str, int]]
+    """For each function, its final node count on each device."""
     warnings: Sequence[str]
+    """Problems that did not stop the transformation."""
     _entries: Sequence[Entry] = field(repr=False, compare=False)
 
 
@@ -77,7 +90,10 @@ def transform_model(
     Args:
         model: From `read_model`. It is not changed.
         options: Which functions, and for which devices.
-        observe: Is called with the function's name, a stage's name, and the graph after it.
+        observe: Called after each stage with the function's name, the stage's name and the graph.
+
+    Returns:
+        The transformed functions, with node counts and warnings.
 
     Raises:
         BadInputError: A function is malformed, or cannot be placed.

@@ -5,7 +5,18 @@ from xfleet.protos.hlo_pb2 import HloProto
 
 
 def hlo_text(data: bytes) -> str:
-    """The text of a serialized HloProto. Needs the `hlo` extra."""
+    """Prints a module as HLO text. Needs the `hlo` extra.
+
+    Args:
+        data: A serialized HloProto, such as `Module.data`.
+
+    Returns:
+        The text.
+
+    Raises:
+        XfleetError: jaxlib is not installed.
+        BadInputError: The installed jaxlib cannot print the module.
+    """
     try:
         from jaxlib import xla_client
     except ImportError:

@@ -20,23 +20,28 @@ _CPU_FLOPS_A_CYCLE = 32  # Two fused multiply-adds, on eight floats each.
 
 @dataclass(frozen=True)
 class Job:
-    """What to read, where to write, and what to make of each profile."""
+    """What to read, where to write, and what to produce from each profile.
+
+    Raises:
+        UsageError: `output` is empty, or `name_pattern` is invalid.
+    """
 
     inputs: Sequence[str]
     """Files, folders, globs or URLs."""
     output: str
+    """The output folder: a path or a URL."""
     traces: TraceOptions | None = field(default=TraceOptions(), kw_only=True)
-    """None writes no traces."""
+    """How to write traces. None writes none."""
     events: bool = field(default=False, kw_only=True)
     """Whether to write every event to the table `events`."""
     merge_runs_within: float | None = field(default=None, kw_only=True)
-    """Seconds within which folders named by their time are taken for one run."""
+    """Folders named by timestamps within this many seconds count as one run."""
     name_pattern: str | None = field(default=None, kw_only=True)
     """A regular expression. Its groups `run` and `host` name each profile whose path it matches."""
     devices: Sequence["Device"] = field(default=(), kw_only=True)
-    """From `read_devices`. Their peaks win over those in a profile, which has none for a CPU."""
+    """From `read_devices`. Their peak rates override the profile's, which has none for a CPU."""
     tags: Mapping[str, str] = field(default_factory=dict, kw_only=True, hash=False)
-    """Noted on the runs, such as a commit. The tag `job` names the job that they belong to."""
+    """Labels for the runs, such as a commit. The tag `job` groups runs of the same job."""
 
     def __post_init__(self) -> None:
         inputs = [self.inputs] if isinstance(self.inputs, str | os.PathLike) else self.inputs
@@ -71,17 +76,22 @@ def _peaks_of(device: "Device") -> Peaks:
 
 @dataclass(frozen=True, kw_only=True)
 class Watching:
-    """How a job without end hears of new files."""
+    """How `watch` finds new files, and what it does with the results.
+
+    Raises:
+        UsageError: `notify` is not an HTTP or HTTPS URL.
+    """
 
     subscription: str | None = None
-    """A Pub/Sub subscription to Cloud Storage notifications. Without one, inputs are listed."""
+    """A Pub/Sub subscription to Cloud Storage notifications. Without one, inputs are polled."""
     poll_seconds: float | None = None
-    """Between listings, and the length of a window. By default, what suits the runner."""
+    """The time between listings, and the length of a window. The default depends on the runner."""
     settle_seconds: float = 60
-    """How long a file that is not whole must stay unchanged to be partial or rejected."""
+    """How long an incomplete file must stay unchanged before it counts as partial or rejected."""
     report: bool = True
+    """Whether to keep `report.html` up to date."""
     notify: str | None = field(default=None, repr=False)
-    """A chat's webhook, to be told what is wrong with each run once it has settled."""
+    """A chat webhook. It gets each run's problems once the run has settled."""
 
     def __post_init__(self) -> None:
         if self.notify is not None and not re.fullmatch(r"https?://[!-~]+", self.notify):

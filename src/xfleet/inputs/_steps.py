@@ -46,9 +46,10 @@ Step = Callable[["LoadedInput"], "LoadedInput"]
 
 @dataclass(frozen=True, eq=False)
 class LoadedInput:
-    """One file that has been read, with what the steps so far have made of it.
+    """One file that has been read, with the results of the transforms applied so far.
 
-    It never crosses a shuffle: pickled, it is the path and the steps, which are then done again.
+    Its contents never cross a shuffle. It is pickled as its path and the list of transforms, and
+    unpickling reads the file and applies them again.
     """
 
     _work: Input = field(repr=False)
@@ -57,21 +58,24 @@ class LoadedInput:
     _steps: tuple[Step, ...] = field(default=(), repr=False)
     _source: Measures | Sightings | None = field(default=None, repr=False)  # Of its tables.
     profile: Profile | None = None
-    """None for a record file, or a file that was rejected."""
+    """The decoded profile. None for a record file, or a rejected file."""
     traces: Traces | None = None
-    """Once it has been converted."""
+    """The trace, after `ConvertToTraces`."""
     _stalls: Traces | None = field(default=None, repr=False)  # Those that trimming dropped.
 
     @property
     def path(self) -> str:
+        """The file's path or URL."""
         return self._entry.path
 
     @property
     def run(self) -> str:
+        """The name of the run that it belongs to."""
         return self._entry.run
 
     @property
     def host(self) -> str | None:
+        """The name of the host that it came from, if known."""
         return self._entry.host
 
     @property
@@ -81,7 +85,7 @@ class LoadedInput:
 
     @property
     def reason(self) -> str | None:
-        """Why it is not `ok`."""
+        """Why the status is not `ok`, or None."""
         return self._entry.reason
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -26,21 +26,26 @@ class SummaryDetails(NamedTuple):
 
 @dataclass(frozen=True)
 class Summary:
-    """Counts are of all that the job named, whether it was read now or by an earlier job."""
+    """The result of `run`. Counts include the inputs that an earlier job has already read."""
 
     files: int
+    """How many input files there are."""
     unchanged: int
     """How many did not have to be read again."""
     unread: int
-    """How many have no result, because the workers wrote to another storage than ours."""
+    """How many have no result, because the workers wrote to storage that is not visible here."""
     partial: int
+    """How many could be used only in part."""
     rejected: int
+    """How many could not be used at all."""
     events: int
+    """How many events were selected for traces, before trimming."""
     events_dropped: int
+    """How many of those were trimmed."""
     findings: Sequence[str] | None
-    """The slow hosts and regressions that the report names. None if there is no report."""
+    """The stragglers and regressions that the report names. None if there is no report."""
     lost: int
-    """How many inputs had rows in a damaged shard that could not be built again."""
+    """How many inputs had rows in a damaged shard that could not be rebuilt."""
     kept: int
     """How many could not be read this time, and keep the results of an earlier job."""
     _details: SummaryDetails = field(repr=False, compare=False)

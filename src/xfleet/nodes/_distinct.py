@@ -26,19 +26,28 @@ class Node(NamedTuple):
     """One distinct node, and where it was seen."""
 
     hash: str
+    """The `node_hash` of its record."""
     op: str
+    """The op's type, such as `MatMul`."""
     input_shapes: tuple[str, ...]
+    """The shape of each input, as text."""
     input_dtypes: tuple[str, ...]
+    """The data type of each input."""
     record: bytes
     """The serialized NodeDef."""
     devices: tuple[str, ...]
+    """The devices that it ran on, sorted."""
     occurrences: int
+    """How many times it was recorded."""
 
 
 class NodeFile(NamedTuple):
+    """The contents of one record file."""
+
     nodes: list[Node]
+    """Its distinct nodes."""
     damage: str | None
-    """Why some records could not be read."""
+    """Why some records could not be read, or None."""
 
 
 class Sightings(NamedTuple):
@@ -51,9 +60,17 @@ class Sightings(NamedTuple):
 
 
 def read_node_file(data: bytes, name: str = "") -> NodeFile:
-    """The distinct nodes in the contents of a record file. Only its name tells their device.
+    """Parses a record file, as TensorFlow's NodeFileWriter writes them.
 
-    Raises BadInputError if the file is damaged and no record is whole.
+    Args:
+        data: The file's uncompressed contents.
+        name: The file's name. The nodes' device is taken from it.
+
+    Returns:
+        The distinct nodes, and any damage.
+
+    Raises:
+        BadInputError: The file is damaged, and no record is intact.
     """
     found = sightings_in(data, name)
     nodes: dict[str, Node] = {}
@@ -88,7 +105,14 @@ def node_of(record: bytes, devices: tuple[str, ...], occurrences: int) -> Node:
 
 
 def merge_nodes(sightings: Iterable[Node]) -> Node:
-    """Adds up sightings of one node. The result does not depend on their order or grouping."""
+    """Merges records of the same node. The result does not depend on their order or grouping.
+
+    Args:
+        sightings: One or more nodes with the same hash.
+
+    Returns:
+        One node, with all their devices and the sum of their occurrences.
+    """
     nodes = list(sightings)
     return min(nodes, key=lambda node: node.record)._replace(
         devices=tuple(sorted({device for node in nodes for device in node.devices})),

@@ -17,7 +17,14 @@ from xfleet.protos.tensor_pb2 import DT_STRING, TensorProto
 
 
 def node_hash(record: bytes) -> str:
-    """A 128-bit hash of a serialized NodeDef, as hex, that equal nodes share."""
+    """Hashes a node, so that equal nodes have equal hashes.
+
+    Args:
+        record: A serialized NodeDef.
+
+    Returns:
+        A 128-bit hash, in hex.
+    """
     return hash_node(NodeDef.FromString(record))
 
 

@@ -10,7 +10,14 @@ _FIRST_TAGS = (b"\x0a", b"\x12")  # A NodeDef starts with its name, or else its 
 
 
 def frame_record(record: bytes) -> bytes:
-    """A serialized NodeDef as it stands in a record file."""
+    """Encodes one record for a record file.
+
+    Args:
+        record: A serialized NodeDef.
+
+    Returns:
+        The record with its length in front.
+    """
     return _LENGTH.pack(len(record)) + record
 
 

@@ -32,11 +32,13 @@ class KernelInput(NamedTuple):
     dtype: int
     """A value of TensorFlow's DataType enum."""
     shape: Sequence[int]
+    """The size of each dimension."""
     values: Sequence[int] | None = None
-    """Flat. Needed only of a small int32 input."""
+    """The elements, flattened. Needed only for a small int32 input."""
     on_host: bool = False
-    """Whether the kernel lists this argument as host memory, which even a CPU kernel may not."""
+    """Whether the kernel declares this argument as host memory. Even a CPU kernel may not."""
     is_ref: bool = False
+    """Whether it is a reference to a variable. A node with such an input is not recorded."""
 
 
 def record_of(node: NodeDef, inputs: Sequence[KernelInput | None]) -> NodeDef | None:
@@ -65,7 +67,11 @@ def file_name(device: str, number: int) -> str:
 
 
 class NodeFileWriter:
-    """Writes each distinct node once, and flushes it. Threads may share one."""
+    """Writes a record file. Each distinct node is written once and flushed. It is thread-safe.
+
+    Args:
+        file: A binary file, open for writing. The caller closes it.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._lock = file, threading.Lock()
@@ -73,7 +79,15 @@ class NodeFileWriter:
 
     @classmethod
     def for_device(cls, device: str) -> "NodeFileWriter | None":
-        """This process's writer for a device; None unless TF_NODE_FILE_WRITER_DIRECTORY is set."""
+        """Finds or creates this process's writer for a device.
+
+        Args:
+            device: The device's full name, which goes into the file's name.
+
+        Returns:
+            A writer into the folder `TF_NODE_FILE_WRITER_DIRECTORY`, or None if that environment
+            variable is not set.
+        """
         with _lock:
             if not (directory := _directory()):
                 return None
@@ -85,7 +99,16 @@ class NodeFileWriter:
             return _writers[key]
 
     def record(self, node: bytes, inputs: Sequence[KernelInput | None]) -> bool:
-        """Takes a serialized NodeDef, with None for a missing input. True if it is written."""
+        """Records one execution of a node.
+
+        Args:
+            node: A serialized NodeDef.
+            inputs: Its inputs, in order, with None for a missing one.
+
+        Returns:
+            True if it was written. False for a duplicate, an op that is never recorded, or an input
+            that could not be generated again for a replay.
+        """
         if (record := record_of(NodeDef.FromString(node), inputs)) is None:
             return False
         key, framed = hash_node(record), frame_record(record.SerializeToString(deterministic=True))

@@ -16,14 +16,30 @@ from xfleet.replay._screening import objection
 
 
 class Replayer:
-    """Replays one record at a time. Close it when done."""
+    """Runs recorded nodes repeatedly to see whether they are deterministic.
+
+    TensorFlow runs in a child process, so a crash costs only one node. Call `close` when done.
+
+    Args:
+        options: The device, repeats and limits. By default, `ReplayOptions()`.
+    """
 
     def __init__(self, options: ReplayOptions | None = None) -> None:
         self._options = options or ReplayOptions()
         self._process: subprocess.Popen[bytes] | None = None
 
     def replay(self, record: bytes) -> Verdict:
-        """Takes a serialized NodeDef from a record file."""
+        """Replays one node on generated inputs.
+
+        Args:
+            record: A serialized NodeDef from a record file, such as `Node.record`.
+
+        Returns:
+            The verdict. An error, crash or timeout of the kernel is `failed`.
+
+        Raises:
+            XfleetError: TensorFlow is not installed, or cannot start with these options.
+        """
         if reason := objection(NodeDef.FromString(record), self._options.max_elements):
             return Verdict("skipped", reason)
         process = self._process or self._start()
@@ -37,6 +53,7 @@ class Replayer:
             return Verdict("failed", str(error))
 
     def close(self) -> None:
+        """Stops the child process. A later `replay` starts a new one."""
         if process := self._process:
             self._process = None
             process.kill()

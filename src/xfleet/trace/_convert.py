@@ -22,13 +22,14 @@ from xfleet.xspace import Mask, Plane, Profile
 
 @dataclass(frozen=True, eq=False)
 class Traces:
-    """The events chosen from one profile. Nothing is rendered until `write`."""
+    """The events selected from one profile. Nothing is rendered until `write`."""
 
     events: int
     """How many events were selected, before trimming."""
     events_dropped: int
+    """How many of those were trimmed."""
     dropped_from_ps: int | None
-    """When the first event that was dropped starts."""
+    """When the first trimmed event starts, or None if none was trimmed."""
     _profile: Profile
     _options: TraceOptions
     _processes: Sequence[Process]
@@ -37,13 +38,19 @@ class Traces:
 
     @property
     def parts(self) -> int:
-        """How many files it takes: one, unless the trim is "split"."""
+        """How many files the trace takes: one, unless `trim` is `split`."""
         return len(self._parts)
 
     def write(self, file: IO[bytes], *, part: int = 0, threads: int = 1) -> None:
-        """Writes one part, gzipped unless it is a `proto`. The bytes do not depend on `threads`.
+        """Writes one trace file, gzipped unless the format is `proto`.
 
-        Raises BadInputError, before it writes anything, if the trace is past the limit of its size.
+        Args:
+            file: A binary file, open for writing.
+            part: Which file to write, from 0 to `parts - 1`.
+            threads: How many threads to use. The bytes written do not depend on it.
+
+        Raises:
+            BadInputError: The trace would exceed the size limit. Nothing has been written.
         """
         its, processes = self._options.format, processes_of(self, part)
         write_trace(file, its, processes, self._metadata(part), its != "proto", threads)
@@ -66,7 +73,15 @@ class Traces:
 
 
 def convert_profile(profile: Profile, options: TraceOptions | None = None) -> Traces:
-    """Selects and trims the events of a profile."""
+    """Selects and trims the events of a profile, for a trace viewer.
+
+    Args:
+        profile: From `read_profile` or `decode_profile`.
+        options: Which events to keep, and the format. By default, `TraceOptions()`.
+
+    Returns:
+        The trace, ready to `write`.
+    """
     options = options or TraceOptions()
     windows = list(windows_of_steps(profile, options.steps)) if options.steps else None
     return convert_within(profile, options, windows)

@@ -12,17 +12,26 @@ TRIMS = ("earliest", "longest", "split")
 
 @dataclass(frozen=True, kw_only=True)
 class TraceOptions:
-    """Which events a trace holds, and how it is written. docs/traces.md explains each."""
+    """Which events a trace holds, and how it is written.
+
+    Raises:
+        UsageError: An option is invalid.
+    """
 
     format: Format = "json"
+    """`json`, `perfetto` (Perfetto's own format) or `proto` (TensorFlow's `Trace` message)."""
     planes: str = "all"
+    """`all`, `tensorflow` (those that TensorFlow's converter keeps) or a glob on plane names."""
     max_events: int = 1_000_000
+    """The most events in one trace file. 0 keeps all."""
     trim: Literal["earliest", "longest", "split"] = "earliest"
+    """Past `max_events`: keep the `earliest` or the `longest`, or `split` into several files."""
     window_ps: tuple[int | None, int | None] = (None, None)
-    """A start and an end. None leaves that side open."""
+    """Keep the events that overlap this start and end. None leaves that side open."""
     steps: tuple[tuple[int | None, int | None], ...] = ()
-    """Ranges of step numbers, with both ends included."""
+    """Keep the events that overlap these ranges of step numbers. Both ends are included."""
     spread_overlaps: bool = False
+    """Move events that partly overlap to extra threads, for Perfetto before v57."""
 
     def __post_init__(self) -> None:
         if self.format not in FORMATS:

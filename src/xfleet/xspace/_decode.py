@@ -26,9 +26,17 @@ _SMALLEST_SHARE = 1 << 15  # Of a plane's events, to be worth a thread.
 
 
 def decode_profile(data: bytes | memoryview, *, threads: int = 1) -> Profile:
-    """Decodes a serialized XSpace. A damaged one yields the planes that are whole.
+    """Decodes a serialized XSpace. For a file in any format, use `read_profile`.
 
-    Raises BadInputError if it is damaged and no plane is whole.
+    Args:
+        data: The uncompressed contents of an `.xplane.pb` file.
+        threads: How many threads to decode with.
+
+    Returns:
+        The profile. If the data is damaged, it has the intact planes, and `damage` says why.
+
+    Raises:
+        BadInputError: No plane is intact, or the data exceeds a size limit.
     """
     space = memoryview(data).toreadonly()
     positions, rest, sound = _scan.separate(space, XSpace.PLANES_FIELD_NUMBER)

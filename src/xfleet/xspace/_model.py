@@ -92,15 +92,15 @@ class Plane:
 
 @dataclass(eq=False)
 class Profile:
-    """One XSpace, ready to be turned into traces, tables and modules."""
+    """One host's decoded profile, ready to be turned into traces, tables and modules."""
 
     planes: list[Plane] = field(repr=False)
-    """The columns. Their layout is not part of the public API."""
+    """The events, stored as columns. Their layout is not part of the public API."""
     warnings: list[str]
-    """What the profiler complained of, and what had to be mended."""
+    """The profiler's own warnings, and what xfleet had to fix or leave out."""
     damage: str | None
-    """Why some of the file could not be read. The planes that were whole are kept."""
+    """Why part of the file could not be read, or None. The intact planes are kept."""
     time_base_ns: int
-    """What was subtracted from every time to bring it into range. Usually 0."""
+    """The offset subtracted from every timestamp to bring it into range. Usually 0."""
     wall_clock_ns: int | None
-    """Time zero in nanoseconds since the epoch, where the file says."""
+    """Time zero in nanoseconds since the epoch, or None if the file does not say."""
