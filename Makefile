@@ -56,6 +56,7 @@ lint: $(VENV)/.tools
 
 docs: $(VENV)/.product
 	$(BIN)/python scripts/document_views.py
+	$(BIN)/python scripts/document_api.py
 
 protos: $(VENV)/.tools
 	$(BIN)/protoc -Isrc --python_out=src --pyi_out=src $(PROTOS)
