@@ -27,7 +27,7 @@ def replay_folder(output: str, replaying: ReplayOptions, beam_args: Sequence[str
         require_tensorflow("replaying")
         # Kernels differ when their threads race, and for that each needs the cores to itself.
         runner = runner.with_flags("--direct_num_workers=1", by_default=True)
-    catalog = Catalog.of_output(folder := Folder.at(runner.storage, output), to_mend=True)
+    catalog = Catalog.of_output(folder := Folder.at(runner.storage, output), to_repair=True)
     with exclusive(folder):
         prepare(catalog)
         if not (shards := list(catalog.shards(NODES.name))):

@@ -83,7 +83,7 @@ def run(
         return None
 
     found, fruitless = discover(folder.storage, job.inputs, folder.root)
-    if not any(each.exists for each in found) and not is_damaged(Catalog(folder, to_mend=True)):
+    if not any(each.exists for each in found) and not is_damaged(Catalog(folder, to_repair=True)):
         raise _nothing_matched(job, found)
     with starting(job, found, folder, report=report) as start:
         seconds = python_seconds(start.plan.to_read)

@@ -95,7 +95,7 @@ def test_queries_on_a_shard_of_many_row_groups(bucket, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_damaged_shard_in_a_bucket_is_named_and_mended(bucket):
+def test_a_damaged_shard_in_a_bucket_is_named_and_repaired(bucket):
     root, flags = bucket
     xfleet("run", SAMPLES / "nodes", "--output", root, *flags)
     folder = bucket_folder(root, flags)

@@ -60,7 +60,7 @@ def seeds():
 
 
 def mutate(data, chance):
-    """Mostly deep inside, mending the lengths on the way out, so that the damage gets that far."""
+    """Mostly deep inside, fixing the lengths on the way out, so that the damage gets that far."""
     number = chance.choice([1, 3, 3, 4, 4, 5])
     for _ in range(4):
         positions = _scan.separate(memoryview(data), number)[0]

@@ -65,7 +65,7 @@ def test_the_stages_of_a_pipeline(has_one_kernel, kind, cause):
     (found,) = judge(job.recording()).holdups
     assert (found.kind, tuple(found.workers)) == (kind, cause.workers)
     assert found.gain_ms == pytest.approx(
-        job.step_ms - Job(design, [cause.mended()]).step_ms, rel=0.2
+        job.step_ms - Job(design, [cause.repaired()]).step_ms, rel=0.2
     )
 
 

@@ -1,4 +1,4 @@
-"""The job is stopped at seeded points. Nothing partial may show, and a rerun must mend all."""
+"""The job is stopped at seeded points. Nothing partial may show, and a rerun must repair it."""
 
 import gzip
 import hashlib
@@ -70,7 +70,7 @@ def assert_nothing_partial(output):
     assert query(output, "SELECT DISTINCT count(*) FROM steps GROUP BY run, host") == [(20,)]
 
 
-def assert_a_rerun_mends(output, clean):
+def assert_a_rerun_repairs(output, clean):
     assert_nothing_partial(output)
     assert xfleet("run", SAMPLES, "--output", output, *FLAGS).status == 0
     assert results(output) == clean
@@ -91,7 +91,7 @@ def sabotaged(tmp_path, output, at, victim, number, flags=()):
 def test_the_launcher_is_killed(tmp_path, earlier, clean, at):
     output = shutil.copytree(earlier, tmp_path / "out")
     assert sabotaged(tmp_path, output, at, "launcher", signal.SIGKILL).status == -signal.SIGKILL
-    assert_a_rerun_mends(output, clean)
+    assert_a_rerun_repairs(output, clean)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_job_with_worker_processes_is_killed(tmp_path, earlier, clean, victim,
         assert (ran.status, "a worker died" in ran.err, "Traceback" in ran.err) == (1, True, False)
     else:
         assert ran.status == -signal.SIGKILL
-    assert_a_rerun_mends(output, clean)
+    assert_a_rerun_repairs(output, clean)
 
 
 @pytest.mark.parametrize("flags", [[], PROCESSES])
@@ -112,7 +112,7 @@ def test_ctrl_c(tmp_path, earlier, clean, flags):
     output = shutil.copytree(earlier, tmp_path / "out")
     ran = sabotaged(tmp_path, output, 7, "launcher", signal.SIGINT, flags)
     assert (ran.status, ran.err) == (130, "xfleet: interrupted\n")
-    assert_a_rerun_mends(output, clean)
+    assert_a_rerun_repairs(output, clean)
 
 
 @pytest.mark.parametrize("largest_file", [1000, 6000, 15000])
@@ -131,4 +131,4 @@ def test_no_room_to_write(tmp_path, earlier, clean, largest_file):
     assert (ran.status, ran.err.count("\n")) == (1, 1)
     assert "cannot write" in ran.err
     assert query(output, "FROM files WHERE status <> 'ok'") == []
-    assert_a_rerun_mends(output, clean)
+    assert_a_rerun_repairs(output, clean)

@@ -71,7 +71,7 @@ def test_inputs_of_another_job_are_read_again_as_they_were(logs, output):
 
 
 @pytest.mark.slow
-def test_a_folder_is_mended_even_if_all_its_inputs_are_gone(logs, output):
+def test_a_folder_is_repaired_even_if_all_its_inputs_are_gone(logs, output):
     xfleet("run", logs, "--output", output)
     shutil.rmtree(logs / "plugins"), shutil.rmtree(logs / "nodes")
     min((output / "tables/step_ops").iterdir()).unlink()

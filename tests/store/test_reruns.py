@@ -64,7 +64,7 @@ def test_new_settings_clear_the_old_results_but_not_the_users_files(logs, output
 
 
 @pytest.mark.slow
-def test_typos_gzipped_inputs_and_deleted_modules_are_mended(logs, output):
+def test_typos_gzipped_inputs_and_deleted_modules_are_repaired(logs, output):
     assert xfleet("run", logs, logs / "typo", "--output", output).status == 3
     plain = logs / "plugins/profile/baseline/worker-1.xplane.pb"
     put(plain.with_suffix(".pb.gz"), gzip.compress(plain.read_bytes()))

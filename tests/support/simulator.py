@@ -64,7 +64,7 @@ class Cause:
 
     @classmethod
     def planted(cls, design, kind, share=0.1, salt=0):
-        """One that costs that share of the step, and what mending it gains."""
+        """One that costs that share of the step, and what fixing it gains."""
         random = np.random.default_rng([design.seed, 2, salt])
         one, everyone = int(random.integers(design.workers)), np.arange(design.workers)
         workers = everyone[everyone // design.devices == one // design.devices]
@@ -83,13 +83,13 @@ class Cause:
 
         def cost(size):
             cause = cls(kind, tuple(map(int, workers)), size, variant)
-            return 1 - _step_ms(design, cause.mended()) / _step_ms(design, cause) if size else 0
+            return 1 - _step_ms(design, cause.repaired()) / _step_ms(design, cause) if size else 0
 
         size = brentq(lambda size: cost(size) - share, 0, 3, rtol=0.05)
         cause = cls(kind, tuple(map(int, workers)), size, variant)
         return cause, cost(size) * _step_ms(design, cause)
 
-    def mended(self):
+    def repaired(self):
         moves = self.kind in ("slow_group", "imbalance")
         return replace(self, is_evened=True) if moves else replace(self, size=0)
 

@@ -27,7 +27,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from xfleet.storage import NoRoomError
     from xfleet.store import REPORT_FILE, Catalog, Ownership
 
-    catalog = Catalog.of_output(folder := folder_at(arguments, arguments.folder), to_mend=True)
+    catalog = Catalog.of_output(folder := folder_at(arguments, arguments.folder), to_repair=True)
     has_report = folder.size_of(REPORT_FILE) and not Ownership(catalog).clashes([REPORT_FILE])
     criteria = Criteria(
         globs=arguments.run, older_than_seconds=arguments.older_than, missing=arguments.missing

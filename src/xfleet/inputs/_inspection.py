@@ -71,7 +71,7 @@ class Inspection:
         for shard in self._catalog.shards(MODULES.name, self._runs):
             modules = self._catalog.commits[shard.commit_id].modules
             if lacking := {sha for sha, n in modules.items() if sizes.get(module_name(sha)) != n}:
-                with suppress(DamagedFileError):  # Mending it has those inputs read again.
+                with suppress(DamagedFileError):  # The repair reads its inputs again.
                     schema = columns_of(MODULES, "path", "sha256")
                     for rows in read_shard(self._folder, shard, schema):
                         keys |= {r["path"] for r in rows.to_pylist() if r["sha256"] in lacking}

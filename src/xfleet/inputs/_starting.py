@@ -65,7 +65,7 @@ def starting(
 
     Raises XfleetError, with the folder untouched, if the job would replace a file of the user's.
     """
-    catalog = Catalog(folder, to_mend=True)
+    catalog = Catalog(folder, to_repair=True)
     previewed = preview(catalog)
     plan, planned_for = _plan(job, found, previewed, report, watch), previewed.latest
     with exclusive(folder) if lock else nullcontext():

@@ -168,7 +168,7 @@ def rejected(loaded: LoadedInput, error: Exception) -> LoadedInput:
     elif isinstance(error, BadInputError) and not isinstance(error, UnreadableInputError):
         reason = str(error)
     else:
-        # With no fingerprint it is tried again, with other rights, more memory or a mended xfleet.
+        # With no fingerprint it is tried again, with other rights, more memory or a fixed xfleet.
         entry = entry.replace(fingerprint="")
         reason = str(error) if isinstance(error, BadInputError) else explain_bug(error, entry.key)
     entry = entry.replace(status="rejected", reason=printable(reason))

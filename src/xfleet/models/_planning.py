@@ -47,7 +47,7 @@ def starting_on_models(
 
     Raises XfleetError, with the folder untouched, if the job would replace a file of the user's.
     """
-    catalog = Catalog(folder, to_mend=True)
+    catalog = Catalog(folder, to_repair=True)
     found = _find(catalog, paths)
     _plan(found, command, preview(catalog))
     with exclusive(folder):

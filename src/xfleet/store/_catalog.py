@@ -34,7 +34,7 @@ class Shard(NamedTuple):
 class Catalog:
     """The state of a folder when `refresh` was last called."""
 
-    def __init__(self, folder: Folder, *, to_mend: bool = False) -> None:
+    def __init__(self, folder: Folder, *, to_repair: bool = False, to_mend: bool = False) -> None:
         """Unless it is opened `to_mend`, a commit that cannot be read is an error."""
         self.folder = folder
         self.format_version = folder.format_version()
@@ -46,15 +46,15 @@ class Catalog:
         """Commits that the folder has lost, and that count until it has them again."""
         self.has_lost_entries = False
         """Whether some have vanished since it was opened. Nothing of ours makes them do so."""
-        self._to_mend = to_mend
+        self._to_repair = to_repair or to_mend  # The old name, which transforms/_admit.py passes.
         self._has_ties = False
         self._by_run: dict[str, list[Commit]] = {}
         self.refresh()
 
     @classmethod
-    def of_output(cls, folder: Folder, *, to_mend: bool = False) -> "Catalog":
+    def of_output(cls, folder: Folder, *, to_repair: bool = False) -> "Catalog":
         """For a folder that some job must have written to."""
-        catalog = cls(folder, to_mend=to_mend)
+        catalog = cls(folder, to_repair=to_repair)
         if catalog.format_version is None and not catalog.listing.sizes:
             raise XfleetError(f"{folder.root} is not an output of xfleet: it has no FORMAT file")
         return catalog
@@ -170,7 +170,7 @@ class Catalog:
                 if _format_1.is_commit(document):
                     return _format_1.decode_commit(commit_id, document)
                 return decode_commit(self.folder, document)
-        if self._to_mend:
+        if self._to_repair:
             return None
         raise DamagedFileError.about(self.folder.path(name), sizes[name], None)
 

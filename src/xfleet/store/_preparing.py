@@ -1,4 +1,4 @@
-"""Gets a folder ready to be written to: of the current format, and with its damage mended."""
+"""Gets a folder ready to be written to: of the current format, and with its damage repaired."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -66,7 +66,7 @@ def prepare(catalog: Catalog) -> Repairs:
     recovered = [e.key for commit in lost for e in commit.entries if isinstance(e, SourceEntry)]
     if catalog.commits.keys() != listed_for:
         shards = folder.files("tables")
-    return Repairs(_mend_shards(catalog, shards), list(dict.fromkeys(recovered)))
+    return Repairs(_repair_shards(catalog, shards), list(dict.fromkeys(recovered)))
 
 
 def refresh_and_recover(catalog: Catalog) -> list[str]:
@@ -77,7 +77,7 @@ def refresh_and_recover(catalog: Catalog) -> list[str]:
 
 def open_prepared(folder: Folder) -> Catalog:
     """For a step that writes, and cannot count on an earlier one to have called `prepare`."""
-    catalog = Catalog(folder, to_mend=True)
+    catalog = Catalog(folder, to_repair=True)
     is_readable = catalog.listing.sizes.keys() == catalog.commits.keys()
     if not (catalog.is_of_this_format and is_readable):
         prepare(catalog)
@@ -107,7 +107,7 @@ def _damaged_shards(catalog: Catalog, shards: Mapping[str, FileInfo]) -> set[str
     return {name for name, commit_id in damaged.items() if commit_id in catalog.commits}
 
 
-def _mend_shards(catalog: Catalog, shards: Mapping[str, FileInfo]) -> list[str]:
+def _repair_shards(catalog: Catalog, shards: Mapping[str, FileInfo]) -> list[str]:
     """Keeps the rows that are left of damaged commits, and notes in each entry what it lost.
 
     Returns the keys of those entries.

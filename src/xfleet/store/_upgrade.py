@@ -84,7 +84,7 @@ def _stamps(folder: Folder, names: list[str]) -> dict[str, Stamp]:
 def rows_of(
     folder: Folder, commit_id: str, shards: Mapping[str, ShardInfo], table: str, schema: Any
 ) -> list[dict[str, Any]]:
-    """None of a shard that is damaged: mending comes next."""
+    """A damaged shard gives none. It is repaired after the upgrade."""
     if table in shards:
         with suppress(DamagedFileError):
             shard = Shard(table, commit_id, shards[table].size)
