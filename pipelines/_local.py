@@ -29,7 +29,7 @@ _OBITUARY_SECONDS = 1
 _WORKER = os.path.join(os.path.dirname(__file__), "_worker.py")
 _WORKER_DIED = (
     "a worker died, perhaps for lack of memory (exit status {}). "
-    "Run the job again to go on from here; --direct_num_workers=1 needs the least."
+    "Run the job again to resume; --direct_num_workers=1 needs the least memory."
 )
 
 

@@ -90,4 +90,4 @@ class _Notifier(beam.DoFn):
             send_notices(self._catalog, self._webhook, self._settle_seconds, tell)
         except Exception as error:
             why = error if isinstance(error, XfleetError) else explain_bug(error, "the notices")
-            tell(f"No notices this time: {why}")
+            tell(f"Notifications were not sent this time: {why}")

@@ -41,7 +41,7 @@ def watch(
     """
     watching, runner = watching or Watching(), Runner(beam_args)
     if watching.subscription and not all(path.startswith("gs://") for path in job.inputs):
-        raise UsageError("notifications are of Cloud Storage, so every INPUT must be a gs:// URL")
+        raise UsageError("--subscription is for Cloud Storage, so every INPUT must be a gs:// URL")
     if watching.notify:
         Webhook(watching.notify)  # Which refuses a URL that is of no use.
     runner.require(*job.inputs, job.output)
@@ -63,7 +63,7 @@ def watch(
         for note in start.notes():
             tell(note)
         for key in start.repairs.lost:
-            tell(f"Rows were lost with a damaged shard, and are built again if they can be: {key}")
+            tell(f"Rows were lost with a damaged shard, and will be rebuilt if possible: {key}")
         if watching.notify and runner.is_local:
             begin_notices(catalog)
             stack.enter_context(notifying_here(folder, watching, tell))
@@ -102,7 +102,7 @@ def _through_outages(
         time.sleep(pause)
         while not _is_in_reach(job, catalog):
             time.sleep(pause)
-        tell("Storage answers again.")
+        tell("Storage is reachable again.")
 
 
 def _is_in_reach(job: Job, catalog: Catalog) -> bool:

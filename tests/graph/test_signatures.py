@@ -30,7 +30,7 @@ def test_tags_choose_among_the_graphs(graph_cases):
     without_plain_serving = SavedModel.FromString(data)
     del without_plain_serving.meta_graphs[2]
     (warning,) = read_model(without_plain_serving.SerializeToString()).warnings
-    assert "{serve,tpu} is taken" in warning
+    assert "using {serve,tpu}." in warning
 
 
 def test_a_sparse_output_is_its_three_tensors(graph_cases):

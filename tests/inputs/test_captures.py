@@ -214,7 +214,7 @@ def test_new_contents_get_their_own_rank_and_the_old_capture_stays(logs, output,
     assert verdicts(output) == {"logs": (4, "rank-3")} | ({old: (4, "rank-1")} if later else {})
     assert commits_of_runs(output) == {"logs": "b"} | ({old: "a"} if later else {})
     if later:
-        assert f"what was the run logs is now {old}" in ran.out
+        assert f"Renamed: the run logs is now {old}" in ran.out
         assert (output / f"traces/{old}/rank-1.trace.json.gz").read_bytes() == trace
     assert "4 unchanged" in read(logs, output).out
 
@@ -263,7 +263,7 @@ def test_a_folder_is_moved_aside_for_a_new_capture(logs, output, name, read_betw
     said += read(logs, output, "--tag=commit=b").out
 
     assert f"from {logs / name} to {logs / 'monday'}" in said
-    assert f"what was the run {name} is now monday" in said
+    assert f"Renamed: the run {name} is now monday" in said
     assert verdicts(output) == {"monday": (4, "w1"), name: (4, "w2")}
     assert commits_of_runs(output) == {"monday": "a", name: "b"}
     assert xfleet("stragglers", output, "--run=latest", "--format=json").rows[0]["host"] == "w2"

@@ -88,7 +88,7 @@ def test_a_value_that_is_no_json_costs_only_itself(value, size):
     profile = in_pieces(text.replace(b'"@"', value), size)
     without = read_kineto([kineto(*events(before=1, dtype="Float"), **BASE)])
     assert trace_of(profile) == trace_of(without)
-    assert profile.warnings == ["1 values that are no JSON, such as NaN, were left out"]
+    assert profile.warnings == ["1 values that are not valid JSON, such as NaN, were left out"]
 
 
 @pytest.mark.parametrize("suffix", [".json", ".json.gz"])
@@ -138,7 +138,7 @@ def test_one_process_under_two_spellings_is_no_merged_trace():
 def test_what_is_left_out_is_counted():
     others = [{"ph": phase, "name": "x", "pid": 1, "tid": 1, "ts": 5} for phase in "CCbeOBsfM"]
     assert sorted(read_kineto([kineto(*events(), *others)]).warnings) == [
-        "1 events that begin and never end, or the reverse, were left out",
+        "1 begin or end events with no partner were left out",
         "1 unknown events were left out",
         "2 async events were left out",
         "2 counter events were left out",

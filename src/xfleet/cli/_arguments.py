@@ -11,7 +11,7 @@ from xfleet.cli._config import as_boolean, read_config
 from xfleet.typed_files import suggestion
 
 _DESCRIPTION = "Traces, tables and answers from a fleet's JAX, TensorFlow and PyTorch profiles."
-_EPILOG = "Other options go to Beam: a job's --runner, say, or a bucket's --s3_endpoint_url."
+_EPILOG = "Other options, such as --runner or --s3_endpoint_url, are passed to Beam."
 
 
 class Command(Protocol):
@@ -42,7 +42,9 @@ def parse(
         f"xfleet {name}", description=command.__doc__, epilog=_EPILOG, allow_abbrev=False
     )
     command.add_arguments(parser)
-    parser.add_argument("--config", metavar="FILE", help="YAML with these settings; flags win")
+    parser.add_argument(
+        "--config", metavar="FILE", help="a YAML file of settings; flags override it"
+    )
 
     config_only = _Parser(parser.prog, add_help=False, allow_abbrev=False)
     config_only.add_argument("--config")

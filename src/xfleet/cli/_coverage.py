@@ -1,4 +1,4 @@
-"""List the nodes of one run that are new against another."""
+"""List the nodes that one run has and a baseline run lacks."""
 
 import argparse
 
@@ -11,9 +11,9 @@ from xfleet.words import counted
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
     parser.add_argument(
-        "baseline", metavar="BASELINE_RUN", help="a folder of node records, or a model"
+        "baseline", metavar="BASELINE_RUN", help="the name of a run of node records, or of a model"
     )
-    parser.add_argument("run", metavar="RUN", help="another, whose new nodes are listed")
+    parser.add_argument("run", metavar="RUN", help="the run whose new nodes are listed")
     add_format_argument(parser)
 
 

@@ -1,4 +1,4 @@
-"""Estimate what a graph costs, and hold that against a profile."""
+"""Estimate what a graph costs, and compare that with a profile."""
 
 import argparse
 import json
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--cost_model",
         choices=["full", "tensorflow"],
         default="full",
-        help="full (default) also enters calls and loops, and counts more ops",
+        help="TensorFlow's model, or full (default), which also counts calls, loops and more ops",
     )
     add(
         "--manager",
@@ -27,16 +27,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="first_ready",
         help="which ready node a device runs next (default: first_ready)",
     )
-    add("--trip_count", metavar="N", type=_values.count, default=1, help="of a loop, if not known")
-    add("--profile", metavar="PATH", help="a profile of the same graph, or its log folder")
-    add("--fit", action="store_true", help="write the device rates that explain the profile")
+    add(
+        "--trip_count",
+        metavar="N",
+        type=_values.count,
+        default=1,
+        help="iterations to assume for a loop whose trip count is unknown (default: 1)",
+    )
+    add("--profile", metavar="PATH", help="compare with this profile of the graph, or log folder")
+    add("--fit", action="store_true", help="write a device file whose rates best fit the profile")
     add_format_argument(parser)
 
 
 def add_shape_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--function", metavar="NAME", help="the function or signature to run")
-    add("--batch_size", metavar="N", type=_values.count, help="for an unknown first dimension")
+    add(
+        "--batch_size",
+        metavar="N",
+        type=_values.count,
+        help="the size of each input's first dimension, where it is unknown",
+    )
 
 
 def subject_from(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -57,7 +68,7 @@ def _profile_at(path: str, beam_args: Sequence[str]) -> str:
     if not (found := profiles_at(Storage.from_flags(beam_args), absolute(path))):
         raise XfleetError(f"there is no profile at {path}")
     if found[1:]:
-        say(f"Of {len(found):,} profiles, this is the first of the latest capture: {found[0]}")
+        say(f"Found {len(found):,} profiles. Using the first of the latest capture: {found[0]}")
     return found[0]
 
 

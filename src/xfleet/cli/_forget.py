@@ -12,10 +12,23 @@ from xfleet.words import counted
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
-    add = parser.add_argument_group("which runs (one must meet all that are given)").add_argument
-    add("--run", metavar="GLOB", action="append", default=[], help="by name; may be repeated")
-    add("--older_than", metavar="AGE", type=_values.age, help="captured that long ago, as in 30d")
-    add("--missing", action="store_true", help="none of its inputs is there any more")
+    add = parser.add_argument_group(
+        "which runs (a run must meet every condition given)"
+    ).add_argument
+    add(
+        "--run",
+        metavar="GLOB",
+        action="append",
+        default=[],
+        help="runs whose name matches; may be repeated",
+    )
+    add(
+        "--older_than",
+        metavar="AGE",
+        type=_values.age,
+        help="runs captured more than AGE ago, as in 30d",
+    )
+    add("--missing", action="store_true", help="runs whose input files are all gone")
     parser.add_argument("--dry_run", action="store_true", help="only say what would be dropped")
     add_format_argument(parser)
 
@@ -43,7 +56,8 @@ def execute(arguments: argparse.Namespace) -> int:
             counted(sum(run.files for run in runs), "file"),
             counted(modules, "module"),
         )
-        say(f"Dropped {counted(len(runs), 'run')}, with {files} and {unshared} that no other has.")
+        dropped = counted(len(runs), "run")
+        say(f"Dropped {dropped}, with {files} and {unshared} that no other run uses.")
         if has_report:
             try:
                 write_report(fleet_of(catalog))
@@ -51,5 +65,5 @@ def execute(arguments: argparse.Namespace) -> int:
                 folder.delete([REPORT_FILE])  # It shows the runs that are gone.
                 unfinished = unfinished or str(error)
         if unfinished:
-            say(f"There is still no room to tidy up, which the next job will do: {unfinished}")
+            say(f"There is still no room to tidy up. The next job will finish that: {unfinished}")
     return Exit.DONE

@@ -21,8 +21,8 @@ def add_gate_arguments(parser: argparse.ArgumentParser, fails_if: str) -> None:
 
 def add_unclear_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
-    add("--strict", action="store_true", help="exit with 4 if it cannot be judged")
-    add("--allow_unclear", action="store_true", help="exit with 0 if it cannot be judged")
+    add("--strict", action="store_true", help="exit with 4, not 5, if the result is unclear")
+    add("--allow_unclear", action="store_true", help="exit with 0, not 5, if the result is unclear")
 
 
 def is_gate(arguments: argparse.Namespace) -> bool:

@@ -19,21 +19,29 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
 
     add("--no_report", action="store_true", help="do not write report.html")
     add("--events", action="store_true", help="also write every event to a table")
-    add("--name_pattern", metavar="REGEX", help="its groups `run` and `host` name each profile")
+    add(
+        "--name_pattern",
+        metavar="REGEX",
+        help="take names from the groups `run` and `host` of this regex, searched for in each path",
+    )
     add(
         "--tag",
         metavar="KEY=VALUE",
         type=_values.tag,
         action="append",
         default=[],
-        help="note this on the runs, such as a commit; the key `job` names their job",
+        help="label the runs, as in commit=a1b2; runs with the same job=NAME are compared",
     )
-    add("--devices", metavar="FILE", help="the peaks of devices, where profiles do not give them")
+    add(
+        "--devices",
+        metavar="FILE",
+        help="a device file with peak FLOP/s and bandwidth, for profiles that lack them",
+    )
     add(
         "--merge_runs_within",
         metavar="SECONDS",
         type=_values.number,
-        help="treat the folders of one capture as one run",
+        help="treat sibling folders whose timestamps are this close as one run",
     )
 
     add = parser.add_argument_group("traces").add_argument
@@ -42,35 +50,35 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         type=str.lower,
         choices=["json", "perfetto", "proto", "none"],
         default="json",
-        help="json is TensorFlow's (default); perfetto adds rows and arrows, and the viewer drops "
-        "none of it; proto is TensorFlow's Trace message",
+        help="json (default) matches TensorFlow's converter; perfetto adds tracks and flow arrows, "
+        "and shows every event; proto is TensorFlow's Trace message",
     )
     add(
         "--max_events",
         metavar="N",
         type=_values.count,
         default=1_000_000,
-        help="in one trace; 0 keeps all (default: 1000000)",
+        help="the most events in one trace; 0 keeps all (default: 1000000)",
     )
     add(
         "--trim",
         type=str.lower,
         choices=["earliest", "longest", "split"],
         default="earliest",
-        help="past N, keep the earliest (default) or the longest events, or write several parts",
+        help="over --max_events, keep the earliest (default) or longest events, or split the trace",
     )
     add(
         "--planes",
         metavar="all|tensorflow|GLOB",
         default="all",
-        help="all that have events (default), those TensorFlow picks, or those that match",
+        help="the planes to keep: all with events (default), TensorFlow's choice, or by name",
     )
     add(
         "--time_window",
         metavar="FROM:TO",
         type=_values.time_window,
         default=(None, None),
-        help="only events that overlap it, as in 1.5s:2s or 300ms:",
+        help="only events that overlap this window, as in 1.5s:2s or 300ms:",
     )
     add(
         "--steps",

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--unrecorded",
         action="store_true",
-        help="also those that TensorFlow never records, such as a convolution's gradients",
+        help="also list kernels that TensorFlow never records, such as convolution gradients",
     )
     add_format_argument(parser)
 

@@ -29,7 +29,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--devices",
         metavar="FILE",
-        help="device names and their properties, or a100, v100, t4, server or laptop",
+        help="a device file, or one of the bundled a100, v100, t4, server or laptop",
     )
     add(
         "--tags",
@@ -37,21 +37,21 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         type=_values.names,
-        help="which of a SavedModel's graphs (default: serve)",
+        help="the tags of the SavedModel graph to use (default: serve)",
     )
     add(
         "--feed",
         metavar="TENSOR",
         action="append",
         default=[],
-        help="an input: what computes it is left out (default: the signature's inputs)",
+        help="an input tensor; the nodes that compute it are left out (default: the signature's)",
     )
     add(
         "--fetch",
         metavar="TENSOR",
         action="append",
         default=[],
-        help="an output (default: the signature's outputs, train_op, or the graph's ends)",
+        help="an output tensor (default: the signature's, train_op, or the graph's last nodes)",
     )
     add(
         "--input_shape",
@@ -59,7 +59,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         type=_values.named_shape,
-        help="as in images=8,224,224,3",
+        help="the shape of an input, as in images=8,224,224,3",
     )
 
 

@@ -18,9 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME(ID)",
         nargs="?",
         const="",
-        help="list what is live at the peak of memory: of every module, or of one",
+        help="list the buffers that are live at peak memory, for every module or the named one",
     )
-    add("--extract", metavar="NAME(ID)", help="a listed name, or the start of a sha256")
+    add(
+        "--extract",
+        metavar="NAME(ID)",
+        help="the module to extract: a listed name or sha256 prefix",
+    )
     add("--to", metavar="FILE", help="where the extracted module goes")
     add("--text", action="store_true", help="extract HLO text, by default to standard output")
     add_format_argument(parser)

@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
     from xfleet.fleet import Fleet
 
-_NONE = "No kernel was recorded: these nodes only hand on arguments and variables."
+_NONE = "No kernel was recorded: these nodes only pass arguments and variables."
 _NONE_RAN = "No kernel could be run. The column `reason` says why."
 _NEVER_RECORDED = (
-    "This covers only what was recorded. TensorFlow never records 30 common ops, nor most that "
-    "take integers, such as a convolution's gradients, gathers and scatters. "
-    "`xfleet kernels MODEL --unrecorded` adds those."
+    "This covers only what was recorded. TensorFlow never records 30 common ops, or most ops with "
+    "integer inputs, such as convolution gradients, gathers and scatters. "
+    "`xfleet kernels MODEL --unrecorded` adds them."
 )
 
 
@@ -29,16 +29,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
     add = parser.add_argument
     add("--device", default="CPU:0", help="where the kernels run (default: CPU:0)")
-    add("--repeats", metavar="N", type=_values.count, default=10, help="runs a node (default: 10)")
+    add(
+        "--repeats",
+        metavar="N",
+        type=_values.count,
+        default=10,
+        help="how many times to run each node (default: 10)",
+    )
     add("--op_determinism", action="store_true", help="ask for deterministic kernels")
-    add("--seed", metavar="N", type=_values.count, default=0, help="for the random inputs")
-    add("--timeout_seconds", metavar="N", type=_values.number, default=30, help="for one node")
+    add("--seed", metavar="N", type=_values.count, default=0, help="the seed of the random inputs")
+    add(
+        "--timeout_seconds",
+        metavar="N",
+        type=_values.number,
+        default=30,
+        help="the time limit for all repeats of one node (default: 30)",
+    )
     add(
         "--max_elements",
         metavar="N",
         type=_values.count,
         default=1 << 25,
-        help="skip a node with larger inputs or outputs",
+        help="skip a node whose inputs or outputs have more elements (default: 2^25)",
     )
     add_unclear_arguments(parser)
     add_format_argument(parser)

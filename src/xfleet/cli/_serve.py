@@ -15,7 +15,13 @@ _HIGHEST_PORT = 65535
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
     add = parser.add_argument
-    add("--port", metavar="N", type=_values.count, default=8765, help="default: 8765; 0 takes any")
+    add(
+        "--port",
+        metavar="N",
+        type=_values.count,
+        default=8765,
+        help="default: 8765; 0 picks a free port",
+    )
     add(
         "--perfetto",
         metavar="URL",

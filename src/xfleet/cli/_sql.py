@@ -9,7 +9,9 @@ from xfleet.cli._rows import add_format_argument, print_rows
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_folder_argument(parser)
-    parser.add_argument("query", metavar="QUERY", help="`SHOW TABLES` lists the views")
+    parser.add_argument(
+        "query", metavar="QUERY", help="the SQL to run; `SHOW TABLES` lists the views"
+    )
     add_format_argument(parser)
 
 

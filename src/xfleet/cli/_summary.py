@@ -104,7 +104,7 @@ def problems(summary: Summary) -> Iterator[str]:
     for status, title in (("partial", "Partly read"), ("rejected", "Rejected")):
         yield from _listing(title, [(e.key, e.reason or "") for e in entries if e.status == status])
     yield from _listing(
-        "Not read this time, so they keep their earlier results",
+        "Could not be read this time, so they keep their earlier results",
         [*details_of(summary).kept.items()],
     )
     yield from _listing(

@@ -30,16 +30,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="a function or signature to transform (default: every signature)",
     )
-    add("--device", metavar="NAME", help="the function's own (default: the first CPU)")
+    add("--device", metavar="NAME", help="the function's default device (default: the first CPU)")
     add(
         "--input_devices",
         metavar="NAME,...",
         action="extend",
         default=[],
         type=_values.names,
-        help="one an argument, or one for all",
+        help="a device for each argument, or one device for all",
     )
-    add("--no_soft_placement", action="store_true", help="a request that cannot be met is an error")
+    add(
+        "--no_soft_placement",
+        action="store_true",
+        help="fail if a node's requested device cannot be used",
+    )
     add("--no_optimize", action="store_true", help="stop after placing")
     add(
         "--passes",
@@ -53,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--verify",
         action="store_true",
-        help="run both in TensorFlow; exit 4 if they differ, 5 if unclear",
+        help="compare with the original in TensorFlow; exit with 4 if they differ, 5 if unclear",
     )
     add_unclear_arguments(parser)
 
@@ -62,7 +66,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from xfleet.models import CHECKS, TRANSFORM_SUMMARY, TransformCommand
 
     if arguments.input_shape and not arguments.verify:
-        raise UsageError("--input_shape is for the inputs that --verify makes up")
+        raise UsageError("--input_shape needs --verify: it sets the shapes of the test inputs")
     command = TransformCommand(
         options=_options(arguments),
         tags=arguments.tags,

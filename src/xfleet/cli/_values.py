@@ -35,7 +35,9 @@ def _decimal(text: str) -> Decimal:
 def count(text: str) -> int:
     """`1000000`, `1_000_000` or `1e6`."""
     if _AMBIGUOUS.fullmatch(text):
-        raise ArgumentTypeError(f"{text} may or may not mean thousands: write it with no point")
+        raise ArgumentTypeError(
+            f"{text} is ambiguous: write it with no decimal point or thousands separator"
+        )
     if (value := _decimal(text)) % 1:
         raise ArgumentTypeError(f"{text} is not a whole number")
     return int(value)

@@ -1,4 +1,4 @@
-"""The same job as `run`, without end: read files as they arrive."""
+"""Like `run`, but keep running and read files as they arrive."""
 
 import argparse
 import sys
@@ -14,16 +14,24 @@ from xfleet.cli._job import add_job_arguments, job_from
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_job_arguments(parser)
     add = parser.add_argument_group("watching").add_argument
-    add("--subscription", help="of Pub/Sub, to Cloud Storage notifications; instead of listing")
-    add("--poll_seconds", metavar="N", type=_values.number, help="between two listings")
+    add(
+        "--subscription",
+        help="a Pub/Sub subscription to Cloud Storage notifications, to use instead of polling",
+    )
+    add(
+        "--poll_seconds",
+        metavar="N",
+        type=_values.number,
+        help="seconds between listings (default: 0.5 on a disk, 2 in a bucket, 10 on a cluster)",
+    )
     add(
         "--settle_seconds",
         metavar="N",
         type=_values.number,
         default=60,
-        help="how long a file that is not whole must stay unchanged to be taken (default: 60)",
+        help="how long an incomplete file must stay unchanged before it is read (default: 60)",
     )
-    add("--notify", metavar="URL", help="a chat's webhook, to be told what is wrong with runs")
+    add("--notify", metavar="URL", help="a chat webhook to post each run's problems to")
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -12,6 +12,7 @@ from xfleet.cost._headline import headline
 from xfleet.cost._measured import Comparison, Row
 from xfleet.protos.xplane_pb2 import XPlane, XSpace
 from xfleet.trace import TraceOptions, convert_profile
+from xfleet.words import counted
 from xfleet.xspace import MAX_PS, decode_profile
 
 _LISTED = 15
@@ -78,8 +79,11 @@ def _compared(comparison: Comparison) -> Iterator[str]:
         times = _us(row.estimated_ns) + _us(row.measured_ns)
         return f"{counts}{times}{ratio:>8}  {row.description}{names}"
 
-    yield f"Against the profile, of whose op time {comparison.matched_share:.1%} is matched."
-    yield f"In each of {comparison.steps} steps: count and us, estimated and measured; the ratio."
+    yield f"Compared with the profile: {comparison.matched_share:.1%} of its op time is matched."
+    yield (
+        f"Per step, over {counted(comparison.steps, 'step')} "
+        "(estimated count, measured count, estimated us, measured us, ratio):"
+    )
     for title, sides in [
         ("On both sides", (True, True)),
         ("Only measured", (False, True)),

@@ -141,7 +141,9 @@ def work_of(model: Model, options: EstimateOptions, profile: Profile | None = No
         tasks, warnings = expand(seen) if seen else tasks, warnings + more
         unsized = {k: v for k, v in unsized.items() if Edge(subject.inputs[k]) not in seen}
     if options.trip_count != 1 and not any(task.in_unknown_loop for task in tasks):
-        warnings.append("--trip_count changed nothing: no loop is entered whose count is unknown")
+        warnings.append(
+            "--trip_count changed nothing: no loop with an unknown trip count was estimated"
+        )
     _place(tasks, options.devices, library_of(model) if is_full else None)
     return Work(tasks, unsized, warnings)
 

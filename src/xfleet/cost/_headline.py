@@ -18,14 +18,14 @@ def headline(estimate: Estimate, comparison: Comparison | None) -> Iterator[str]
     if comparison and (ratio := comparison.ratio) is not None:
         bound = "at least " if comparison.is_lower_bound else ""
         yield (
-            f"Overall ratio to the profile: {bound}{ratio:.3g}. The ops that match, "
-            f"{comparison.matched_share:.1%} of its op time, take "
+            f"Overall ratio to the profile: {bound}{ratio:.3g}. The matched ops "
+            f"({comparison.matched_share:.1%} of the profile's op time) take "
             f"{_roughly(comparison.measured_ns)} a step, "
-            f"for an estimate of {bound}{_roughly(comparison.estimated_ns)}."
+            f"and are estimated at {bound}{_roughly(comparison.estimated_ns)}."
         )
     yield from _doubts(estimate)
     if estimate.has_branches:
-        yield "It has branches, and which of them run is not known: a run may cost less or more."
+        yield "It has branches, and which ones run is unknown, so a run may cost less or more."
 
 
 def _totals(estimate: Estimate) -> Iterator[str]:
@@ -68,12 +68,12 @@ def _doubts(estimate: Estimate) -> Iterator[str]:
     """With no share of the time: one worked out from such nodes would be as wrong as they are."""
     inputs = [f"{name} is {shape_text(shape)}" for name, shape in estimate.unsized_inputs.items()]
     remedy = f" Give --batch_size or --input_shape: {listed(inputs)}." if inputs else ""
-    turns = counted(estimate.options.trip_count, "turn")
+    iterations = counted(estimate.options.trip_count, "iteration")
     for doubt, treatment in {
         "shape": f"An unknown size counts as 1.{remedy}",
         "op": "With no formula, only their bytes count.",
-        "trip count": f"Their loops count as {turns}, which --trip_count sets.",
+        "trip count": f"Their loops count as {iterations}, which --trip_count sets.",
     }.items():
-        if resting := [node.op for node in estimate.nodes if node.doubt == doubt]:
-            nodes = f"{counted(len(resting), 'node')} ({listed(sorted(set(resting)))})"
-            yield f"Resting on an unknown {doubt}: {nodes}. {treatment}"
+        if affected := [node.op for node in estimate.nodes if node.doubt == doubt]:
+            nodes = f"{counted(len(affected), 'node')} ({listed(sorted(set(affected)))})"
+            yield f"Unknown {doubt}: {nodes}. {treatment}"

@@ -64,14 +64,14 @@ def learn_shapes(tasks: Sequence[Task], profile: Profile) -> tuple[dict[Edge, Sh
             learnt |= {same: s for edge, s in unknown.items() for same in _copies(edge, by_name)}
             if unknown and seen.varies:
                 warnings["varies"] = (
-                    "its shapes vary in the profile: those nearest the mean are taken"
+                    "its shapes vary in the profile: using the shapes nearest the mean size"
                 )
         elif "MatMul" in task.op or "Conv" in task.op:
             # Grappler may reorder the dimensions, but that leaves the size as it is.
             ours, theirs = task.inputs[0], seen.inputs[0] or ()
             if ours.is_sized and ours.elements != math.prod(theirs):
                 warnings["other"] = (
-                    f"the profile is of other shapes, so its ratios mislead: {task.name} "
+                    f"the profile has other shapes, so the ratios are misleading: {task.name} "
                     f"got {shape_text(theirs)} there, and {shape_text(ours.shape)} here"
                 )
     return learnt, list(warnings.values())

@@ -61,7 +61,7 @@ def subject_of(
         first, *others = (e.function for e in entries_of(model, [function] if function else []))
         if others:
             names = ", ".join(each.signature.name for each in [first, *others][:12])
-            raise BadInputError(f"it has several functions; choose a --function of: {names}")
+            raise BadInputError(f"it has several functions; choose one with --function: {names}")
         graph = import_function(first, library)
         fetches = fetches or [*graph.results, *graph.control_returns.values()]
     else:

@@ -11,7 +11,7 @@ def pin(graph: Graph, input_devices: Sequence[str], function_device: str | None)
     """One input device stands for all. With no function device, results are left to the placer."""
     if len(input_devices) not in (1, len(graph.args)):
         raise BadInputError(
-            f"it has {len(graph.args)} arguments, for {len(input_devices)} input devices"
+            f"it has {len(graph.args)} arguments, but {len(input_devices)} input devices were given"
         )
     for index, name in enumerate(graph.args):
         graph.nodes[name].device = input_devices[index % len(input_devices)]

@@ -87,7 +87,7 @@ def _tagged(graphs: list[MetaGraphDef], tags: Collection[str]) -> tuple[MetaGrap
         return by_tags[wanted], []
     taken = min(by_tags, key=lambda each: ("serve" not in each.split(","), each.count(","), each))
     is_clear = len(by_tags) == 1 or taken == "serve"
-    doubt = f"of its graphs {choices}, {{{taken}}} is taken: --tags chooses another"
+    doubt = f"it has the graphs {choices}; using {{{taken}}}. Pass --tags to choose another"
     return by_tags[taken], [] if is_clear else [doubt]
 
 

@@ -42,7 +42,9 @@ def add_signature(meta: MetaGraphDef, function: FunctionDef, seam: Seam, labels:
     name, args = function.signature.name, function.signature.input_arg
     results = function.signature.output_arg
     if odd := [arg.name for arg in [*args, *results] if arg.type in _NOT_PLAIN]:
-        raise BadInputError(f"{odd[0]} of {name} is not a plain tensor, but a variable or the like")
+        raise BadInputError(
+            f"{odd[0]} of {name} is not a plain tensor, but a variable or other resource"
+        )
     key = name if DEFAULT_SIGNATURE in meta.signature_def else DEFAULT_SIGNATURE
     (signature := meta.signature_def[key]).CopyFrom(Signature(method_name=_PREDICT))
     for index, (edge, arg) in enumerate(zip(seam.feeds, args, strict=True)):

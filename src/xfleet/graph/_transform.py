@@ -54,7 +54,9 @@ class TransformOptions:
 
     def __post_init__(self) -> None:
         if self.functions and (self.feeds or self.fetches):
-            raise UsageError("feeds and fetches are of the graph, so they go with no function")
+            raise UsageError(
+                "--feed and --fetch name tensors of the graph, so they cannot go with --function"
+            )
         names = [device.name for device in self.devices]
         try:
             full_name(self.device or "")
@@ -146,7 +148,9 @@ def _run_stages(
     before = export_graph(graph) if options.passes and has_calls else None
     run_passes(graph, options.passes, options)
     if before and before == export_graph(graph):
-        warnings.append(f"the passes changed nothing in {name}: inline_calls shows them its calls")
+        warnings.append(
+            f"the passes changed nothing in {name}: call inline_calls first to see its ops"
+        )
     after(name, "passes", graph)
     inline(graph)
     after(name, "inlined", graph)
@@ -163,7 +167,9 @@ def _run_stages(
             )
         except Exception as error:
             cause = error if isinstance(error, XfleetError) else explain_bug(error, name)
-            warnings.append(f"{name} is left as placed, because optimising failed: {cause}")
+            warnings.append(
+                f"{name} is placed but not optimised, because optimising failed: {cause}"
+            )
         else:
             after(name, "optimized", graph := smaller)
     return graph

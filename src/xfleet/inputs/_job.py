@@ -50,7 +50,9 @@ class Job:
         try:
             groups = re.compile(self.name_pattern or "(?P<run>)").groupindex
         except re.error as error:
-            raise UsageError(f"the name pattern is no regular expression: {error}") from None
+            raise UsageError(
+                f"the name pattern is not a valid regular expression: {error}"
+            ) from None
         if not groups.keys() & {"run", "host"}:
             raise UsageError("the name pattern needs a group (?P<run>...) or (?P<host>...)")
         object.__setattr__(self, "inputs", tuple(map(absolute, inputs)))

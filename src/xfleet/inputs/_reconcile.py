@@ -145,13 +145,13 @@ def _notes(catalog: Catalog, revised: Mapping[str, InputEntry], copies: int) -> 
         if entry.key != key and not entry.overwritten_at
     )
     for (run, source, target), inputs in moved.items():
-        whither = f"from {source} to {target}" if source != target else f"within {source}"
-        yield f"Moved: {counted(inputs, 'input')} of the run {run}, {whither}."
+        where = f"from {source} to {target}" if source != target else f"within {source}"
+        yield f"Moved: {counted(inputs, 'input')} of the run {run}, {where}."
     runs = {(catalog.latest[key].run, entry.run) for key, entry in revised.items()}
     overwritten = {entry.run for entry in revised.values() if entry.overwritten_at}
     for old, new in sorted((old, new) for old, new in runs if old != new):
-        why = ", since newer profiles were written over its own" if new in overwritten else ""
-        yield f"Renamed: what was the run {old} is now {new}{why}."
+        why = ", since newer profiles overwrote its files" if new in overwritten else ""
+        yield f"Renamed: the run {old} is now {new}{why}."
     if copies:
         yield f"Counted once: {counted(copies, 'file')} with the same contents as another input."
 

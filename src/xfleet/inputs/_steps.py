@@ -273,7 +273,7 @@ def _convert(options: TraceOptions | None, loaded: LoadedInput) -> LoadedInput:
     traces = convert_profile(loaded.profile, options or TraceOptions(max_events=0))
     warnings = loaded._entry.warnings
     if options and not traces.events and any(map(len, loaded.profile.planes)):
-        warnings += ("the choice of planes, time or steps leaves its trace no events",)
+        warnings += ("its trace is empty: no events match --planes, --time_window or --steps",)
     entry = loaded._entry.replace(
         events=traces.events,
         events_dropped=traces.events_dropped,

@@ -87,7 +87,8 @@ class EstimateCommand:
                     _described(comparison.fitted_devices), indent=1
                 ).encode()
         warnings = [*estimate.warnings] + [
-            f"it needs {estimate.peak_bytes[device.name]:,} bytes on {device.name}, which has fewer"
+            f"it needs {estimate.peak_bytes[device.name]:,} bytes on {device.name}, "
+            f"which has only {device.memory_size:,.0f}"
             for device in self.options.devices
             if 0 < device.memory_size < estimate.peak_bytes[device.name]
         ]

@@ -33,7 +33,7 @@ class KernelsCommand:
     def _omissions(self, kernels: Kernels) -> Iterator[str]:
         if kernels.unknown:
             nodes = counted(kernels.unknown, "node")
-            yield f"unknown shapes leave out {nodes}: try --batch_size or --input_shape"
+            yield f"left out {nodes} with unknown shapes: try --batch_size or --input_shape"
         if ops := ", ".join(sorted(kernels.left_out)):
             nodes = counted(sum(kernels.left_out.values()), "node")
             if self.unrecorded:
@@ -41,5 +41,5 @@ class KernelsCommand:
             else:
                 yield (
                     f"TensorFlow's writer never records {nodes}, so no replay covers them: {ops}. "
-                    "--unrecorded lists those that take only numbers"
+                    "--unrecorded lists the ones with numeric inputs"
                 )

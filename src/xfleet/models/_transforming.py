@@ -93,9 +93,13 @@ class TransformCommand:
         if not self.saved_model:
             return results
         if any(check.verdict == "differs" for check in checks):
-            return results._replace(warnings=[*results.warnings, "so no saved_model is written"])
+            return results._replace(
+                warnings=[*results.warnings, "the results differ, so no saved_model is written"]
+            )
         devices = (
-            "pinned to those devices" if self._names_devices else "with its devices as they were"
+            "written with its nodes pinned to those devices"
+            if self._names_devices
+            else "written with its original devices"
         )
         summary = results.files[TRANSFORM_SUMMARY] + f"saved_model: {devices}\n".encode()
         results = results._replace(files={**results.files, TRANSFORM_SUMMARY: summary})

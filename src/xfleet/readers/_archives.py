@@ -41,7 +41,7 @@ _MOST_TAR_BYTES = 32 * limits.MIB
 def why_packed(head: bytes) -> str | None:
     """What to tell the user, if those are the first bytes of an archive."""
     kind = _kind(head)
-    return kind and f"it is {kind}: unpack it, and pass what comes out"
+    return kind and f"it is {kind}: unpack it, and pass the unpacked files"
 
 
 class Listing(NamedTuple):

@@ -143,7 +143,7 @@ def _with_damage(read: Callable[[], Profile], outer: Callable[[], str | None]) -
 def _reader_for(path: str, head: bytes) -> Reader:
     refuse_pointer(head)
     if not head:
-        cause = ", which is what a capture over 2 GB leaves: capture fewer steps"
+        cause = ", as happens when a capture is over 2 GB: capture fewer steps"
         raise BadInputError(f"it is empty (0 bytes){'' if is_named_json(path) else cause}")
     if reason := why_packed(head):
         raise BadInputError(reason)

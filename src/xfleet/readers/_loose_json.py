@@ -86,7 +86,7 @@ class LooseJson:
                 elif value is not _LOST:
                     members[key] = value
                 elif is_event and key in ("ph", "name"):
-                    raise ValueError("there is no telling what the event is")
+                    raise ValueError("the event cannot be parsed")
             self._separator("}")
         return members
 
@@ -106,7 +106,7 @@ class LooseJson:
                 return str(json.loads(valid[0], strict=False).encode(errors="replace").decode())
             return valid[0][1:-1]
         if not (first := end_of_text.search(text, start)):
-            raise ValueError("a text does not end")
+            raise ValueError("a string is not closed")
         # Text that holds a dict has quotes that look like its end, but only inside its braces.
         ends = islice(end_of_text.finditer(text, first.start()), _MOST_QUOTES_TRIED)
         end = next((e for e in ends if _is_balanced(text[start : e.start()])), first)

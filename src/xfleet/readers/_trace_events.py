@@ -97,8 +97,8 @@ class JsonTrace:
         left_out = Counter(
             {
                 "events with impossible times": self.table.unusable + self._strays,
-                "events that begin and never end, or the reverse,": self._unpaired,
-                "values that are no JSON, such as NaN,": self._lost_values,
+                "begin or end events with no partner": self._unpaired,
+                "values that are not valid JSON, such as NaN,": self._lost_values,
             }
         )
         for phase, count in self.table.other_phases.items():

@@ -44,7 +44,7 @@ def objection(node: NodeDef, max_elements: int) -> str | None:
     if len(sizes) != len(dtypes) or any(size < 0 for shape in sizes for size in shape):
         return "its inputs are not fully described"
     if any(dtype not in ENCODINGS for dtype in dtypes):
-        return "it has an input that is not numbers"
+        return "it has an input that is not numeric"
     constants = [
         value.tensor.tensor_shape for value in node.attr.values() if value.HasField("tensor")
     ]

@@ -50,7 +50,9 @@ class BucketAccess:
         settings: dict[str, Any] = {name: value for name, value in given.items() if value}
         if manager := option(_SECRET_MANAGER):
             if fetch is None:
-                raise UsageError(f"--{_SECRET_MANAGER} is for jobs: give a query boto's settings")
+                raise UsageError(
+                    f"--{_SECRET_MANAGER} is for jobs only: queries use boto's credentials"
+                )
             settings["reveal"] = fetch, manager
         return cls(**settings)
 

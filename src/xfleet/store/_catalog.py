@@ -35,7 +35,7 @@ class Catalog:
     """The state of a folder when `refresh` was last called."""
 
     def __init__(self, folder: Folder, *, to_repair: bool = False, to_mend: bool = False) -> None:
-        """Unless it is opened `to_mend`, a commit that cannot be read is an error."""
+        """Unless it is opened `to_repair`, a commit that cannot be read is an error."""
         self.folder = folder
         self.format_version = folder.format_version()
         self.commits: dict[str, Commit] = {}

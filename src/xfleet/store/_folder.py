@@ -32,8 +32,8 @@ class DamagedFileError(XfleetError):
             else "is cut short or damaged."
         )  # fmt: skip
         return cls(
-            f"{path} {fault} To mend the folder, run the job again: "
-            "it reads those inputs anew, and says what it cannot rebuild."
+            f"{path} {fault} To repair the folder, run the job again: "
+            "it rereads the affected inputs, and lists what it cannot rebuild."
         )
 
 

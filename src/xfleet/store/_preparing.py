@@ -40,7 +40,7 @@ def preview(catalog: Catalog) -> Catalog:
 
 
 def prepare(catalog: Catalog) -> Repairs:
-    """Makes, upgrades or mends the folder of a catalog that was opened `to_mend`.
+    """Makes, upgrades or repairs the folder of a catalog that was opened `to_repair`.
 
     If it is stopped half way, the next call goes on.
     """
@@ -85,7 +85,7 @@ def open_prepared(folder: Folder) -> Catalog:
 
 
 def is_damaged(catalog: Catalog) -> bool:
-    """Whether some commit or shard cannot be read, for a catalog that was opened `to_mend`."""
+    """Whether some commit or shard cannot be read, for a catalog that was opened `to_repair`."""
     if catalog.listing.sizes.keys() != catalog.commits.keys():
         return True
     shards = catalog.folder.files("tables")

@@ -20,7 +20,7 @@ def why_too_large(profile: Profile, events: Iterable[tuple[Plane, Rows]]) -> str
     most, total = max(limits.TRACE_RATIO * size, limits.RATIO_EXEMPT_BYTES), 0
     for plane, rows in events:
         if plane.is_shortened and len(rows):
-            return "its kinds of event repeat more text than the limit allows"
+            return "its event names and stats repeat more text than the limit allows"
         total += sum(int(sizes.sum()) for _, sizes in _sizes(plane, rows))
     if total <= most:
         return None

@@ -17,10 +17,10 @@ TOLERANCE = 1e-4
 def judge(key: str, expected: Sequence[Outcome], actual: Sequence[Outcome]) -> Check:
     """Of the outcomes of the original and of the copy, on the same inputs."""
     if not expected:
-        return Check(key, "not verified", "its inputs are ragged, or too large to make up")
+        return Check(key, "not verified", "its inputs are ragged, or too large to generate")
     ran = [(a, b) for a, b in zip(expected, actual, strict=True) if not isinstance(a, str)]
     if not ran:
-        why = "the original fails on made-up inputs (--input_shape sets their shapes)"
+        why = "the original fails on generated inputs (--input_shape sets their shapes)"
         return Check(key, "not verified", f"{why}: {expected[0]}")
     worst = 0.0
     for one, other in ran:
@@ -32,7 +32,7 @@ def judge(key: str, expected: Sequence[Outcome], actual: Sequence[Outcome]) -> C
                 return Check(key, "differs", f"{name} differs {how}")
             worst = max(worst, gap)
     if not any(_is_telling(value) for one, _ in ran for value in one.values()):
-        return Check(key, "not verified", "the original gives no finite value on made-up inputs")
+        return Check(key, "not verified", "the original gives no finite value on generated inputs")
     closeness = f"to {worst:.1g} of their size" if worst else "exactly"
     return Check(key, "equal", f"{closeness}, in {len(ran)} seeded runs{_caveat(ran)}")
 
@@ -69,4 +69,4 @@ def _caveat(ran: Sequence[tuple[Mapping[str, Array], Outcome]]) -> str:
     is_flat = bool(others) and all(
         _gap(value, others[0][0].get(name)) <= TOLERANCE for name, value in one.items()
     )
-    return "; but its outputs did not vary, which shows little" if is_flat else ""
+    return "; but its outputs did not vary, so this is weak evidence" if is_flat else ""
