@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from xfleet.fleet import changed_runs, store_runs
 from xfleet.inputs import (
     Hints,
     InFlight,
@@ -19,6 +18,7 @@ from xfleet.inputs import (
 )
 from xfleet.pipelines._runners import Runner
 from xfleet.report import refresh_snapshots
+from xfleet.results import changed_runs, store_runs
 from xfleet.storage import is_url
 from xfleet.store import Catalog, InputEntry, refresh_and_recover
 from xfleet.transforms import (

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 import apache_beam as beam
 
 from xfleet import XfleetError
-from xfleet.fleet import fleet_of, write_report
 from xfleet.inputs import (
     NO_SUCH_INPUT,
     NODE_FILE,
@@ -24,6 +23,8 @@ from xfleet.inputs import (
 )
 from xfleet.pipelines._leasing import Holding, workers_holding
 from xfleet.pipelines._runners import Runner
+from xfleet.report import write_page
+from xfleet.results import Results
 from xfleet.store import Catalog, Folder, basis_of_new_node_index, is_damaged
 from xfleet.transforms import (
     CommitResults,
@@ -95,7 +96,7 @@ def run(
             # Elsewhere the plan would ride in the job graph, whose size is limited.
             build(pipeline, job, start if runner.is_local else None, holding)
         start.catalog.refresh()
-        findings = write_report(fleet_of(start.catalog)) if report else None
+        findings = write_page(Results(start.catalog)) if report else None
         return summarize(start, fruitless, findings)
 
 

@@ -6,13 +6,13 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from xfleet import StorageError, UsageError
-from xfleet.fleet import changed_runs, store_runs
 from xfleet.inputs import Job, Watch, Watching, listing, starting
 from xfleet.pipelines import _stream
 from xfleet.pipelines._local_watch import LocalWatch
 from xfleet.pipelines._notifying import notify_from_a_worker, notifying_here
 from xfleet.pipelines._runners import Runner
 from xfleet.report import Webhook, begin_notices, refresh_snapshots
+from xfleet.results import changed_runs, store_runs
 from xfleet.storage import telling_of_waits
 from xfleet.store import Catalog, Folder, WorkersLease
 

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from xfleet.fleet import Fleet, all_tables
+from xfleet.fleet import Fleet
+from xfleet.results import all_tables
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/views.md"

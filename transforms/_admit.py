@@ -99,7 +99,7 @@ class _Admit(beam.DoFn):
         self._job, self._folder, self._settle_seconds = job, folder, settle_seconds
 
     def setup(self) -> None:
-        self._catalog = Catalog(self._folder, to_mend=True)
+        self._catalog = Catalog(self._folder, to_repair=True)
         prepare(self._catalog)
 
     def process(

@@ -5,8 +5,8 @@ from typing import Any
 
 import apache_beam as beam
 
-from xfleet.fleet import changed_runs, store_runs
 from xfleet.inputs import Job
+from xfleet.results import changed_runs, store_runs
 from xfleet.store import Catalog, Folder, open_prepared
 from xfleet.transforms._metrics import count
 from xfleet.transforms._spread import local_workers

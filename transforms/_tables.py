@@ -8,8 +8,8 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from xfleet.fleet import table_named
 from xfleet.inputs import LoadedInput, entry_of, plain_rows, rejected, require_measures
+from xfleet.results import table_named
 from xfleet.store import Catalog, Folder, Shard, read_moving_shard
 from xfleet.transforms._metrics import count_entry
 from xfleet.transforms._storage import folder_of
@@ -109,16 +109,16 @@ def _batches(loaded: LoadedInput, table: str) -> list[pa.Table]:
         return []
 
 
-def _shards(_: bytes, folder: Folder, table: str) -> Iterator[tuple[Shard, list[str]]]:
+def _shards(_: bytes, folder: Folder, table: str) -> Iterator[tuple[str, Shard, list[str]]]:
     catalog = Catalog.of_output(folder)
-    for shard in catalog.shards(table):
+    for shard in (s for name in table_named(table).stored_names for s in catalog.shards(name)):
         entries = catalog.commits[shard.commit_id].entries
-        yield shard, [entry.key for entry in entries if entry.key not in shard.hidden]
+        yield table, shard, [entry.key for entry in entries if entry.key not in shard.hidden]
 
 
 def _stored_batches(part: Any, folder: Folder) -> Iterator[pa.Table]:
-    shard, keys = part
-    return read_moving_shard(folder, shard, keys, table_schema(shard.table))
+    table, shard, keys = part
+    return read_moving_shard(folder, shard, keys, table_schema(table))
 
 
 def _rows(batch: pa.Table) -> Iterator[dict[str, Any]]:

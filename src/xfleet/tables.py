@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import getitem
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -24,7 +25,6 @@ TEXTS = pa.list_(TEXT)
 
 # Every stored row starts with these. `path` is the key of the entry that the row belongs to.
 ORIGIN = pa.schema(dict.fromkeys(["path", "commit_id", "run", "host"], LABEL))
-RUN_VIEW = "SELECT * EXCLUDE (path, commit_id, host) FROM {rows}"  # For a table of whole runs.
 
 
 class Column(NamedTuple):
@@ -49,8 +49,16 @@ class Table(Generic[Source]):
     """What users query, given the stored rows. Those of another table are `stored.NAME`."""
     view_columns: Sequence[Column] = ()
     """Those that only the view has."""
-    is_helper: bool = False
-    """Other views read this one by name. It is small, and slow to plan, so it is worth keeping."""
+    former_parts: Sequence[str] = ()
+    """The tables in which earlier releases stored some of these rows."""
+
+    @property
+    def stored_names(self) -> list[str]:
+        return [self.name, *self.former_parts]
+
+    @property
+    def view_sql(self) -> str:
+        return (self.view or "{rows}").format(rows=f"stored.{self.name}")
 
     @cached_property
     def own_schema(self) -> pa.Schema:
@@ -96,5 +104,6 @@ def repeated(value: str | None, times: int) -> pa.DictionaryArray:
 
 
 def by_column(records: Sequence[Any], columns: Sequence[Column]) -> Columns:
-    """The attributes of some objects, of which each has one for every column."""
-    return {c.name: [getattr(record, c.name) for record in records] for c in columns}
+    """Of some dicts that have a key for every column, or objects that have an attribute."""
+    field = getitem if records and isinstance(records[0], dict) else getattr
+    return {column.name: [field(record, column.name) for record in records] for column in columns}

@@ -42,11 +42,11 @@ LEAST_EXPLAINED_LAG = 0.2
 ALL_OPS_GREW = 0.8
 """Share of the op time that must have grown alike, to blame the hardware and not one op."""
 ONE_OP_STANDS_OUT = 0.25
-"""Share of the growth. An op with so much beyond its own part is the cause, and not the hardware."""
+"""Share of the growth. An op with so much beyond its own part is the cause, not the hardware."""
 SMALLEST_UNKNOWN_WAIT = 0.05
 """Share of a worker's op time. A smaller gap between workers hides no straggler that we name."""
 UNKNOWN_WAIT_BALANCE = 0.2
-"""Share of that gap. A wait evens out the workers' totals, and an op that is merely fast does not."""
+"""Share of that gap. A wait evens out the workers' totals. An op that is merely fast does not."""
 GAIN_REPLAY_ERROR = 0.05
 """Share of the overall step. A replay that is further off than this cannot promise a gain."""
 SMALL_WAIT = 0.1

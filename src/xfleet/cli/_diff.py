@@ -59,11 +59,11 @@ def _without_noise(rows: list["OpChange"]) -> list["OpChange"]:
     noise = [row for row in rows if row.change == "noise" and row.category != "remainder"]
     shown = [row for row in rows if row.change != "noise" or row.category == "remainder"]
     for step_name in dict.fromkeys(row.step_name for row in noise):
-        some = [row for row in noise if row.step_name == step_name]
-        old, new = sum(row.baseline_ms for row in some), sum(row.run_ms for row in some)
-        name = f"({counted(len(some), 'other')})"
+        of_kind = [row for row in noise if row.step_name == step_name]
+        old, new = sum(row.baseline_ms for row in of_kind), sum(row.run_ms for row in of_kind)
+        name = f"({counted(len(of_kind), 'other')})"
         shown.append(
-            OpChange(name, None, "", "noise", old, new, new - old, None, step_name=step_name)
+            OpChange(name, None, "", "noise", old, new, new - old, None, None, None, step_name)
         )
     if noise:
         say("The others changed by no more than noise; csv and json list them.")

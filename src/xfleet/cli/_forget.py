@@ -36,9 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if not (arguments.run or arguments.missing or arguments.older_than is not None):
         raise UsageError("say which runs: --run GLOB, --older_than AGE or --missing")
-    from xfleet.fleet import Criteria, Forgotten, fleet_of, forget_runs, write_report
+    from xfleet.report import write_page
+    from xfleet.results import Results
     from xfleet.storage import NoRoomError
-    from xfleet.store import REPORT_FILE, Catalog, Ownership
+    from xfleet.store import REPORT_FILE, Catalog, Criteria, Forgotten, Ownership, forget_runs
 
     catalog = Catalog.of_output(folder := folder_at(arguments, arguments.folder), to_repair=True)
     has_report = folder.size_of(REPORT_FILE) and not Ownership(catalog).clashes([REPORT_FILE])
@@ -60,7 +61,7 @@ def execute(arguments: argparse.Namespace) -> int:
         say(f"Dropped {dropped}, with {files} and {unshared} that no other run uses.")
         if has_report:
             try:
-                write_report(fleet_of(catalog))
+                write_page(Results(catalog))
             except NoRoomError as error:
                 folder.delete([REPORT_FILE])  # It shows the runs that are gone.
                 unfinished = unfinished or str(error)

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from xfleet.cli import _values
 from xfleet.cli._console import Exit, say
 
-DEFAULT_LIMIT = 5.0  # Percent, for `--strict` alone.
-
 
 def add_gate_arguments(parser: argparse.ArgumentParser, fails_if: str) -> None:
     parser.add_argument(

@@ -28,13 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from xfleet.fleet import Alignment, MergedTrace, format_for, resolve_run, views_of
+    from xfleet.fleet import results_of
+    from xfleet.merge import Alignment, MergedTrace, format_for
     from xfleet.store import InputEntry
     from xfleet.trace import TraceOptions
 
-    views = views_of(open_fleet(arguments))
-    run = resolve_run(views, arguments.run)
-    known = {entry.host for entry in views.catalog.of_run(run, InputEntry)}
+    results = results_of(open_fleet(arguments))
+    run = results.resolve(arguments.run)
+    known = {entry.host for entry in results.catalog.of_run(run, InputEntry)}
     hosts = [
         h for word in arguments.hosts or [] for h in ([word] if word in known else word.split(","))
     ]
@@ -42,10 +43,10 @@ def execute(arguments: argparse.Namespace) -> int:
 
     trace_format = arguments.trace_format or format_for(arguments.to)
     options = TraceOptions(format=trace_format, steps=steps, max_events=arguments.max_events)
-    alignment = Alignment(views.catalog, run, hosts, arguments.step_name)
+    alignment = Alignment(results, run, hosts, arguments.step_name)
     merged = MergedTrace(alignment, options)
     write = partial(merged.write, gzipped=arguments.to.endswith(".gz"))
-    write_file(views.catalog, arguments.to, write)
+    write_file(results.catalog, arguments.to, write)
 
     written = counted(merged.events - merged.events_dropped, "event")
     say(f"Wrote {written} of {', '.join(alignment.hosts)} to {arguments.to}")

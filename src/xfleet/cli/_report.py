@@ -12,11 +12,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from xfleet.fleet import resolve_run, views_of
+    from xfleet.fleet import results_of
     from xfleet.report import write_page
     from xfleet.store import REPORT_FILE
 
-    views = views_of(open_fleet(arguments))
-    findings = write_page(views, [resolve_run(views, run) for run in arguments.run])
+    results = results_of(open_fleet(arguments))
+    findings = write_page(results, [results.resolve(run) for run in arguments.run])
     say("\n".join([*findings, f"Wrote {folder_at(arguments, arguments.folder).path(REPORT_FILE)}"]))
     return Exit.DONE

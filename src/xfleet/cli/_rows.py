@@ -60,7 +60,7 @@ def _values(name: str, column: "pa.Array") -> list[Any]:
 
 def _plain(value: Any) -> Any:
     """A value that JSON can hold."""
-    if isinstance(value, Decimal):  # DuckDB's sums.
+    if isinstance(value, Decimal):  # A sum inside a list or a struct.
         return int(value) if value == value.to_integral_value() else float(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)

@@ -4,8 +4,9 @@ import argparse
 
 from xfleet.cli._console import Exit, say
 from xfleet.cli._folder import add_folder_argument, open_fleet
-from xfleet.cli._gate import DEFAULT_LIMIT, add_gate_arguments, gate_status, is_gate
+from xfleet.cli._gate import add_gate_arguments, gate_status, is_gate
 from xfleet.cli._rows import add_format_argument, print_records
+from xfleet.thresholds import DEFAULT_TOLERANCE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,4 +27,4 @@ def execute(arguments: argparse.Namespace) -> int:
     limit = arguments.fail_over
     if limit is not None and found.worst_percent > 0 and found.worst_percent >= limit:
         return Exit.FOUND
-    return gate_status(arguments, found.obstacles_at(DEFAULT_LIMIT if limit is None else limit))
+    return gate_status(arguments, found.obstacles_at(DEFAULT_TOLERANCE if limit is None else limit))

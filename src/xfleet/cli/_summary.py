@@ -11,6 +11,7 @@ from xfleet.words import counted
 
 _LISTED = 10
 _RUNS_TOLD = 3
+_FINDINGS_TOLD = 2
 
 
 @contextmanager
@@ -36,7 +37,7 @@ def print_summary(summary: Summary, job: Job) -> None:
 
 def _top_findings(summary: Summary, said_below: Sequence[str]) -> Iterator[str]:
     """Of the latest runs that the job named."""
-    from xfleet.fleet import SummarizedViews, top_findings, uncompared_runs
+    from xfleet.results import Results
 
     details = details_of(summary)
     read = (e for e in details.entries if e.kind == PROFILE and e.status != "rejected")
@@ -46,16 +47,16 @@ def _top_findings(summary: Summary, said_below: Sequence[str]) -> Iterator[str]:
             f"the latest {_RUNS_TOLD} of {len(runs):,} runs" if runs[_RUNS_TOLD:] else "each run"
         )
         yield f"The top findings of {which} (`xfleet explain` has them all):"
-    for run, text in top_findings(details.catalog, runs[-_RUNS_TOLD:]):
-        if text not in said_below:
-            yield f"  {run}: {text}"
-    if summary.findings is not None and len(details.catalog.current(RunEntry)) > 1:
-        views = SummarizedViews(details.catalog, stored_only=True)
-        for run, earlier in uncompared_runs(views, runs[-1:]):
-            yield (
-                f"{run} is not compared with {earlier}, since their programs are unlike. "
-                "To make them one job, give both the same --tag job=NAME."
-            )
+    results = Results(details.catalog, stored_only=True)
+    for run, findings in results.findings(runs[-_RUNS_TOLD:]).items():
+        lines = (f"{run}: {finding.text}" for finding in findings[:_FINDINGS_TOLD])
+        yield from (f"  {line}" for line in lines if line not in said_below)
+    has_history = summary.findings is not None and runs and len(results.names) > 1
+    if has_history and (earlier := results.unlike(runs[-1])):
+        yield (
+            f"{runs[-1]} is not compared with {earlier}, since their programs are unlike. "
+            "To make them one job, give both the same --tag job=NAME."
+        )
 
 
 def _written(summary: Summary, job: Job) -> Iterator[str]:

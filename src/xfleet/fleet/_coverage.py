@@ -14,11 +14,15 @@ class NewNode:
     """A node that the baseline never ran."""
 
     op: str
+    """Its type, such as `MatMul`."""
     is_new_op: bool
     """Whether the baseline has no node of that op at all."""
     input_shapes: list[str]
+    """The shape of each input."""
     input_dtypes: list[str]
+    """The type of each input."""
     hash: str
+    """As in the view `nodes`."""
 
     @property
     def is_plumbing(self) -> bool:
@@ -33,6 +37,12 @@ def new_nodes(fleet: Fleet, baseline: str, run: str) -> list[NewNode]:
         fleet: An output folder with node records.
         baseline: The run to compare with.
         run: The run whose nodes are listed.
+
+    Returns:
+        Each distinct node of `run` that the baseline never ran.
+
+    Raises:
+        XfleetError: Either run has no nodes.
     """
     before, after = (_nodes_of(views_of(fleet), name) for name in (baseline, run))
     ops = {row["op"] for row in before.values()}

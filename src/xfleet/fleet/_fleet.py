@@ -8,32 +8,52 @@ from typing import Any
 
 import pyarrow as pa
 
-from xfleet.fleet._summarized import SummarizedViews
 from xfleet.inputs import is_outdated
+from xfleet.report import write_page
+from xfleet.results import Results, ResultViews
 from xfleet.storage import Storage
 from xfleet.store import Catalog, Folder, InputEntry, Views, stand_in_for_lost_commits
 
 
 class Fleet:
-    """The results in an output folder. It may be read while a job writes, and by many threads."""
+    """The results in an output folder. It may be read while a job writes, and by many threads.
+
+    Args:
+        output: The folder's path or URL.
+        flags: How to reach it, such as `["--s3_endpoint_url=..."]`.
+
+    Raises:
+        XfleetError: It is not an output folder, or it is damaged.
+    """
 
     def __init__(self, output: str | os.PathLike[str], flags: Sequence[str] = ()) -> None:
-        """`output` is a path or a URL. `flags` say how to reach it, such as `--s3_endpoint_url`."""
         catalog = Catalog.of_output(Folder.at(Storage.from_flags(flags), output))
         stand_in_for_lost_commits(catalog)
-        self._open(catalog)
-
-    def _open(self, catalog: Catalog) -> None:
-        self._views = SummarizedViews(catalog)
+        self._views = ResultViews(catalog)
         self._lock = threading.RLock()
 
     def sql(self, query: str, parameters: Mapping[str, Any] | None = None) -> pa.Table:
-        """Runs a DuckDB query over the views. `$name` in it stands for a parameter."""
+        """Runs a DuckDB query over the views.
+
+        Args:
+            query: The SQL.
+            parameters: The value of each `$name` in it.
+
+        Returns:
+            Its rows. Sums are integers or floats, and never decimals.
+
+        Raises:
+            XfleetError: The query is wrong, or a file that it needs is damaged.
+        """
         with self._lock:
             return self._views.sql(query, parameters)
 
     def refresh(self) -> bool:
-        """Takes in what jobs have committed since it was opened. Returns whether there is news."""
+        """Takes in what jobs have committed since it was opened.
+
+        Returns:
+            Whether anything has changed.
+        """
         with self._lock:
             return self._views.catalog.refresh()
 
@@ -62,24 +82,28 @@ class Fleet:
         return notices
 
 
-def fleet_of(catalog: Catalog) -> Fleet:
-    """For a job, which has read the commits already."""
-    fleet = Fleet.__new__(Fleet)
-    fleet._open(catalog)
-    return fleet
-
-
-def views_of(fleet: Fleet) -> Views:
-    """A connection of its own, for a question that takes several queries."""
+def results_of(fleet: Fleet) -> Results:
+    """As they are now, for one thread."""
     with fleet._lock:
-        return SummarizedViews(fleet._views.catalog.copy())
+        return Results(fleet._views.catalog)
+
+
+def views_of(fleet: Fleet, runs: Sequence[str] | None = None) -> Views:
+    """A connection of its own, which has only the rows of `runs`, if they are given."""
+    with fleet._lock:
+        return ResultViews(fleet._views.catalog.copy(), runs)
 
 
 def write_report(fleet: Fleet) -> list[str]:
-    """Writes `report.html` in the output folder. Returns what it says is wrong with the runs.
+    """Writes `report.html` in the output folder.
 
-    Raises XfleetError if a file of that name is there, and xfleet did not write it.
+    Args:
+        fleet: The folder.
+
+    Returns:
+        The stragglers and regressions that the page names, in sentences.
+
+    Raises:
+        XfleetError: A file of that name is there, and xfleet did not write it.
     """
-    from xfleet.report import write_page  # The layer above, but it was released from here.
-
-    return write_page(views_of(fleet))
+    return write_page(results_of(fleet))

@@ -34,6 +34,9 @@ class Spans(NamedTuple):
     work: Floats  # Two rows: how much of the step's came before its start, and before its end.
     idle: Floats  # Likewise.
 
+    def take(self, rows: Indices) -> "Spans":
+        return Spans._make(column[..., rows] for column in self)
+
     @classmethod
     def none(cls) -> "Spans":
         indices, floats = np.empty(0, np.intp), np.empty(0)

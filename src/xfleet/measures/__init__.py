@@ -14,26 +14,32 @@ from xfleet.measures._likeness import (
     program_of,
     sketch_of,
 )
-from xfleet.measures._measure import (
-    FEWEST_FOR_AN_OUTLIER,
-    OUTLIER_DEVIATIONS,
-    OUTLIER_EXCESS,
-    OUTSIDE_STEPS,
-    RUNS_AHEAD,
-    Measures,
-    stalled_steps,
-    why_not_measured,
-)
+from xfleet.measures._measure import Fault, Measures, stalled_steps, why_not_measured
+from xfleet.measures._op_tables import KERNELS, OP_SIZES, OPS
 from xfleet.measures._outline import Spans, outline, step_spans
-from xfleet.measures._step_tables import IDLE, OTHER_STEP_OPS, STEP_OPS, step_view
+from xfleet.measures._step_tables import HOST_OPS, IDLE, STEP_OPS, STEP_PARTS, STEPS
 from xfleet.measures._sweep import lanes
-from xfleet.measures._tables import DEVICES, MODULES, PROFILE_TABLES, PROFILE_VIEWS, measure_profile
-from xfleet.measures.ops._classify import BUSY_ROLES, Op, Role
+from xfleet.measures._tables import (
+    COLLECTIVE_SPANS,
+    DEVICES,
+    DOUBTS,
+    MODULES,
+    PROFILE_TABLES,
+    PROFILE_VIEWS,
+    measure_profile,
+)
+from xfleet.measures.ops._classify import BUSY_ROLES, OTHER_OPS, Op, Role
 from xfleet.measures.runtimes._names import HELPER_PLANE, family, is_device, without_program_id
 from xfleet.measures.runtimes._user_code import scope_path
-from xfleet.measures.steps._steps import EXECUTIONS, WHOLE_CAPTURE
-from xfleet.measures.time._activities import Activity
+from xfleet.measures.steps._steps import (
+    EXECUTIONS,
+    WHOLE_CAPTURE,
+    main_kind,
+    outliers,
+    trusted_steps,
+)
+from xfleet.measures.time._activities import NOT_THE_HOSTS, Activity
+from xfleet.measures.time._op_sums import NOT_RUN, OpsByStep, WorkerSteps, read_by_step, sum_ops
 from xfleet.measures.time._plane_times import read_strip
-from xfleet.thresholds import SAME_PROGRAM_LIKENESS as ALIKE
 
 __all__ = ["measure_profile"]

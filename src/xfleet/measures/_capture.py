@@ -12,7 +12,7 @@ from xfleet.measures.ops._classify import Role
 from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_line
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.steps._find import find_steps
-from xfleet.measures.steps._steps import MARKERS, TRAINING, WHOLE_CAPTURE, Steps, main_kind
+from xfleet.measures.steps._steps import MARKERS, TRAINING, WHOLE_CAPTURE, Steps, main_kind_among
 from xfleet.measures.time._activities import (
     NOTHING_TRACED,
     Activity,
@@ -36,7 +36,7 @@ class Layer:
         chips = {name: times for name, times in self.planes.items() if _is_working(times)}
         hosts = {name: t for name, t in self.planes.items() if not t.plane_ops.is_device}
         self.workers = chips or hosts  # With no accelerator, the host runs the ops.
-        self.main_kind = main_kind([worker.steps for worker in self.workers.values()])
+        self.main_kind = main_kind_among([worker.steps for worker in self.workers.values()])
         busy = Intervals.union(worker.busy for worker in self.workers.values())
         self.idle = {
             name: idle_by_slot(worker, host, busy)
@@ -148,7 +148,7 @@ def steps_of(profile: Profile) -> list[tuple[Times, Times, Times]]:
     for planes in named_captures(profile):
         timelines = find_steps([*plane_ops_of(planes, HloProtoMap()).values()])[0]
         for steps in timelines:
-            rows = np.flatnonzero(steps.name == main_kind([steps]))
+            rows = np.flatnonzero(steps.name == main_kind_among([steps]))
             found.append((steps.numbers()[rows], steps.start[rows], steps.end[rows]))
     return found
 

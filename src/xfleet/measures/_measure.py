@@ -1,6 +1,7 @@
 """One host's measures, with its outlier steps and what is wrong with its profile."""
 
 from collections.abc import Iterator, Sequence
+from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +12,11 @@ from xfleet.measures._capture import Capture, named_captures
 from xfleet.measures._devices import Peaks, describe_devices
 from xfleet.measures.ops._classify import Role
 from xfleet.measures.runtimes import _names as names
+from xfleet.measures.steps._steps import outliers
 from xfleet.measures.time._activities import Activity
 from xfleet.measures.time._plane_times import PlaneTimes
 from xfleet.xspace import CLAMPED, Profile
 
-# An outlier exceeds its worker's median period by both of these.
-OUTLIER_EXCESS = 0.5  # Of that median.
-OUTLIER_DEVIATIONS = 6  # Median ones.
-FEWEST_FOR_AN_OUTLIER = 3  # Steps.
-
-RUNS_AHEAD = "runs most of its ops after its last step has ended"
-OUTSIDE_STEPS = "for long before its first step or after its last, which no step time includes"
 _STALLS = {Activity.CHECKPOINT: "saves a checkpoint", Activity.COMPILING: "compiles"}
 
 
@@ -58,26 +53,32 @@ def stalled_steps(measures: Measures, neighbours: int = 0) -> Iterator[tuple[int
     """When each outlier runs, with the gaps around it and so many steps on either side."""
     layers = (layer for capture in measures.captures for layer in capture.layers)
     for steps in (worker.steps for layer in layers for worker in layer.workers.values()):
-        if steps.size < FEWEST_FOR_AN_OUTLIER:
+        if not steps.size:
             continue
-        slot_start, slot_end = steps.slots()
-        all_periods = steps.over_periods(slot_end - slot_start)
-        origins, next_starts = steps.origins, np.append(steps.start[1:], steps.end[-1:])
+        periods, origins = steps.periods, steps.origins
+        next_starts = np.append(steps.start[1:], steps.end[-1:])
         for _, rows in steps.by_kind():
-            if len(rows) < FEWEST_FOR_AN_OUTLIER:
-                continue
-            excess = all_periods[rows] - (usual := np.median(all_periods[rows]))
-            least = max(OUTLIER_EXCESS * usual, OUTLIER_DEVIATIONS * np.median(np.abs(excess)))
-            for at in np.flatnonzero(excess > least):
-                # The period runs to the next of its kind, and the stall may be anywhere in it.
-                until = rows[at + 1] - 1 if at + 1 < len(rows) else rows[at]
-                first, last = max(rows[at] - neighbours, 0), min(until + neighbours, steps.size - 1)
+            for row in rows[outliers(periods[rows])]:
+                first, last = max(row - neighbours, 0), min(row + neighbours, steps.size - 1)
                 yield int(origins[first]), int(next_starts[last])
+
+
+class Fault(StrEnum):
+    LOST_EVENTS = "lost_events"
+    NO_DEVICE_OPS = "no_device_ops"
+    IMPOSSIBLE_ENDS = "impossible_ends"
+    CLAMPED_TIMES = "clamped_times"
+    TOO_MANY_NAMES = "too_many_names"
+    NOT_MEASURED = "not_measured"
+    DAMAGED_FILE = "damaged_file"
+    RUNS_AHEAD = "runs_ahead"
+    STALL_OUTSIDE_STEPS = "stall_outside_steps"
 
 
 class Doubt(NamedTuple):
     """What is wrong with a profile, so that no verdict rests on it."""
 
+    fault: Fault
     problem: str
     """It follows the name of a host in a sentence."""
     is_grave: bool
@@ -86,7 +87,7 @@ class Doubt(NamedTuple):
     """Whether only measuring shows it, so that the view `files` should have it too."""
 
 
-NOT_MEASURED = Doubt("has too many planes to be measured", is_grave=True)
+NOT_MEASURED = Doubt(Fault.NOT_MEASURED, "has too many planes to be measured", is_grave=True)
 
 
 def _find_doubts(profile: Profile, captures: Sequence[Capture]) -> list[Doubt]:
@@ -94,13 +95,27 @@ def _find_doubts(profile: Profile, captures: Sequence[Capture]) -> list[Doubt]:
     warnings = profile.warnings
     is_warned = any(w.startswith("profiler") and names.LOST_EVENTS.search(w) for w in warnings)
     if is_warned or any(map(names.has_dropped_events, profile.planes)):
-        doubts = [Doubt("lost events: the profiler dropped them", is_grave=True)]
+        doubts = [Doubt(Fault.LOST_EVENTS, "lost events: the profiler dropped them", is_grave=True)]
     if CLAMPED in profile.warnings:
-        doubts.append(Doubt("has impossible times, which were clamped", is_grave=True))
+        doubts.append(
+            Doubt(Fault.CLAMPED_TIMES, "has impossible times, which were clamped", is_grave=True)
+        )
     if any(plane.unnamed_kinds for plane in profile.planes):
-        doubts.append(Doubt("has too many names, so its shortest ops share one", is_grave=False))
+        doubts.append(
+            Doubt(
+                Fault.TOO_MANY_NAMES,
+                "has too many names, so its shortest ops share one",
+                is_grave=False,
+            )
+        )
     if profile.damage:
-        doubts.append(Doubt("has a damaged file, so some planes may be missing", is_grave=False))
+        doubts.append(
+            Doubt(
+                Fault.DAMAGED_FILE,
+                "has a damaged file, so some planes may be missing",
+                is_grave=False,
+            )
+        )
     return list(dict.fromkeys(doubts))
 
 
@@ -110,17 +125,34 @@ def _of_capture(capture: Capture) -> Iterator[Doubt]:
     if has_chips and not any(worker.plane_ops.is_chip for worker in layer.workers.values()):
         hosts = (worker.plane_ops for worker in layer.workers.values())
         runs_xla = any(op.module for host in hosts for op in host.ops)
-        yield Doubt("has devices, but no op was recorded on them", is_grave=not runs_xla)
+        yield Doubt(
+            Fault.NO_DEVICE_OPS,
+            "has devices, but no op was recorded on them",
+            is_grave=not runs_xla,
+        )
     for name, times in layer.planes.items():
         if times.plane_ops.has_kernels and (wrong := len(times.plane_ops.corrections.rows)):
             problem = f"has impossible ends on {wrong:,} of the kernels of {name}"
-            yield Doubt(f"{problem}, which count at their usual length", False, is_warning=True)
+            yield Doubt(
+                Fault.IMPOSSIBLE_ENDS,
+                f"{problem}, which count at their usual length",
+                False,
+                is_warning=True,
+            )
     for activity in capture.stalls_outside_steps:
-        yield Doubt(f"{_STALLS[activity]} {OUTSIDE_STEPS}", is_grave=False)
+        when = "for long before its first step or after its last, which no step time includes"
+        yield Doubt(Fault.STALL_OUTSIDE_STEPS, f"{_STALLS[activity]} {when}", is_grave=False)
     if layer.runs_ahead:
-        yield Doubt(RUNS_AHEAD, is_grave=False)
+        yield Doubt(
+            Fault.RUNS_AHEAD, "runs most of its ops after its last step has ended", is_grave=False
+        )
     if any(map(_falls_silent, layer.workers.values())):
-        yield Doubt("lost events: its devices fall silent while its steps go on", True, True)
+        yield Doubt(
+            Fault.LOST_EVENTS,
+            "lost events: its devices fall silent while its steps go on",
+            True,
+            True,
+        )
 
 
 def _falls_silent(worker: PlaneTimes) -> bool:

@@ -104,7 +104,7 @@ _FACTS = [
 
 OPS = Table(
     name="ops",
-    version=3,
+    version=4,
     row="An op on a device",
     columns=[*OP, _OCCURRENCES, _TOTAL, SELF, *_EXTREMES, ROLE, *_FACTS],
     build=_ops,

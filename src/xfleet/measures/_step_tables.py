@@ -1,23 +1,19 @@
-"""The tables of a profile's steps, and their views.
+"""The tables of a profile's steps, and their views. A step owns the gap before it."""
 
-A host's main kind of step is stored apart from its others, so that the files of `steps` and
-`step_ops` hold only that kind. The views put them together again.
-"""
-
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from xfleet.measures._capture import Capture, Layer
+from xfleet.measures._capture import Layer
 from xfleet.measures._measure import Measures
-from xfleet.measures._op_tables import DEVICE, OP, ROLE, SELF, identify
+from xfleet.measures._op_tables import DEVICE, MODULE, OP, ROLE, SELF, identify
 from xfleet.measures.ops._classify import BUSY_ROLES
-from xfleet.measures.steps._steps import NO_NUMBER, Steps
+from xfleet.measures.steps._steps import NO_NUMBER
 from xfleet.measures.time._activities import Activity, Doing
+from xfleet.measures.time._op_sums import WorkerSteps, as_cells, ops_by_step, sum_ops
 from xfleet.measures.time._plane_times import PlaneTimes, complete_steps
 from xfleet.tables import (
     BOOLEAN,
@@ -31,7 +27,6 @@ from xfleet.tables import (
     labels,
     repeated,
 )
-from xfleet.xspace import Mask
 
 IDLE = "idle"
 _CELLS_AT_A_TIME = 1 << 17
@@ -43,177 +38,108 @@ _STEP_NAME = Column("step_name", LABEL, "Its kind, such as `train` or `eval`")
 _IS_MAIN = Column("is_main_kind", BOOLEAN, "Whether that is the run's main kind")
 
 
-# What one host's rows cannot know is settled in the views, over the whole run.
-_EVERY_STEP = "(FROM stored.steps UNION ALL FROM stored.other_steps)"
-
-# As `main_kind` has it for one host. Rows of format 1 have no name, and are of the main kind.
-_MAIN_KINDS = """
-    SELECT run, step_name AS main_kind FROM stored.steps WHERE step_name IS NOT NULL
-    GROUP BY run, step_name
-    QUALIFY row_number() OVER (PARTITION BY run ORDER BY
-        bool_or(device ^@ '/device:') DESC, step_name ILIKE '%train%' DESC,
-        count(DISTINCT step) DESC, sum(duration_ps) DESC, step_name DESC
-    ) = 1
-"""
-
-# Where the job's numbers start again, each host has counted on from its own first step. So compare
-# the middle step of each with the nearest that has its number on one host that saw a restart.
-_SHIFTS = f"""
-    WITH restarted AS MATERIALIZED (
-        SELECT run, step_name, host, step, step_num, start_ps, clock_ns, reference
-        FROM {_EVERY_STEP} JOIN (
-            SELECT run, step_name, min(host) AS reference FROM {_EVERY_STEP}
-            WHERE step <> step_num GROUP BY ALL
-        ) USING (run, step_name)
-    ), middle AS (
-        FROM restarted WINDOW worker AS (PARTITION BY run, step_name, host)
-        QUALIFY row_number() OVER (worker ORDER BY step) = (count(*) OVER worker + 1) // 2
-    ), nearest AS (
-        SELECT m.run, m.step_name, m.host, coalesce(arg_min(r.step - m.step, abs(
-            (r.start_ps - m.start_ps) / 1000 + coalesce(r.clock_ns - m.clock_ns, 0)
-        )), 0) AS shift
-        FROM middle m LEFT JOIN restarted r ON r.run = m.run AND r.step_name = m.step_name
-            AND r.host = m.reference AND r.step_num = m.step_num
-        GROUP BY ALL
-    )
-    SELECT * REPLACE (shift - min(shift) OVER (PARTITION BY run, step_name) AS shift) FROM nearest
-"""
-
-
-STEP_JOINS: Table[Any] = Table(
-    name="step_joins",
-    version=1,
-    row="A kind of step on a host, and how it fits in with the rest of its run",
-    columns=[],
-    build=lambda _: (),
-    view=f"""
-        SELECT run, host, step_name, coalesce(shift, 0) AS shift, main_kind
-        FROM (SELECT DISTINCT run, host, step_name FROM {_EVERY_STEP})
-        LEFT JOIN ({_SHIFTS}) USING (run, host, step_name) LEFT JOIN ({_MAIN_KINDS}) USING (run)
-    """,
-    view_columns=[
-        Column("step_name", TEXT, "The kind. Null for rows of format 1."),
-        Column("shift", INTEGER, "What is added to the host's numbers, if the job's start again"),
-        Column("main_kind", TEXT, "The run's main kind"),
-    ],
-    is_helper=True,
-)
-
-
-def step_view(*tables: str, main_kind_only: bool = False, hidden: str = "") -> str:
-    """The rows of some stored tables, with step numbers that agree between hosts."""
-    rows = " UNION ALL ".join(f"FROM stored.{table}" for table in tables)
+def step_view(table: str, main_kind_only: bool = False, hidden: str = "") -> str:
+    """The rows of a stored table, with the step numbers and the main kind of the whole run."""
     is_main = "coalesce(own.step_name = main_kind, own.step_name IS NULL)"
     kind = f", coalesce(own.step_name, main_kind, 'step') AS step_name, {is_main} AS is_main_kind"
     return f"""
         SELECT own.* EXCLUDE (path, commit_id, step_name{hidden})
                REPLACE (step + coalesce(shift, 0) AS step)
                {"" if main_kind_only else kind}
-        FROM ({rows}) AS own LEFT JOIN step_joins AS j
-        ON own.run = j.run AND own.host = j.host AND own.step_name IS NOT DISTINCT FROM j.step_name
+        FROM stored.{table} AS own LEFT JOIN stored.step_joins AS j
+        ON own.run = j.run AND own.host = its_host
+            AND own.step_name IS NOT DISTINCT FROM j.step_name
         {f"WHERE {is_main}" if main_kind_only else ""}
     """
 
 
-def _layers(measures: Measures) -> Iterator[tuple[Capture, Layer]]:
-    return ((capture, layer) for capture in measures.captures for layer in capture.layers)
+def _layers(measures: Measures) -> Iterator[Layer]:
+    return (layer for capture in measures.captures for layer in capture.layers)
 
 
-def _chosen(capture: Capture, steps: Steps, *, main: bool) -> Mask:
-    is_main: Mask = steps.name == capture.main_kind
-    return is_main if main else ~is_main
-
-
-def _steps(measures: Measures, *, main: bool) -> Iterator[Columns]:
-    for capture, layer in _layers(measures):
-        for device, times in layer.workers.items():
-            steps = times.steps
-            if not (rows := _chosen(capture, steps, main=main)).any():
-                continue
-            compute, collective, transfer = (times.exposed_by_slot[r][1::2] for r in BUSY_ROLES)
-            slot_start, slot_end = steps.slots()
-            columns = {
+def _steps(measures: Measures) -> Iterator[Columns]:
+    for layer in _layers(measures):
+        for device, (doings, idle) in layer.idle.items():
+            steps = (times := layer.workers[device]).steps
+            compute, collective, transfer = (times.exposed_by_slot[role] for role in BUSY_ROLES)
+            preparing = idle[[doing.activity in _PREPARING for doing in doings]].sum(axis=0)
+            yield {
+                "device": repeated(device, steps.size),
                 "step": steps.numbers(),
                 "start_ps": steps.start,
                 "duration_ps": steps.end - steps.start,
-                "compute_ps": compute,
-                "collective_ps": collective,
-                "idle_ps": steps.end - steps.start - compute - collective,
-                "gap_ps": (slot_end - slot_start)[:-1:2],
-                "transfer_ps": transfer,
-                "period_ps": steps.over_periods(slot_end - slot_start),
+                "compute_ps": compute[1::2],
+                "collective_ps": collective[1::2],
+                "idle_ps": steps.end - steps.start - (compute + collective)[1::2],
+                "gap_ps": steps.start - steps.origins,
+                "source": repeated(steps.source, steps.size),
+                "transfer_ps": transfer[1::2],
+                "period_ps": steps.periods,
                 "is_complete": complete_steps(times),
-                **_with_the_gap_before(layer, device),
+                "step_num": pa.array(steps.marked_as, mask=steps.marked_as == NO_NUMBER),
+                "step_name": pa.array(steps.name, pa.string()).dictionary_encode(),
+                "clock_ns": pa.repeat(
+                    pa.scalar(measures.profile.wall_clock_ns, INTEGER), steps.size
+                ),
+                "working_ps": steps.over_periods(compute + transfer),
+                "blocked_ps": steps.over_periods(collective),
+                "preparing_ps": steps.over_periods(preparing),
+                "strip": times.strips.by_step(),
             }
-            size, marked_as = int(rows.sum()), steps.marked_as[rows]
-            yield {
-                "device": repeated(device, size),
-                **{name: values[rows] for name, values in columns.items()},
-                "source": repeated(steps.source, size),
-                "step_num": pa.array(marked_as, mask=marked_as == NO_NUMBER),
-                "step_name": pa.array(steps.name[rows], pa.string()).dictionary_encode(),
-                "clock_ns": pa.repeat(pa.scalar(measures.profile.wall_clock_ns, INTEGER), size),
-                "strip": times.strips.by_step().filter(rows),
-            }
-
-
-def _with_the_gap_before(layer: Layer, device: str) -> Columns:
-    doings, idle = layer.idle[device]
-    compute, collective, transfer = (layer.workers[device].exposed_by_slot[r] for r in BUSY_ROLES)
-    by_slot = {
-        "working_ps": compute + transfer,
-        "blocked_ps": collective,
-        "preparing_ps": idle[[doing.activity in _PREPARING for doing in doings]].sum(axis=0),
-    }
-    return {name: times[:-1:2] + times[1::2] for name, times in by_slot.items()}
 
 
 STEPS = Table(
     name="steps",
-    version=4,
+    version=5,
     row="A step of the run's main kind, on a device",
     columns=[
         DEVICE,
         _STEP,
         Column("start_ps", INTEGER, "When it began"),
         Column("duration_ps", INTEGER, "The sum of the next three"),
-        Column("compute_ps", INTEGER, "While an op was computing"),
-        Column("collective_ps", INTEGER, "While a collective ran, and nothing computed"),
-        Column("idle_ps", INTEGER, "While neither did"),
-        Column("gap_ps", INTEGER, "Since the step before ended"),
+        Column("compute_ps", INTEGER, "Time in which an op computed"),
+        Column("collective_ps", INTEGER, "Time in which a collective ran, and nothing computed"),
+        Column("idle_ps", INTEGER, "Time in which neither ran"),
+        Column("gap_ps", INTEGER, "The time since the step before ended. 0 for the first."),
         Column("source", LABEL, "`markers`, `function calls` or `module executions`"),
         Column("transfer_ps", INTEGER, "The part of `idle_ps` in which a copy ran"),
-        Column("period_ps", INTEGER, "From its start to the next one's, less steps of other kinds"),
+        Column("period_ps", INTEGER, "Its duration plus the gap before it"),
         Column("is_complete", BOOLEAN, "False if the capture cut it"),
         Column("step_num", INTEGER, "The job's number. If that restarts, `step` counts on."),
         _STEP_NAME,
         Column("clock_ns", INTEGER, "Its host's time zero, for joining steps whose numbers recur"),
-        Column("working_ps", INTEGER, "In it and in the gap before: computing or copying"),
-        Column("blocked_ps", INTEGER, "In those: in a collective, with nothing computing"),
-        Column("preparing_ps", INTEGER, "In those: idle for input, a checkpoint or compiling"),
+        Column(
+            "working_ps", INTEGER, "Time computing or copying, in this step and the gap before it"
+        ),
+        Column(
+            "blocked_ps", INTEGER, "Time blocked in collectives, in this step and the gap before it"
+        ),
+        Column(
+            "preparing_ps", INTEGER, "Idle time spent on input, checkpoints or compiling, likewise"
+        ),
         Column("strip", BYTES, "A coarse timeline of it and of the gap before: see `read_strip`"),
     ],
-    build=partial(_steps, main=True),
-    view=step_view("steps", "other_steps", main_kind_only=True, hidden=_NOT_IN_VIEWS),
+    build=_steps,
+    view=step_view("steps", main_kind_only=True, hidden=_NOT_IN_VIEWS),
+    former_parts=["other_steps"],
 )
-OTHER_STEPS = replace(STEPS, name="other_steps", build=partial(_steps, main=False), view=None)
 ALL_STEPS = replace(
     STEPS,
     name="all_steps",
     row="A step of any kind, on a device",
-    view=step_view("steps", "other_steps", hidden=_NOT_IN_VIEWS),
+    view=step_view("steps", hidden=_NOT_IN_VIEWS),
     view_columns=[_IS_MAIN],
 )
 
 
-def _step_ops(measures: Measures, *, main: bool) -> Iterator[Columns]:
-    for capture, layer in _layers(measures):
+def _step_ops(measures: Measures) -> Iterator[Columns]:
+    for layer in _layers(measures):
         for device, times in layer.planes.items():
-            if (chosen := _chosen(capture, times.steps, main=main)).any():
-                yield from _ops_in(device, times, chosen)
+            if times.steps.size:
+                yield from _ops_in(device, times)
 
 
-def _ops_in(device: str, times: PlaneTimes, chosen: Mask) -> Iterator[Columns]:
+def _ops_in(device: str, times: PlaneTimes) -> Iterator[Columns]:
     ops = np.append(times.detailed, len(times.plane_ops.ops))
     numbers, names = times.steps.numbers(), pa.array(times.steps.name).dictionary_encode()
     # Op by op, which turns the columns of names into long runs.
@@ -221,7 +147,7 @@ def _ops_in(device: str, times: PlaneTimes, chosen: Mask) -> Iterator[Columns]:
     for at in range(0, len(ops), ops_at_a_time):
         part = slice(at, at + ops_at_a_time)
         self_ps, exposed_ps = times.by_step(part)
-        op, step = np.nonzero((self_ps > 0) & chosen)
+        op, step = np.nonzero(self_ps)
         yield {
             **identify(device, times.plane_ops.ops, ops[part][op]),
             "step": numbers[step],
@@ -233,7 +159,7 @@ def _ops_in(device: str, times: PlaneTimes, chosen: Mask) -> Iterator[Columns]:
 
 STEP_OPS = Table(
     name="step_ops",
-    version=2,
+    version=3,
     row="An op in a step of the run's main kind",
     columns=[
         *OP,
@@ -243,23 +169,71 @@ STEP_OPS = Table(
         Column("exposed_ps", INTEGER, "The part of that which holds the step up"),
         _STEP_NAME,
     ],
-    build=partial(_step_ops, main=True),
-    view=step_view("step_ops", "other_step_ops", main_kind_only=True),
-)
-OTHER_STEP_OPS = replace(
-    STEP_OPS, name="other_step_ops", build=partial(_step_ops, main=False), view=None
+    build=_step_ops,
+    view=step_view("step_ops", main_kind_only=True),
+    former_parts=["other_step_ops"],
 )
 ALL_STEP_OPS = replace(
     STEP_OPS,
     name="all_step_ops",
     row="An op in a step of any kind",
-    view=step_view("step_ops", "other_step_ops"),
+    view=step_view("step_ops"),
     view_columns=[_IS_MAIN],
 )
 
 
+def _host_ops(measures: Measures) -> Iterator[Columns]:
+    workers = [
+        (name, t)
+        for layer in _layers(measures)
+        for name, t in layer.workers.items()
+        if t.steps.size
+    ]
+    workers = [(name, times) for name, times in workers if times.plane_ops.is_chip] or workers
+    steps_of: dict[str, dict[str, WorkerSteps]] = defaultdict(dict)
+    for name, times in workers:
+        columns = times.steps.numbers(), times.steps.periods, complete_steps(times)
+        for kind, rows in times.steps.by_kind():
+            steps_of[kind][name] = WorkerSteps._make(column[rows] for column in columns)
+
+    planes = [plane for layer in _layers(measures) for plane in layer.planes.items()]
+    planes.sort(key=lambda plane: plane not in workers)
+    for kind, steps in steps_of.items():
+        matrices = (ops_by_step(name, t, kind) for name, t in planes if kind in t.steps.name)
+        sums = sum_ops(matrices, steps)
+        yield {
+            "step_name": repeated(kind, len(sums.ops)),
+            "module": pa.array([op.module for op in sums.ops], TEXT).dictionary_encode(),
+            "name": pa.array([op.name for op in sums.ops], TEXT).dictionary_encode(),
+            "self_ps": sums.self_ps,
+            "exposed_ps": sums.exposed_ps,
+            "usual_ps": sums.usual_ps,
+            "hidden_ps": sums.hidden_ps,
+            "by_step": as_cells(sums.by_step),
+        }
+
+
+HOST_OPS = Table(
+    name="host_ops",
+    version=1,
+    row="An op in one kind of step on a host, as the analyses read it: see `OpSums`",
+    columns=[
+        _STEP_NAME,
+        MODULE,
+        Column("name", LABEL, "The op, annotation or function"),
+        SELF,
+        Column("exposed_ps", INTEGER, "The part of that which holds the steps up"),
+        Column("usual_ps", INTEGER, "The part of that which is not in an outlier"),
+        Column("hidden_ps", INTEGER, "Self time that is not exposed, on any plane"),
+        Column("by_step", BYTES, "Its exposed time in each step: see `read_by_step`"),
+    ],
+    build=_host_ops,
+    view=None,
+)
+
+
 def _step_parts(measures: Measures) -> Iterator[Columns]:
-    for _, layer in _layers(measures):
+    for layer in _layers(measures):
         for device, (doings, idle) in layer.idle.items():
             steps = (times := layer.workers[device]).steps
             cells = steps.over_periods(np.vstack([*times.exposed_by_slot.values(), idle]))
@@ -280,7 +254,7 @@ def _step_parts(measures: Measures) -> Iterator[Columns]:
 
 STEP_PARTS = Table(
     name="step_parts",
-    version=1,
+    version=2,
     row="A part of a step's period, on a device. The parts add up to it",
     columns=[
         DEVICE,

@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from xfleet.measures._measure import Measures
 from xfleet.measures._op_tables import DEVICE, KERNELS, MODULE, OP_SIZES, OPS
 from xfleet.measures._step_tables import (
     ALL_STEP_OPS,
     ALL_STEPS,
-    OTHER_STEP_OPS,
-    OTHER_STEPS,
-    STEP_JOINS,
+    HOST_OPS,
     STEP_OPS,
     STEP_PARTS,
     STEPS,
@@ -89,11 +88,12 @@ def _doubts(measures: Measures) -> Iterator[Columns]:
 
 DOUBTS = Table(
     name="doubts",
-    version=1,
+    version=2,
     row="Something that is wrong with a host's profile",
     columns=[
         Column("problem", TEXT, "What it is"),
         Column("is_grave", BOOLEAN, "Whether it keeps the host's times out of every verdict"),
+        Column("fault", TEXT, "A stable code for the problem, such as `lost_events`"),
     ],
     build=_doubts,
 )
@@ -145,29 +145,33 @@ PROFILE_TABLES: list[Table[Measures]] = [
     OP_SIZES,
     KERNELS,
     STEPS,
-    OTHER_STEPS,
     STEP_OPS,
-    OTHER_STEP_OPS,
+    HOST_OPS,
     STEP_PARTS,
     COLLECTIVE_SPANS,
     DEVICES,
     DOUBTS,
 ]
 # These have no rows of their own.
-PROFILE_VIEWS: list[Table[Measures]] = [ALL_STEPS, ALL_STEP_OPS, STEP_JOINS]
+PROFILE_VIEWS: list[Table[Measures]] = [ALL_STEPS, ALL_STEP_OPS]
 
 
 def measure_profile(profile: Profile) -> Mapping[str, pa.Table]:
-    """The tables `ops`, `kernels`, `steps` and `step_ops` of one host. An empty one is left out.
+    """Measures one host, with no job and no output folder.
 
     Args:
-        profile: One host's profile.
+        profile: The host's profile.
 
     Returns:
-        The tables, by name.
+        The tables `ops`, `kernels`, `steps` and `step_ops`, by name. The last two have the main
+        kind of step, as the views do. An empty table is left out.
     """
     measures, tables = Measures(profile), {}
+    main_kinds = pa.array([capture.main_kind for capture in measures.captures], TEXT)
     for table in (OPS, KERNELS, STEPS, STEP_OPS):
-        if batches := list(table.batches(measures)):
-            tables[table.name] = pa.Table.from_batches(batches)
+        rows = pa.Table.from_batches(table.batches(measures), table.own_schema)
+        if "step_name" in rows.column_names:
+            rows = rows.filter(pc.is_in(rows["step_name"], main_kinds))
+        if len(rows):
+            tables[table.name] = rows
     return tables

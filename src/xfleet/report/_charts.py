@@ -2,14 +2,15 @@
 
 import math
 from bisect import bisect
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from markupsafe import Markup
 
-from xfleet.fleet import BudgetLine, Lane, OpRow, Timeline
+from xfleet.analysis import Finding, Lane, OpRow, Timeline
+from xfleet.wording import BudgetLine
 from xfleet.words import scaled
 
 PARTS = {"compute": "compute", "collective": "collectives", "transfer": "transfers", "idle": "idle"}
@@ -20,11 +21,11 @@ _RANKS_NAMED = 12
 _CROWDED = 6  # Points that are nearer than this share a label.
 
 
-def place_of(finding: Mapping[str, Any], parts: Sequence[BudgetLine]) -> float:
+def place_of(finding: Finding, parts: Sequence[BudgetLine]) -> float:
     """Where its cost begins on the bar of the budget: under the part that it is found in."""
-    its = {"op": "compute", "collective": "collective", "transfer": "transfer"}.get(finding["kind"])
-    before = takewhile(lambda each: each.part != (its or "idle"), parts)
-    return 100 * float(max(min(sum(each.share for each in before), 1 - finding["share"]), 0))
+    part = {"op": "compute", "collective": "collective", "transfer": "transfer"}.get(finding.kind)
+    before = takewhile(lambda each: each.part != (part or "idle"), parts)
+    return 100 * float(max(min(sum(each.share for each in before), 1 - (finding.share or 0)), 0))
 
 
 def heat_cells(cells: Sequence[float | None], step_ms: float) -> Markup:

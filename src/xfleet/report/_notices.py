@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 
-from xfleet.fleet import SummarizedViews, changed_runs, history, runs_by_job
-from xfleet.report._alarms import regressions_in
+from xfleet.analysis import runs_by_job
+from xfleet.report._regressions import regressions_in
 from xfleet.report._webhook import NotPostedError, RefusedError, Webhook
+from xfleet.results import Results, changed_runs
 from xfleet.store import (
     Catalog,
     InputEntry,
@@ -19,12 +20,6 @@ from xfleet.store import (
 )
 
 _BEGINNING = "#notices"
-_FINDINGS = """
-    SELECT run, text FROM findings
-    WHERE list_contains($runs::TEXT[], run) AND confidence = 'firm'
-      AND (kind ^@ 'slow_' OR kind IN ('imbalance', 'memory'))
-    ORDER BY run, rank
-"""
 
 
 def begin_notices(catalog: Catalog) -> NoticeEntry:
@@ -109,14 +104,16 @@ def _what_is_wrong(
     """With those runs, and before them with the runs that they are now the baselines of."""
     if not untold:
         return {}
-    past = history(views := SummarizedViews(catalog, stored_only=True))
+    results = Results(catalog, stored_only=True)
+    past = results.history(results.names)
     pairs = (pair for runs in runs_by_job(past).values() for pair in pairwise(runs))
     later = [after.run for before, after in pairs if before.run in untold and after.run in settled]
     lines: dict[str, list[str]] = {run: [] for run in [*later, *untold]}
-    for regression in regressions_in(views, past, of=lines):
+    for regression in regressions_in(results, past, of=lines):
         lines[regression.run].append(f"Against {regression.baseline}: {regression.text}")
-    for row in views.rows(_FINDINGS, runs=list(lines)):
-        lines[row["run"]].append(row["text"])
+    for run, findings in results.findings(lines).items():
+        firm = (finding for finding in findings if finding.confidence == "firm")
+        lines[run] += (f.text for f in firm if f.kind.startswith(("slow_", "imbalance", "memory")))
     return lines
 
 

@@ -1,19 +1,27 @@
 """One HTML page, with nothing to fetch, that opens with what was found."""
 
+from collections import Counter
 from collections.abc import Sequence
 from posixpath import basename
 from typing import NamedTuple
 
 from markupsafe import Markup
 
-from xfleet.fleet import history
-from xfleet.report._alarms import RUNS_EXAMINED, Verdict, regressions_in, verdicts_on
-from xfleet.report._findings import sorted_findings
+from xfleet import wording
 from xfleet.report._links import CommandLinks, Links
-from xfleet.report._modules import distinct_modules
-from xfleet.report._runs import Row, Run, add_details, by_job, list_runs
+from xfleet.report._regressions import RUNS_EXAMINED, regressions_in
+from xfleet.report._runs import Row, RunSection, add_details, by_job, cards_of, list_runs
 from xfleet.report._templates import content_policy, template
-from xfleet.store import REPORT_FILE, Catalog, InputEntry, Ownership, Views, refuse_clashes
+from xfleet.results import Results, ResultViews
+from xfleet.store import (
+    REPORT_FILE,
+    Catalog,
+    DamagedFileError,
+    InputEntry,
+    Ownership,
+    module_rows,
+    refuse_clashes,
+)
 
 _WHEN_SERVED = ("connect-src 'self'", "frame-src 'self'")
 _MOST_RUNS_DRAWN = 20
@@ -41,49 +49,60 @@ class Page(NamedTuple):
     """The slow hosts and regressions that it names."""
 
 
-def write_page(views: Views, wanted: Sequence[str] = ()) -> list[str]:
+class Module(NamedTuple):
+    name: str
+    sha256: str
+    instructions: int
+    peak_bytes: int | None
+    profiles: int  # How many have it.
+
+
+def write_page(results: Results, wanted: Sequence[str] = ()) -> list[str]:
     """Writes `report.html` in the output folder. Returns what it says is wrong with the runs."""
-    refuse_clashes(views.catalog.folder, Ownership(views.catalog).clashes([REPORT_FILE]))
-    page = render_page(views, CommandLinks(), wanted)
-    views.catalog.folder.write_bytes(REPORT_FILE, page.html.encode())
+    folder = results.catalog.folder
+    refuse_clashes(folder, Ownership(results.catalog).clashes([REPORT_FILE]))
+    page = render_page(results, CommandLinks(), wanted)
+    folder.write_bytes(REPORT_FILE, page.html.encode())
     return page.alarms
 
 
 def render_page(
-    views: Views, links: Links, wanted: Sequence[str] = (), notices: Sequence[str] = ()
+    results: Results, links: Links, wanted: Sequence[str] = (), notices: Sequence[str] = ()
 ) -> Page:
     """It draws the runs that are `wanted`, or else as many of the latest as there is room for."""
-    past = history(views)
-    runs, latest = list_runs(views, past), [each.run for each in past][-RUNS_EXAMINED:]
-    verdicts = verdicts_on(views, [*dict.fromkeys([*latest, *wanted])])
-    regressions = list(regressions_in(views, past))
+    failures = results.failures
+    past = results.history([name for name in results.names if name not in failures])
+    runs, latest = list_runs(results, past), [each.run for each in past][-RUNS_EXAMINED:]
+    regressions = list(regressions_in(results, past))
     chosen = [runs[name] for name in wanted if runs[name].about]
-    chosen = chosen or _most_telling([runs[name] for name in latest], verdicts)
-    add_details(views, chosen)
+    chosen = chosen or _most_telling([runs[name] for name in latest])
+    add_details(results, chosen)
 
     sections: dict[str, Markup] = {}
     for run in chosen:
-        said = [verdict for verdict in verdicts if verdict.run == run.name]
-        section = template("run").render(run=run, verdicts=said, links=links)
+        section = template("run").render(run=run, links=links)
         if not sections or sum(map(len, sections.values())) + len(section) < _BYTES_FOR_RUNS:
             sections[run.name] = Markup(section)
-    modules = distinct_modules(views.catalog)
+    views, modules = ResultViews(results.catalog.copy()), _distinct_modules(results.catalog.copy())
+    (totals,) = views.rows(_TOTALS)
+    problems = views.rows(_PROBLEMS) if totals["problems"] else []
     html = template("page").render(
         policy=content_policy("page.js", *(_WHEN_SERVED if links.is_live else ())),
         links=links,
         notices=notices,
-        totals=views.rows(_TOTALS)[0],
-        findings=sorted_findings([run for run in runs.values() if run.overview]),
+        totals=totals,
+        findings=cards_of([run for run in runs.values() if run.overview]),
         runs_with_findings=len(chosen),
         regressions=regressions[::-1],
         runs=runs,
-        jobs=by_job(views, runs, past),
+        jobs=by_job(runs, past),
         sections=sections,
         modules=modules[:_MOST_MODULES],
         modules_in_all=len(modules),
-        problems=[_with_short_path(row, views.catalog) for row in views.rows(_PROBLEMS)],
+        problems=[_with_short_path(row, results.catalog) for row in problems],
     )
-    alarms = [verdict.text for verdict in verdicts if verdict.is_alarm]
+    examined = dict.fromkeys([*latest, *wanted])
+    alarms = [line for name in examined for line in wording.alarms(runs[name].findings)]
     return Page(html, alarms + [regression.text for regression in regressions])
 
 
@@ -94,10 +113,25 @@ def _with_short_path(file: Row, catalog: Catalog) -> Row:
     return file | {"path": short}
 
 
-def _most_telling(latest: Sequence[Run], verdicts: Sequence[Verdict]) -> list[Run]:
-    """Those with the costliest findings, then those that are held up, then the latest."""
-    newest = [run for run in reversed(latest) if run.about]
-    held_up = {verdict.run for verdict in verdicts if verdict.is_alarm}
-    costliest = sorted(newest, key=lambda run: -(run.about["cost_ms"] or 0))[:_RUNS_BY_COST]
-    in_order = [*costliest, *newest[:1], *(run for run in newest if run.name in held_up), *newest]
+def _most_telling(latest: Sequence[RunSection]) -> list[RunSection]:
+    """Those with the costliest findings, then those that have stragglers, then the latest."""
+    newest = latest[::-1]
+    by_cost = sorted(
+        newest, key=lambda run: -max((f.cost_ms or 0 for f in run.findings), default=0)
+    )
+    held_up = [run for run in newest if any(finding.is_holdup for finding in run.findings)]
+    in_order = [*by_cost[:_RUNS_BY_COST], *newest[:1], *held_up, *newest]
     return list({run.name: run for run in in_order}.values())[:_MOST_RUNS_DRAWN]
+
+
+def _distinct_modules(catalog: Catalog) -> list[Module]:
+    """Those that need most memory come first. The view would open a shard for each commit."""
+    try:
+        rows = module_rows(catalog)
+    except DamagedFileError:
+        if not catalog.refresh():  # Else `tidy` may have moved a shard.
+            raise
+        return _distinct_modules(catalog)
+    counts = Counter((r["name"], r["sha256"], r["instructions"], r["peak_bytes"]) for r in rows)
+    modules = (Module(*fields, profiles) for fields, profiles in counts.items())
+    return sorted(modules, key=lambda each: (-(each.peak_bytes or 0), each.name, each.sha256))

@@ -1,4 +1,4 @@
-"""The stored rows of the runs, as the page needs them."""
+"""What the page shows of the runs, and which findings it opens with."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,64 +8,69 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from xfleet.fleet import Overview, PastRun, examine_job, load_overviews, runs_by_job
+from xfleet import wording
+from xfleet.analysis import (
+    DOUBT,
+    BudgetPart,
+    Finding,
+    Overview,
+    PastRun,
+    job_trend,
+    runs_by_job,
+    trend_rows,
+)
 from xfleet.inputs import PROFILE
-from xfleet.store import InputEntry, RunEntry, Views
+from xfleet.results import COLLECTIVES, SCOPES, STEP_KINDS, Results
+from xfleet.store import InputEntry
 
 Row = dict[str, Any]
 
 MOST_LISTED = 1000
 _MOST_TRENDS = 20
 _MOST_ROWS = 15
-_CHOSEN = "WHERE list_contains($runs::TEXT[], run)"
-_DETAILS = {
-    "findings": f"FROM findings {_CHOSEN}",
-    "kinds": f"FROM step_kinds {_CHOSEN} ORDER BY is_main_kind DESC, steps * overall_ms DESC",
-    "budgets": f"FROM budgets {_CHOSEN}",
-    "scopes": f"""
-        FROM scopes {_CHOSEN}
-        QUALIFY row_number() OVER (
-            PARTITION BY run, step_name ORDER BY cost_ms DESC, scope
-        ) <= {_MOST_ROWS}
-        ORDER BY cost_ms DESC, scope
-    """,
-    "collectives": f"""
-        SELECT *, count(*) OVER (PARTITION BY run) AS in_all FROM collectives {_CHOSEN}
-        QUALIFY row_number() OVER (
-            PARTITION BY run ORDER BY exposed_ps DESC, name, module
-        ) <= {_MOST_ROWS}
-        ORDER BY exposed_ps DESC, name, module
-    """,
-}
-_INDEX = """
-    SELECT runs.*, findings.kind, cause, cost_ms, share FROM runs
-    LEFT JOIN findings ON runs.run = findings.run AND rank = 1
-"""
+_MOST_SHOWN = 4
+_LEAST_SHARE_SHOWN = 0.02
 
 
 @dataclass
-class Run:
+class RunSection:
     name: str
-    anchor: str
     files: list[InputEntry]
     """Its profiles, those that were rejected too."""
-    about: Row = field(default_factory=dict)
-    """Its row of the view `runs`, with its top finding. Empty if nothing was made of it."""
-    failure: str | None = None
-    change: Row = field(default_factory=dict)
-    """How the trend of its job marks it."""
+    about: Row
+    """Its row of the view `runs`. Empty if nothing was made of it."""
+    findings: list[Finding]
+    failure: str | None
+    change: str | None = None
+    """If the trend of its job begins to go `slower` or `faster` here."""
+    has_trend_mark: bool = False
+
+    # Only for a run that is drawn.
     overview: Overview | None = None
-    details: dict[str, list[Row]] = field(default_factory=lambda: {name: [] for name in _DETAILS})
+    conclusion: str | None = None
+    kinds: list[Row] = field(default_factory=list)
+    budget: list[BudgetPart] = field(default_factory=list)
+    scopes: list[Row] = field(default_factory=list)
+    collectives: list[Row] = field(default_factory=list)
+
+    @property
+    def anchor(self) -> str:
+        """The same from one writing of the page to the next."""
+        return f"run-{xxhash.xxh3_64_hexdigest(self.name.encode())[:10]}"
+
+    def budget_of(self, step_name: str) -> list[wording.BudgetLine]:
+        return wording.budget_lines(part for part in self.budget if part.step_name == step_name)
 
     def hosts_to_open(self, first: Sequence[str] = ()) -> list[str]:
         """That host or the slowest, and a typical one beside it."""
         pair = self._slowest_and_median
         hosts = [*first[:1], *pair[::-1]] if first else pair
-        return [*dict.fromkeys(hosts)][:2] or [e.host or "" for e in self.files if _is_read(e)][:1]
+        read = (entry.host or "" for entry in self.files if entry.status != "rejected")
+        return [*dict.fromkeys(hosts)][:2] or [*read][:1]
 
-    def hosts_showing(self, finding: Row) -> list[str]:
-        shown_on = self.overview and self.overview.shown_on.get(finding["rank"])
-        return self.hosts_to_open(finding["hosts"] or ([shown_on] if shown_on else []))
+    def hosts_showing(self, finding: Finding) -> list[str]:
+        shown_on = finding.evidence.get("shown_on")
+        return self.hosts_to_open(finding.hosts or ([shown_on] if shown_on else []))
 
     @cached_property
     def _slowest_and_median(self) -> list[str]:
@@ -76,66 +81,116 @@ class Run:
         compared = {row.host for row in self.overview.workers} if self.overview else set()
         return [entry for entry in self.files if entry.host not in compared]
 
-    def kind_of(self, finding: Row) -> str | None:
+    def kind_of(self, finding: Finding) -> str | None:
         """Its kind of step, unless that is the main one."""
-        name: str | None = finding["step_name"]
-        return None if finding["step"] is None or name == self.about["step_name"] else name
+        is_main = finding.step is None or finding.step_name == self.about["step_name"]
+        return None if is_main else finding.step_name
 
 
 class Job(NamedTuple):
     name: str | None
-    runs: list[Run]  # The latest first.
+    runs: list[RunSection]  # The latest first.
     trend: list[PastRun]  # The oldest first.
     sentences: list[str]
 
 
-def list_runs(views: Views, past: Sequence[PastRun]) -> dict[str, Run]:
+def list_runs(results: Results, past: Sequence[PastRun]) -> dict[str, RunSection]:
     """Every run that has a profile, even if none could be read. The latest comes first."""
     files = defaultdict(list)
-    for entry in sorted(views.catalog.current(InputEntry).values(), key=lambda e: e.host or ""):
+    for entry in sorted(results.catalog.current(InputEntry).values(), key=lambda e: e.host or ""):
         if entry.kind == PROFILE:
             files[entry.run].append(entry)
     read = [each.run for each in reversed(past)]
-    names = [*sorted(files.keys() - set(read)), *read]
-    runs = {name: Run(name, _anchor(name), files[name]) for name in names}
-    for row in views.rows(_INDEX):
-        runs[row["run"]].about = row
-    for stored in views.catalog.current(RunEntry).values():
-        if stored.failure and stored.run in runs:
-            runs[stored.run].failure = stored.failure
-    return runs
+    about, findings, failures = results.runs(read), results.findings(read), results.failures
+    return {
+        name: RunSection(name, files[name], about.get(name, {}), findings[name], failures.get(name))
+        for name in [*sorted(files.keys() - set(read)), *read]
+    }
 
 
-def by_job(views: Views, runs: dict[str, Run], past: list[PastRun]) -> list[Job]:
+def by_job(runs: dict[str, RunSection], past: Sequence[PastRun]) -> list[Job]:
     """Past `MOST_LISTED`, the older runs are left out."""
-    listed, trends = defaultdict(list), runs_by_job(past)
+    listed, histories = defaultdict(list), runs_by_job(past)
     for run in list(runs.values())[:MOST_LISTED]:
         listed[run.about.get("job")].append(run)
     jobs: list[Job] = []
-    for name, its_runs in listed.items():
+    for name, of_job in listed.items():
         # Runs that belong to no job may have nothing to do with each other.
-        trend, sentences = trends.get(name, []) if name else [], list[str]()
-        if trend[1:] and sum(bool(job.sentences) for job in jobs) < _MOST_TRENDS:
-            marks, sentences = examine_job(views, name, trend)
-            for marked, mark in marks.items():
-                runs[marked].change = mark
-        jobs.append(Job(name, its_runs, trend, sentences))
+        history, sentences = histories.get(name, []) if name else [], list[str]()
+        if len(history) > 1 and sum(bool(job.sentences) for job in jobs) < _MOST_TRENDS:
+            sentences += wording.trend_sentences(trend := job_trend(history))
+            for row in trend_rows(history, [trend]):
+                runs[row.run].change, runs[row.run].has_trend_mark = row.change, bool(row.step_name)
+        jobs.append(Job(name, of_job, history, sentences))
     return jobs
 
 
-def add_details(views: Views, runs: Sequence[Run]) -> None:
-    by_name = {run.name: run for run in runs}
-    for name, overview in load_overviews(views, list(by_name)).items():
-        by_name[name].overview = overview
-    for detail, query in _DETAILS.items():
-        for row in views.rows(query, runs=list(by_name)):
-            by_name[row["run"]].details[detail].append(row)
+def add_details(results: Results, runs: Sequence[RunSection]) -> None:
+    names = [run.name for run in runs]
+    overviews, summaries, budgets = (
+        results.overviews(names),
+        results.summaries(names),
+        results.budgets(names),
+    )
+    kinds, scopes, collectives = (results.rows(t, names) for t in (STEP_KINDS, SCOPES, COLLECTIVES))
+    for run in runs:
+        run.overview, run.kinds, run.budget = (
+            overviews[run.name],
+            kinds[run.name],
+            budgets[run.name],
+        )
+        of_the_ops = (
+            row for row in scopes[run.name] if row["step_name"] == run.overview.ops_step_name
+        )
+        run.scopes = sorted(of_the_ops, key=lambda row: (-row["cost_ms"], row["scope"]))[
+            :_MOST_ROWS
+        ]
+        run.collectives = sorted(
+            collectives[run.name], key=lambda row: (-row["exposed_ps"], row["name"])
+        )
+        if not wording.alarms(run.findings):
+            run.conclusion = wording.straggler_sentences(summaries[run.name], run.findings)[-1]
 
 
-def _is_read(entry: InputEntry) -> bool:
-    return entry.status != "rejected"
+Card = tuple[RunSection, Finding]
 
 
-def _anchor(name: str) -> str:
-    """The same from one writing of the page to the next."""
-    return f"run-{xxhash.xxh3_64_hexdigest(name.encode())[:10]}"
+class Cards(NamedTuple):
+    """In each list, the finding that matters most comes first."""
+
+    first: list[Card]
+    more: list[Card]
+    repeats: list[Card]
+    """What a later run of the same job has too. A job's history would be full of them."""
+    doubts: list[Card]
+
+
+def cards_of(latest_first: Sequence[RunSection]) -> Cards:
+    def identity(run: RunSection, finding: Finding) -> tuple[str, str]:
+        return run.about["job"] or run.name, finding.id
+
+    found = [(run, finding) for run in latest_first for finding in wording.abridged(run.findings)]
+    latest_with = {identity(run, finding): run for run, finding in reversed(found)}
+    cards = Cards([], [], [], [])
+    for run, finding in sorted(found, key=lambda card: card[1].worth, reverse=True):
+        if finding.kind == DOUBT:
+            group = cards.doubts
+        elif latest_with[identity(run, finding)] is not run:
+            group = cards.repeats
+        else:
+            group = cards.first if len(cards.first) < _room_for(finding) else cards.more
+        group.append((run, finding))
+    return cards
+
+
+def _room_for(finding: Finding) -> int:
+    """It is folded away once so many are shown.
+
+    A sick host is news whatever it costs, and one run must not crowd out the others' worst.
+    """
+    is_news = finding.kind == "memory" or finding.kind.startswith("slow_")
+    if is_news and finding.confidence == "firm":
+        return 3 * _MOST_SHOWN
+    if (finding.share or 0) < _LEAST_SHARE_SHOWN:
+        return 1
+    return 2 * _MOST_SHOWN if finding.rank == 1 else _MOST_SHOWN

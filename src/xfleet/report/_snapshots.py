@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from xfleet.fleet import SummarizedViews
 from xfleet.report._page import write_page
+from xfleet.results import Results
 from xfleet.store import (
     Catalog,
     ClashError,
@@ -24,7 +24,7 @@ def refresh_snapshots(
     sweep(catalog, is_alone=False)
     try:
         refresh_indexes(catalog)
-        return write_page(SummarizedViews(catalog)) if report else []
+        return write_page(Results(catalog)) if report else []
     except ClashError as error:
         tell(f"Not refreshed: {error}")
         return []

@@ -8,9 +8,9 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from xfleet.fleet import budget_lines
 from xfleet.measures import WHOLE_CAPTURE
 from xfleet.report import _charts, _text
+from xfleet.wording import abridged, subject_of
 from xfleet.words import counted, listed, scaled
 
 
@@ -41,6 +41,7 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {
+        "abridged": abridged,
         "counted": counted,
         "listed": listed,
         "ms": _text.duration,
@@ -48,10 +49,10 @@ def _environment() -> jinja2.Environment:
         "percent": _text.percent,
         "prose": _text.prose,
         "scaled": scaled,
+        "subject": subject_of,
     }
     environment.globals |= {
         "asset": asset,
-        "budget_lines": budget_lines,
         "charts": _charts,
         "Names": _text.Names,
         "unit_for": _text.unit_for,

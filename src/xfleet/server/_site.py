@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from xfleet import XfleetError
-from xfleet.fleet import Alignment, Fleet, MergedTrace, resolve_run, views_of
+from xfleet.fleet import Fleet, results_of, views_of
+from xfleet.merge import Alignment, MergedTrace
 from xfleet.report import ServerLinks, render_page, steps_around
 from xfleet.store import TRACE_NAME, Catalog, InputEntry, basis_of, module_name, modules_in_use
 from xfleet.trace import TraceOptions, opening_view
@@ -87,9 +88,9 @@ class Site:
         return basis_of(views_of(self._fleet).catalog.latest.values())
 
     def _render(self, version: str, runs: tuple[str, ...]) -> str:
-        views = views_of(self._fleet)
-        wanted = [resolve_run(views, run) for run in runs]
-        return render_page(views, ServerLinks(version), wanted, self._fleet.notices).html
+        results = results_of(self._fleet)
+        wanted = [results.resolve(run) for run in runs]
+        return render_page(results, ServerLinks(version), wanted, self._fleet.notices).html
 
     def _alignment(self, asked: TimelineRequest) -> Alignment:
         if len(asked.hosts) > _MOST_HOSTS:
@@ -97,8 +98,8 @@ class Site:
         return self._alignments(self._version(), asked.run, asked.hosts, asked.step_name)
 
     def _align(self, _: str, run: str, hosts: tuple[str, ...], kind: str | None) -> Alignment:
-        views = views_of(self._fleet)
-        return Alignment(views.catalog, resolve_run(views, run), hosts, kind)
+        results = results_of(self._fleet)
+        return Alignment(results, results.resolve(run), hosts, kind)
 
 
 def _is_ours(catalog: Catalog, name: str) -> bool:

@@ -26,6 +26,7 @@ from xfleet.store._folder import (
     safe_name,
     trace_name,
 )
+from xfleet.store._forget import Criteria, Forgotten, forget_runs
 from xfleet.store._indexes import (
     FILE_INDEXES,
     NODE_INDEXES,
@@ -69,6 +70,7 @@ from xfleet.store._tidy import (
     parts_to_merge,
     tidy,
 )
+from xfleet.store._upgrade import with_details
 from xfleet.store._views import Views
 from xfleet.store._writing import PendingCommit, TableRows, commit_entries
 

@@ -34,7 +34,7 @@ class Shard(NamedTuple):
 class Catalog:
     """The state of a folder when `refresh` was last called."""
 
-    def __init__(self, folder: Folder, *, to_repair: bool = False, to_mend: bool = False) -> None:
+    def __init__(self, folder: Folder, *, to_repair: bool = False) -> None:
         """Unless it is opened `to_repair`, a commit that cannot be read is an error."""
         self.folder = folder
         self.format_version = folder.format_version()
@@ -46,7 +46,7 @@ class Catalog:
         """Commits that the folder has lost, and that count until it has them again."""
         self.has_lost_entries = False
         """Whether some have vanished since it was opened. Nothing of ours makes them do so."""
-        self._to_repair = to_repair or to_mend  # The old name, which transforms/_admit.py passes.
+        self._to_repair = to_repair
         self._has_ties = False
         self._by_run: dict[str, list[Commit]] = {}
         self.refresh()

@@ -2,11 +2,11 @@
 
 import io
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby, pairwise
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,8 @@ from xfleet.store._catalog import Catalog, Shard
 from xfleet.store._entries import Entry
 from xfleet.store._folder import DamagedFileError, Folder
 from xfleet.tables import LABEL, TEXT, Table, conformed
+
+E = TypeVar("E", bound=Entry)
 
 REMOTE_PROTOCOL = "xfleet"  # By which DuckDB asks us for a shard in a bucket.
 _READ_WHOLE_BYTES = 1 << 20  # Below this, one request costs less than a request for each part.
@@ -87,14 +89,30 @@ class ShardReader:
         self.footer: Mapping[bytes, bytes] = metadata.metadata or {}
         self.schema = pa.schema([f.with_type(LABEL) if f.type == TEXT else f for f in fields])
 
-    def row_groups(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        """The rows that count. They have `path`, and those of the columns that the shard has."""
+    def row_groups(
+        self,
+        columns: Sequence[str] | None = None,
+        within: Mapping[str, Collection[str | None]] | None = None,
+    ) -> Iterator[pa.Table]:
+        """The rows that count. They have `path`, and those of the columns that the shard has.
+
+        `within` has the values that are wanted of some columns. Groups that lack them are skipped.
+        """
         names = [name for name in self.schema.names if name in ("path", *(columns or [name]))]
         for group in range(self._parquet.num_row_groups):
+            if not all(self._may_hold(group, *each) for each in (within or {}).items()):
+                continue
             with self._naming_damage():
                 rows = self._parquet.read_row_group(group, names, use_threads=False)
             if len(rows := _without(rows, self.shard.hidden)):
                 yield rows
+
+    def _may_hold(self, group: int, column: str, values: Collection[str | None]) -> bool:
+        chunk = self._parquet.metadata.row_group(group).column(self.schema.get_field_index(column))
+        if not (chunk.is_stats_set and (known := chunk.statistics).has_min_max):
+            return True
+        least, most = known.min, known.max
+        return any(value is None or least <= value <= most for value in values)
 
     @contextmanager
     def _naming_damage(self) -> Iterator[None]:
@@ -139,32 +157,51 @@ def read_moving_shard(
 
 def read_shards(folder: Folder, shards: Sequence[Shard], schema: pa.Schema) -> Iterator[pa.Table]:
     """As `read_shard` does, but opening several at once."""
-    for at in range(0, len(shards), _OPENED_AT_ONCE):
-        for reader in open_shards(folder, shards[at : at + _OPENED_AT_ONCE]):
-            yield from (conformed(rows, schema) for rows in reader.row_groups(schema.names))
+    for reader in _opened_in_turn(folder, shards):
+        yield from (conformed(rows, schema) for rows in reader.row_groups(schema.names))
 
 
 def rows_by_entry(
-    catalog: Catalog, table: Table[Any], runs: Collection[str], columns: Sequence[str]
-) -> Iterator[tuple[Entry, pa.Table]]:
-    """The current rows of some runs, with all those of one entry together, in one chunk."""
-    catalog, schema = catalog.copy(), pa.schema(map(table.stored_schema.field, columns))
-    pending = {key: entry for key, entry in catalog.latest.items() if entry.run in runs}
-    while True:
-        try:
-            for shard in catalog.shards(table.name, runs):
-                others = {e.key for e in catalog.commits[shard.commit_id].entries} - pending.keys()
-                reader = ShardReader(
-                    catalog.folder, shard._replace(hidden={*shard.hidden, *others})
-                )
-                pieces = (piece for rows in reader.row_groups(columns) for piece in _by_path(rows))
-                for key, its in groupby(pieces, key=itemgetter(0)):
-                    rows = pa.concat_tables(conformed(piece, schema) for _, piece in its)
-                    yield pending.pop(key), rows.combine_chunks()
-            return
-        except DamagedFileError:
-            if not catalog.refresh():  # Else `tidy` may have moved the rest.
-                raise
+    catalog: Catalog, table: Table[Any], entries: Iterable[E], columns: Sequence[str]
+) -> Iterator[tuple[E, pa.Table]]:
+    """The rows of some entries, with those of each together in one chunk. Text is in dictionaries.
+
+    An entry comes twice if an earlier release split its rows between two tables.
+    """
+    fields = map(table.stored_schema.field, columns)
+    schema = pa.schema([f.with_type(LABEL) if f.type == TEXT else f for f in fields])
+    catalog, wanted = catalog.copy(), list(entries)
+    for name in table.stored_names:
+        pending = {entry.key: entry for entry in wanted if entry.may_have_rows_in(name)}
+        while pending:
+            try:
+                yield from _rows_of_pending(catalog, name, pending, schema)
+                break
+            except DamagedFileError:
+                if not catalog.refresh():  # Else `tidy` may have moved the rest.
+                    raise
+
+
+def _rows_of_pending(
+    catalog: Catalog, table: str, pending: dict[str, E], schema: pa.Schema
+) -> Iterator[tuple[E, pa.Table]]:
+    """Takes each entry out of `pending` as it comes."""
+    within = {name: {getattr(e, name) for e in pending.values()} for name in ("run", "host")}
+    shards = []
+    for shard in catalog.shards(table, within["run"]):
+        keys = {entry.key for entry in catalog.commits[shard.commit_id].entries}
+        if (keys & pending.keys()).difference(shard.hidden):
+            shards.append(shard._replace(hidden={*shard.hidden, *(keys - pending.keys())}))
+    for reader in _opened_in_turn(catalog.folder, shards):
+        pieces = (p for rows in reader.row_groups(schema.names, within) for p in _by_path(rows))
+        for key, of_entry in groupby(pieces, key=itemgetter(0)):
+            rows = pa.concat_tables(conformed(piece, schema) for _, piece in of_entry)
+            yield pending.pop(key), rows.combine_chunks()
+
+
+def _opened_in_turn(folder: Folder, shards: Sequence[Shard]) -> Iterator[ShardReader]:
+    for at in range(0, len(shards), _OPENED_AT_ONCE):
+        yield from open_shards(folder, shards[at : at + _OPENED_AT_ONCE])
 
 
 def _by_path(rows: pa.Table) -> Iterator[tuple[str, pa.Table]]:

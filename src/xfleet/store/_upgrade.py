@@ -28,6 +28,15 @@ def upgraded_commits(catalog: Catalog, lost: Sequence[Commit]) -> list[Commit]:
     return [*(_claims_to_indexes(catalog, commits) if has_unclaimed else ()), *commits]
 
 
+def with_details(catalog: Catalog) -> Catalog:
+    """A copy whose entries have their clocks and counts, which format 1 kept only in its rows."""
+    catalog = catalog.copy()
+    if old := [commit for commit in catalog.commits.values() if commit.format == 1]:
+        upgraded = catalog.folder.map(lambda commit: completed(catalog.folder, commit), old)
+        catalog.assume([*catalog.commits.values(), *upgraded])
+    return catalog
+
+
 def completed(folder: Folder, commit: Commit) -> Commit:
     """With what only its shards and the folder's files say."""
     files = rows_of(folder, commit.id, commit.shards, FILES.name, FILES.plain_schema)

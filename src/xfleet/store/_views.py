@@ -62,12 +62,12 @@ class Views:
             connection.register_filesystem(ShardFileSystem(self.catalog.folder, self._shard_sizes))
         return connection
 
-    def of_runs(self, *runs: str) -> "Views":
-        return Views(self.catalog, self.tables, runs)
-
     def named_in(self, query: str) -> list[Table[Any]]:
         words = set(re.findall(r"\w+", query.lower()))
         return [table for table in self.tables if table.name in words]
+
+    def stored_in(self, view: str) -> list[Table[Any]]:
+        return self.named_in(" ".join(re.findall(r"stored\.(\w+)", view)))
 
     def sql(self, query: str, parameters: Mapping[str, Any] | None = None) -> pa.Table:
         """Setting a view up takes time, so that is left until a query names it, or lists all."""
@@ -80,7 +80,7 @@ class Views:
                 for table in self.named_in(query):
                     self._define(table)
                 result = self._connection.sql(query, params=parameters)
-                return pa.table({}) if result is None else result.to_arrow_table()
+                return pa.table({}) if result is None else _plain_numbers(result.to_arrow_table())
             except duckdb.Error as error:
                 if (shard := self._shard_named_in(str(error))) is None:
                     raise XfleetError(str(error)) from None
@@ -108,24 +108,18 @@ class Views:
     def _define(self, table: Table[Any]) -> None:
         if self._defined_for.get(table.name) is self.catalog.latest:
             return
-        view = (table.view or "{rows}").format(rows=f"stored.{table.name}")
-        # Views of some runs are for one analysis, which will use a helper again and again.
-        kind = "TABLE" if table.is_helper and self._runs is not None else "VIEW"
-        self._connection.execute(f"DROP {kind} IF EXISTS {table.name}")
-        stored = set(re.findall(r"stored\.(\w+)", view))
-        for each in self.named_in(view):
-            if each.name in stored:
-                self._define_stored(each)
-            elif each.is_helper:
-                self._define(each)
+        view = table.view_sql
+        self._connection.execute(f"DROP VIEW IF EXISTS {table.name}")
+        for each in self.stored_in(view):
+            self._define_stored(each)
         if table.view:
-            self._connection.execute(f"CREATE {kind} {table.name} AS {view}")
+            self._connection.execute(f"CREATE VIEW {table.name} AS {view}")
         self._defined_for[table.name] = self.catalog.latest
 
     def _define_stored(self, table: Table[Any]) -> None:
         if self._defined_for.get(name := f"stored.{table.name}") is self.catalog.latest:
             return
-        shards = list(self.catalog.shards(table.name, self._runs))
+        shards = [s for name in table.stored_names for s in self.catalog.shards(name, self._runs)]
         self._shard_sizes.update((shard.name, shard.size) for shard in shards)
         self._defined[table.name] = shards
         rows = self._current_rows(table, shards)
@@ -166,6 +160,18 @@ class Views:
         except XfleetError as fault:
             return fault
         return XfleetError(str(error))
+
+
+def _plain_numbers(rows: pa.Table) -> pa.Table:
+    """DuckDB's sums are decimals, which pandas would hold as objects."""
+    for at, field in enumerate(rows.schema):
+        if pa.types.is_decimal(field.type):
+            column = rows[at].cast(pa.string()).cast(pa.float64())  # Text keeps 0.1 as it is.
+            if not field.type.scale:
+                with suppress(pa.ArrowInvalid):  # Past 64 bits, it stays a float.
+                    column = rows[at].cast(pa.int64())
+            rows = rows.set_column(at, field.name, column)
+    return rows
 
 
 def _spill_folder() -> str:

@@ -176,7 +176,7 @@ def _stated_scope(op: Op, kind: Kind, of_hlo: str | None) -> str | None:
 def _stated_source(op: Op, kind: Kind) -> str | None:
     if op.category == "python":
         frame = names.PYTHON_FRAME.fullmatch(kind.name)
-        return frame[1] if frame else None
+        return f"{frame[1]}.py:{frame[2]}" if frame else None
     return names.stated_source(kind)
 
 

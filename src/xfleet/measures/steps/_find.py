@@ -27,7 +27,7 @@ from xfleet.measures.steps._steps import (
     TRAINING,
     Names,
     Steps,
-    main_kind,
+    main_kind_among,
 )
 from xfleet.xspace import MAX_PS, Plane, Times
 
@@ -133,7 +133,7 @@ def _marked_steps(host: PlaneOps) -> list[Steps]:
     for name, _ in Counter(titles).most_common(MOST_KINDS):
         chosen = titles == name
         kinds.append(Steps.of(name, numbers[chosen], start[chosen], end[chosen], MARKERS))
-    main = main_kind(kinds)
+    main = main_kind_among(kinds)
     timelines: list[Steps] = []
     for kind in sorted(kinds, key=lambda kind: kind.name[0] != main):
         for index, timeline in enumerate(timelines):

@@ -1,14 +1,15 @@
-"""The steps of one plane, and the time from each to the next."""
+"""What a step is: its period, its kind, and whether it is trusted or an outlier."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xfleet import thresholds
 from xfleet.measures._intervals import Rows
-from xfleet.xspace import Times
+from xfleet.xspace import Mask, Times
 
 # What showed where the steps are.
 MARKERS = "markers"
@@ -91,25 +92,23 @@ class Steps(NamedTuple):
         return self._replace(start=np.maximum(self.start, np.append(0, end[:-1])), end=end)
 
     def over_periods(self, by_slot: Times) -> Times:
-        """Adds up the last axis over each step, and over the gaps until the next of its kind.
+        """Adds up the last axis over each step and the gap before it.
 
-        Only the main kind reaches across other steps, or an `eval` would be charged with the input
-        of every `train` before the next. A step with no next gets what gaps of median length hold.
+        The gap before the first was not recorded. It gets what its kind's median gap holds.
         """
-        totals = by_slot[..., 1::2].copy()
-        before = np.cumsum(by_slot[..., :-1:2], axis=-1)
-        idle_before = np.cumsum(self.start - self.origins)
-        kinds = dict(self.by_kind())
-        main = main_kind([self]) if len(kinds) > 1 else None
-        for name, rows in kinds.items():
-            if (has_next := (np.diff(rows) == 1) | (name == main)).any():
-                between = np.diff(before[..., rows], axis=-1)[..., has_next]
-                by_length = np.argsort(np.diff(idle_before[rows])[has_next], kind="stable")
-                middle = by_length[[(len(by_length) - 1) // 2, len(by_length) // 2]]
-                usual = between[..., middle].sum(axis=-1, keepdims=True) // 2
-                totals[..., rows[:-1][has_next]] += between
-                totals[..., rows[np.append(~has_next, True)]] += usual
+        gaps = by_slot[..., :-1:2]
+        totals: Times = by_slot[..., 1::2] + gaps
+        totals[..., :1] -= gaps[..., :1]
+        if len(others := np.flatnonzero(self.name == self.name[:1])[1:]):
+            by_length = others[np.argsort((self.start - self.origins)[others], kind="stable")]
+            middle = by_length[[(len(others) - 1) // 2, len(others) // 2]]
+            totals[..., 0] += gaps[..., middle].sum(axis=-1) // 2
         return totals
+
+    @property
+    def periods(self) -> Times:
+        start, end = self.slots()
+        return self.over_periods(end - start)
 
     def slots(self) -> tuple[Times, Times]:
         """When each starts and ends. The first and the last are empty."""
@@ -121,12 +120,36 @@ _NONE = np.empty(0, np.int64)
 NO_STEPS = Steps.of("", None, _NONE, _NONE, MARKERS)
 
 
-def main_kind(timelines: Sequence[Steps]) -> str | None:
-    """The one that is named like `train`, else the one with the most steps."""
+def main_kind(kinds: Iterable[tuple[str, Times]]) -> str | None:
+    """The one that is named like `train`, else the one with the most steps on a worker.
+
+    `kinds` has a name and the durations of its steps, for each kind on each worker.
+    """
     claims = [
-        (bool(TRAINING.search(name)), len(rows), (steps.end - steps.start)[rows].sum(), name)
-        for steps in timelines
-        if steps.source != WHOLE_CAPTURE
-        for name, rows in steps.by_kind()
+        (bool(TRAINING.search(name)), len(durations), durations.sum(), name)
+        for name, durations in kinds
+        if name != WHOLE_CAPTURE
     ]
     return max(claims)[-1] if claims else None
+
+
+def main_kind_among(timelines: Iterable[Steps]) -> str | None:
+    kinds = ((name, (s.end - s.start)[rows]) for s in timelines for name, rows in s.by_kind())
+    return main_kind(kinds)
+
+
+def trusted_steps(is_complete: Sequence[Mask]) -> Sequence[Mask]:
+    """For one kind on some workers: the complete steps, or all if the capture cut them all."""
+    return (
+        is_complete if any(each.any() for each in is_complete) else [~each for each in is_complete]
+    )
+
+
+def outliers(periods: Times) -> Mask:
+    """Which of a worker's steps of one kind take far longer than its others."""
+    if len(periods) < thresholds.FEWEST_STEPS_FOR_OUTLIER:
+        return np.zeros(len(periods), bool)
+    excess = periods - (usual := np.median(periods))
+    noise = thresholds.OUTLIER_DEVIATIONS * np.median(np.abs(excess))
+    is_outlier: Mask = excess > max(thresholds.OUTLIER_EXCESS * usual, noise)
+    return is_outlier

@@ -33,9 +33,11 @@ class Activity(StrEnum):
     CHECKPOINT = "checkpoint"
     INPUT = "input"
     COMPILING = "compiling"
-    # Of these two, the host is not the reason.
     OTHER_DEVICES = "other devices"
     IN_PROGRAM = "inside a program"
+
+
+NOT_THE_HOSTS = (Activity.OTHER_DEVICES, Activity.IN_PROGRAM)  # It is not the reason for these.
 
 
 _PASSIVE = (Activity.WAITING, Activity.UNTRACED)

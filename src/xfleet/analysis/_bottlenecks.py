@@ -1,0 +1,268 @@
+"""What holds up an ordinary step: the host, copies, collectives or ops. And memory."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xfleet import thresholds
+from xfleet.analysis._breakdown import Breakdown, breakdowns
+from xfleet.analysis._collectives import collectives
+from xfleet.analysis._finding import Finding
+from xfleet.analysis._op_times import OpCost
+from xfleet.analysis._parts import host_work
+from xfleet.analysis._statistics import ranked
+from xfleet.analysis._stragglers import stragglers
+from xfleet.lockstep import Kind
+from xfleet.measures import IDLE, NOT_THE_HOSTS, Activity, Role, family, scope_path
+from xfleet.run import Run, StepKind
+
+
+def host_bound(run: Run) -> Iterator[Finding]:
+    """The devices sit idle, and what the host does meanwhile."""
+    for step in breakdowns(run):
+        idle = [p for p in step.usual_parts if p.part == IDLE and p.activity not in NOT_THE_HOSTS]
+        if not step.matters(cost := sum(part.ms for part in idle)):
+            continue
+        activities = [
+            host_work([part for part in idle if part.activity == activity])
+            for activity, ms in ranked((part.activity, part.ms) for part in idle)
+            if ms > thresholds.ACTIVITY_WORTH_NAMING * cost
+        ]
+        top, hosts = activities[0], len(step.kind.hosts)
+        longest = max((p for p in idle if p.activity == top.activity), key=lambda part: part.ms)
+        by_host = ranked((part.worker.host, part.ms) for part in idle)
+        is_unclear = top.activity in (Activity.UNTRACED, Activity.WAITING)
+        yield Finding(
+            kind="host_bound",
+            reason=top.reason,
+            step_name=step.kind.name,
+            cost_ms=cost,
+            cause=top.cause.name if top.cause else None,
+            source=top.source,
+            step=longest.step,
+            confidence="tentative" if is_unclear else "firm",
+            evidence={
+                "activities": activities,
+                "has_devices": step.kind.has_devices,
+                "without_hosts": step.slow_hosts,
+                "idlest_hosts": [
+                    h for h, ms in by_host if ms > thresholds.UNEVEN_IDLE * cost / hosts
+                ],
+                "may_wait_for_peers": is_unclear and hosts > 1,
+                "shown_on": longest.worker.host,
+            },
+        )
+
+
+def exposed_transfers(run: Run) -> Iterator[Finding]:
+    """The devices wait for copies."""
+    for step in breakdowns(run):
+        if step.matters(cost := step.usual_ms(Role.TRANSFER)):
+            ops = _longest(step, Role.TRANSFER)
+            yield _led_by(ops, step, "transfer", "copies", cost, {"others_like_it": len(ops[1:])})
+
+
+def exposed_collectives(run: Run) -> Iterator[Finding]:
+    """The devices wait in collectives, besides what the stragglers explain."""
+    for step in breakdowns(run):
+        steady = (f for f in stragglers(run) if step.kind.is_main and f.kind != Kind.STALLS)
+        for_stragglers = max((finding.cost_ms or 0 for finding in steady), default=0)
+        exposed = step.usual_ms(Role.COLLECTIVE)
+        of_the_last = _time_of_the_last(step.kind) or exposed
+        if not step.matters(cost := min(max(exposed - for_stragglers, of_the_last), exposed)):
+            continue
+        ops, is_waiting = _longest(step, Role.COLLECTIVE), of_the_last < cost / 2
+        reason = "late_peers" if is_waiting else "communication"
+        # In a pipeline every stage waits in its sends and receives, so none shows a bare transfer.
+        if ops and ops[0].op.name.lower().startswith(("send", "recv")):
+            reason = "pipeline"
+        rates = {(row.module, row.name): row.bus_bytes_per_second for row in collectives(run)}
+        evidence = {
+            "besides_stragglers": bool(for_stragglers),
+            "last_to_arrive_ms": of_the_last if is_waiting else None,
+            "bus_bytes_per_second": rates.get(ops[0].op[:2]) if ops else None,
+        }
+        yield _led_by(ops, step, "collective", reason, cost, evidence, reason == "communication")
+
+
+def _time_of_the_last(kind: StepKind) -> float | None:
+    """In collectives, a step. The worker that comes last waits for nobody."""
+    usual = ~kind.steps.is_outlier
+    step, least = (
+        np.searchsorted(kind.numbers, kind.steps.number[usual]),
+        np.full(kind.count, np.inf),
+    )
+    np.minimum.at(least, step, kind.steps.blocked_ms[usual])
+    shared = least[np.bincount(step, minlength=kind.count) > 1]
+    return max(float(shared.mean()), 1e-12) if len(shared) else None
+
+
+def _longest(step: Breakdown, role: Role) -> list[OpCost]:
+    """The longest op of a role, and those that take at least half as long."""
+    costs = sorted((c for c in step.ops if c.op.role == role), key=lambda cost: -cost.usual_ms)
+    return [cost for cost in costs if cost.usual_ms and cost.usual_ms >= costs[0].usual_ms / 2]
+
+
+def _led_by(
+    costs: Sequence[OpCost],
+    step: Breakdown,
+    kind: str,
+    reason: str,
+    cost_ms: float,
+    evidence: dict[str, Any],
+    is_firm: bool = True,
+) -> Finding:
+    top = costs[0] if costs else None
+    return Finding(
+        kind=kind,
+        reason=reason,
+        step_name=step.kind.name,
+        cost_ms=cost_ms,
+        cause=top.op.name if top else None,
+        scope=top.op.scope if top else None,
+        source=top.op.source if top else None,
+        step=top.step if top else None,
+        confidence="firm" if is_firm else "tentative",
+        evidence=evidence | (_about(top) if top else {}),
+    )
+
+
+def _about(cost: OpCost) -> dict[str, Any]:
+    op = cost.op
+    facts = {
+        "name": op.name,
+        "ms": cost.usual_ms,
+        "source": op.source,
+        "source_from": op.source_from,
+        "bound": op.bound,
+        "efficiency": op.efficiency,
+        "flops_per_second": op.flops_per_second,
+        "bytes_each": op.bytes_accessed and op.executions and op.bytes_accessed / op.executions,
+    }
+    return {"op": facts, "shown_on": cost.most_on}
+
+
+class _Group(NamedTuple):
+    path: tuple[str, ...]  # Like layers are folded into one, as in `layer*`.
+    ops: list[OpCost]
+    is_scope: bool  # Else the ops of one line, or of one family, directly in that scope.
+
+    @property
+    def ms(self) -> float:
+        return sum(cost.usual_ms for cost in self.ops)
+
+
+def costly_ops(run: Run) -> Iterator[Finding]:
+    """The scopes, lines and ops that take much of a step.
+
+    The costliest is always named, so that even an idle job points at a line of code.
+    """
+    for step in breakdowns(run):
+        left = [cost for cost in step.ops if cost.op.role == Role.COMPUTE and cost.usual_ms]
+        named: list[_Group] = []
+        while left and len(named) < thresholds.MOST_OP_FINDINGS:
+            group = _hot_spot(_Group((), left, True), named)
+            if named and not step.matters(group.ms):
+                break
+            yield _op_finding(step, group)
+            named.append(group)
+            taken = {id(cost) for cost in group.ops}
+            left = [cost for cost in left if id(cost) not in taken]
+
+
+def _hot_spot(group: _Group, named: Sequence[_Group]) -> _Group:
+    """Goes down the scopes for as long as one part has most of the time."""
+    whole_model_ms = thresholds.WHOLE_MODEL * (group.ms + sum(each.ms for each in named))
+    while group.is_scope:
+        parts = _parts_of(group)
+        top = max(parts, key=lambda part: part.ms)
+        is_too_wide = group.ms > whole_model_ms and any(part.is_scope for part in parts)
+        is_whole = not any(each.path[: len(group.path)] == group.path for each in named)
+        is_spread = top.ms < thresholds.DOMINANT_PART * group.ms
+        if group.path and is_whole and is_spread and not is_too_wide:
+            break
+        group = top
+    return group
+
+
+def _parts_of(group: _Group) -> list[_Group]:
+    depth = len(group.path)
+    scopes: dict[str, dict[str, list[OpCost]]] = defaultdict(lambda: defaultdict(list))
+    lines: dict[str, list[OpCost]] = defaultdict(list)
+    for cost in group.ops:
+        if len(path := scope_path(cost.op.scope)) > depth:
+            scopes[re.sub(r"_?\d+$", "", path[depth])][path[depth]].append(cost)
+        else:
+            lines[cost.op.source or family(cost.op.name.rpartition("/")[2])].append(cost)
+    parts = [_Group(group.path, ops, False) for ops in lines.values()]
+    for stem, siblings in scopes.items():
+        layers = [_Group((*group.path, name), ops, True) for name, ops in siblings.items()]
+        top, *others = sorted(layers, key=lambda part: -part.ms)
+        if not others or top.ms > thresholds.ODD_LAYER * median(part.ms for part in others):
+            parts += layers  # All the others together would outweigh the one that is wasteful.
+        else:
+            together = [cost for layer in layers for cost in layer.ops]
+            parts.append(_Group((*group.path, f"{stem}*"), together, True))
+    return parts
+
+
+def _op_finding(step: Breakdown, group: _Group) -> Finding:
+    top, scope = max(group.ops, key=lambda cost: cost.usual_ms), "/".join(group.path)
+    if not step.matters(group.ms):
+        reason = "minor"
+    elif top.op.efficiency is None:
+        reason = "costly"
+    else:
+        is_near_peak = top.op.efficiency > thresholds.NEAR_ITS_PEAK
+        reason = f"{top.op.bound}_bound" if is_near_peak else "far_from_peak"
+    return Finding(
+        kind="op",
+        reason=reason,
+        step_name=step.kind.name,
+        cost_ms=group.ms,
+        cause=top.op.name,
+        scope=scope or top.op.scope,
+        source=top.op.source,
+        step=top.step,
+        evidence={"ops": len(group.ops), "scope": scope, "is_scope": group.is_scope, **_about(top)},
+    )
+
+
+def nearly_full(run: Run) -> Iterator[Finding]:
+    """A device is near the capacity of its memory, and what holds that."""
+    full = [
+        (device.peak_bytes / device.capacity_bytes, device)
+        for device in run.devices
+        if device.worker.device.startswith("/device:")
+        and device.peak_bytes
+        and device.capacity_bytes
+        if device.peak_bytes >= thresholds.NEARLY_FULL * device.capacity_bytes
+    ]
+    if not full:
+        return
+    fullness, fullest = max(full, key=lambda each: each[0])
+    hosts = sorted({device.worker.host for _, device in full})
+    module = next((module for module in run.modules if module.buffers), None)
+    largest = module.buffers[0] if module else None
+    yield Finding(
+        kind="memory",
+        reason="nearly_full",
+        hosts=hosts if len(hosts) < len(run.hosts) else [],
+        device=fullest.worker.device,
+        cause=largest.op if largest else None,
+        scope=largest.scope if largest else None,
+        source=largest.source if largest else None,
+        evidence={
+            "worker": fullest.worker,
+            "peak_bytes": fullest.peak_bytes,
+            "capacity_bytes": fullest.capacity_bytes,
+            "fullness": fullness,
+            "other_devices": len(full) - 1,
+            "module": module and {"name": module.name, "bytes": module.buffer_bytes},
+            "buffer": largest,
+        },
+    )

@@ -1,0 +1,195 @@
+"""Where the time of a step goes: by part, by op, by scope and by line."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from xfleet import thresholds
+from xfleet.analysis._op_times import OpCost, op_times
+from xfleet.analysis._parts import host_work
+from xfleet.analysis._statistics import ranked
+from xfleet.analysis._stragglers import stragglers
+from xfleet.lockstep import Kind
+from xfleet.measures import BUSY_ROLES, IDLE, Role, scope_path
+from xfleet.run import Op, Part, Run, StepKind, per_run
+
+
+class Breakdown(NamedTuple):
+    """One kind of step. Times are milliseconds a step, as means over the workers."""
+
+    kind: StepKind
+    slow_hosts: list[str]
+    usual_parts: list[Part]
+    """Without the outliers and the slow hosts, which have findings of their own."""
+    ops: list[OpCost]
+    """Ops that run side by side share the time, so each role adds up to at most its part."""
+
+    def usual_ms(self, part: str) -> float:
+        return sum(each.ms for each in self.usual_parts if each.part == part)
+
+    def matters(self, cost_ms: float) -> bool:
+        """One long stall does not make the rest of a step any less worth knowing."""
+        return cost_ms > thresholds.SMALLEST_FINDING * min(self.kind.step_ms, self.kind.overall_ms)
+
+
+@dataclass(frozen=True)
+class BudgetPart:
+    """A part of an overall step, as a mean over the workers: a row of the view `budgets`."""
+
+    step_name: str
+    """The kind of step."""
+    part: str
+    """`compute`, `collective`, `transfer` or `idle`."""
+    activity: str | None
+    """For `idle`, what the host was doing."""
+    cause: str | None
+    """The span with the largest part in that."""
+    cause_ms: float | None
+    """That span's own part of `cost_ms`."""
+    cost_ms: float
+    """Its time in a step."""
+    share: float
+    """That as a share of the overall step, from 0 to 1."""
+
+
+class Total(NamedTuple):
+    """A row of the view `scopes` or `sources`."""
+
+    step_name: str
+    name: str
+    cost_ms: float
+    share: float
+    ops: int
+    flops: float | None
+    bytes_accessed: float | None
+    top_op: str
+
+
+@per_run
+def breakdowns(run: Run) -> list[Breakdown]:
+    """Of the kinds of step that are worth explaining, the one that stands for the run first."""
+    kinds = [kind for kind in run.kinds if not (kind.is_doubted or kind.lacks_parts)]
+    hosts = max((len(kind.hosts) for kind in kinds), default=0)
+    if whole := [k for k in kinds if k.is_whole_capture and 2 * len(k.hosts) > hosts]:
+        return [breakdown(run, whole[0])]
+    times = {kind: kind.count * kind.overall_ms for kind in kinds if not kind.is_whole_capture}
+    least_ms = thresholds.SMALLEST_OTHER_KIND * max(times.values(), default=0)
+    return [breakdown(run, kind) for kind, ms in times.items() if kind.is_main or ms > least_ms]
+
+
+def breakdown(run: Run, kind: StepKind) -> Breakdown:
+    slow = {h for f in stragglers(run) if kind.is_main and f.kind == Kind.HOST for h in f.hosts}
+    is_usual = ~kind.steps.is_outlier & ~np.isin(kind.hosts, list(slow))[kind.host_of_row]
+    samples = max(int(is_usual.sum()), 1)
+    usual_parts = [
+        part._replace(ms=part.ms / samples)
+        for part in kind.parts
+        if not part.is_outlier and part.worker.host not in slow
+    ]
+    ops: list[OpCost] = []
+    for role in BUSY_ROLES:
+        costs = [cost for cost in op_times(run)[kind.name].costs if cost.op.role == role]
+        in_all_ms = sum(part.ms for part in kind.parts if part.part == role) / kind.samples
+        usual_ms = sum(part.ms for part in usual_parts if part.part == role)
+        exposed = 1 if kind.lacks_parts else _to_fit([c.exposed_ms for c in costs], in_all_ms)
+        usual = _to_fit([cost.usual_ms for cost in costs], usual_ms)
+        ops += (
+            cost._replace(
+                exposed_ms=cost.exposed_ms * exposed,
+                usual_ms=cost.usual_ms * usual,
+                most_ms=cost.most_ms * exposed,
+            )
+            for cost in costs
+        )
+    return Breakdown(kind, sorted(slow), usual_parts, ops)
+
+
+def _to_fit(amounts: Sequence[float], most: float) -> float:
+    return min(1, most / sum(amounts)) if sum(amounts) else 0.0
+
+
+def budget(run: Run) -> Iterator[BudgetPart]:
+    """For each kind of step that is explained, parts that add up to its overall step."""
+    for kind in (each.kind for each in breakdowns(run)):
+        totals = ranked(((p.part, p.activity), p.ms / kind.samples) for p in kind.parts)
+        for (part, activity), ms in totals:
+            cause = None
+            if part == IDLE:
+                parts = [each for each in kind.parts if each.activity == activity]
+                cause = host_work(parts, kind.samples).cause
+            yield BudgetPart(
+                kind.name,
+                part,
+                activity,
+                cause=cause.name if cause else None,
+                cause_ms=round(cause.ms, 6) if cause else None,
+                cost_ms=round(ms, 6),
+                share=round(kind.share_of(ms), 6),
+            )
+
+
+def totals_by_scope(run: Run) -> Iterator[Total]:
+    def enclosing_scopes(op: Op) -> list[str]:
+        path = scope_path(op.scope)
+        return ["/".join(path[: depth + 1]) for depth in range(len(path))]
+
+    return _totals(run, enclosing_scopes)
+
+
+def totals_by_source(run: Run) -> Iterator[Total]:
+    return _totals(run, lambda op: [op.source] if op.source else [])
+
+
+def _totals(run: Run, names_of: Callable[[Op], Iterable[str]]) -> Iterator[Total]:
+    for kind, _, _, ops in breakdowns(run):
+        groups: dict[str, list[OpCost]] = defaultdict(list)
+        for cost in ops:
+            for name in names_of(cost.op):
+                groups[name].append(cost)
+        for name, costs in groups.items():
+            ms = sum(cost.exposed_ms for cost in costs)
+            yield Total(
+                kind.name,
+                name,
+                cost_ms=round(ms, 6),
+                share=round(kind.share_of(ms), 6),
+                ops=len(costs),
+                flops=_in_a_step(costs, lambda op: op.flops),
+                bytes_accessed=_in_a_step(costs, lambda op: op.bytes_accessed),
+                top_op=max(costs, key=lambda cost: cost.exposed_ms).op.name,
+            )
+
+
+def _in_a_step(costs: Iterable[OpCost], amount_of: Callable[[Op], float | None]) -> float | None:
+    """The total over the ops whose amount is known, if any is."""
+    amounts = [
+        amount * cost.self_ms / cost.op.self_ms
+        for cost in costs
+        if cost.op.self_ms and (amount := amount_of(cost.op)) is not None
+    ]
+    return float(round(sum(amounts))) if amounts else None
+
+
+def peaks(run: Run) -> tuple[float | None, float | None]:
+    """The FLOPs and the bytes a second of its devices, if they are known and alike."""
+    flops = {device.peak_flops for device in run.trusted_devices}
+    if len(flops) != 1 or None in flops:
+        return None, None
+    bandwidths = (device.peak_bytes_per_second for device in run.trusted_devices)
+    return flops.pop(), min(filter(None, bandwidths), default=None)
+
+
+def flop_utilization(run: Run) -> float | None:
+    """None unless the devices have one known peak, and most of the compute has a known cost."""
+    first, (peak, _) = next(iter(breakdowns(run)), None), peaks(run)
+    if not (first and peak and first.kind.overall_ms):
+        return None
+    costs = [cost for cost in first.ops if cost.op.role == Role.COMPUTE]
+    costed_ms = sum(cost.self_ms for cost in costs if cost.op.flops is not None)
+    if costed_ms <= thresholds.LEAST_COSTED_COMPUTE * sum(cost.self_ms for cost in costs):
+        return None
+    flops = _in_a_step(costs, lambda op: op.flops) or 0
+    return float(f"{flops / (first.kind.overall_ms / 1e3) / peak:.4g}")

@@ -1,0 +1,104 @@
+"""All the findings of a run, in order."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from xfleet.analysis._bottlenecks import (
+    costly_ops,
+    exposed_collectives,
+    exposed_transfers,
+    host_bound,
+    nearly_full,
+)
+from xfleet.analysis._doubts import faulty_profiles, hidden_stragglers, missing_ranks, unsure_steps
+from xfleet.analysis._finding import Finding
+from xfleet.analysis._outliers import outlier_steps
+from xfleet.analysis._stragglers import stragglers
+from xfleet.measures import family
+from xfleet.run import Run, per_run
+
+# To add a finding, list its function here, and word it in `wording/_findings.py`.
+FINDERS: list[Callable[[Run], Iterable[Finding]]] = [
+    outlier_steps,
+    stragglers,
+    host_bound,
+    exposed_transfers,
+    exposed_collectives,
+    costly_ops,
+    nearly_full,
+    faulty_profiles,
+    missing_ranks,
+    hidden_stragglers,
+    unsure_steps,
+]
+
+
+@per_run
+def explain(run: Run) -> list[Finding]:
+    """By gain, or by cost where that is not known. Those with neither come last."""
+    found = [_priced(run, finding) for find in FINDERS for finding in find(run)]
+    found.sort(key=lambda finding: finding.worth, reverse=True)
+    seen: Counter[str] = Counter()
+    ranked = []
+    for rank, finding in enumerate(found, start=1):
+        seen[subject := _subject(finding)] += 1
+        digest = hashlib.blake2b(f"{subject} {seen[subject]}".encode(), digest_size=4).hexdigest()
+        ranked.append(replace(finding, rank=rank, id=f"{finding.kind}-{digest}"))
+    return ranked
+
+
+def _priced(run: Run, finding: Finding) -> Finding:
+    """With its share, and with all that its sentence needs in its evidence."""
+    kind = next((kind for kind in run.kinds if kind.name == finding.step_name), None)
+    cost, gain = (ms if ms is None else round(ms, 6) for ms in (finding.cost_ms, finding.gain_ms))
+    share = round(kind.share_of(finding.cost_ms or 0), 6) if kind else None
+    context: dict[str, Any] = {
+        "run": run.name,
+        "framework": run.framework,
+        "hosts": finding.hosts or None,
+    }
+    if kind:
+        context |= {"step_name": kind.name, "run_steps": kind.count, "overall_ms": kind.overall_ms}
+    prices = {"cost_ms": cost, "gain_ms": gain, "share": share}
+    return replace(
+        finding,
+        run=run.name,
+        cost_ms=cost,
+        gain_ms=gain,
+        share=share,
+        hosts=list(finding.hosts),
+        step=None if kind and kind.is_whole_capture else finding.step,
+        evidence=_as_json({**context, **prices, **finding.evidence}),
+    )
+
+
+def _subject(finding: Finding) -> str:
+    """What it is about, without what differs from one recording or compilation to the next."""
+    if finding.kind == "op":
+        is_scope = finding.evidence["is_scope"]
+        what = finding.scope, None if is_scope else finding.source or family(finding.cause or "")
+    else:
+        what = finding.reason, finding.device
+    return repr((finding.kind, finding.step_name, finding.hosts, what))
+
+
+def _as_json(value: Any) -> Any:
+    """Records become objects, and what is not known is left out."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Mapping):
+        items = ((key, _as_json(item)) for key, item in value.items())
+        return {key: item for key, item in items if item is not None}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, float):
+        return float(f"{value:.9g}") if math.isfinite(value) else None
+    return str(value) if isinstance(value, str) else value

@@ -1,0 +1,308 @@
+"""The numbers behind a run's pictures: small, whatever the size of the run. Times are milliseconds.
+
+They are stored, so a change to these records needs a new version of the table `summaries`.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec import Struct
+
+from xfleet.analysis._breakdown import Breakdown, breakdown, breakdowns, peaks
+from xfleet.analysis._explain import explain
+from xfleet.analysis._finding import Finding
+from xfleet.analysis._op_times import OpCost
+from xfleet.analysis._parts import Timed
+from xfleet.analysis._statistics import medians_by
+from xfleet.analysis._stragglers import Lockstep, lockstep_of, stragglers
+from xfleet.hlo import Buffer
+from xfleet.lockstep import Floats, Indices, Kind, greatest_by, members_of
+from xfleet.measures import BUSY_ROLES, IDLE, Role, scope_path
+from xfleet.run import Device, Op, Place, Run, StepKind, StepTimeline, Worker
+
+_MOST_COLUMNS = 32
+_MOST_CELLS = 100_000
+_MOST_DEVICES_APART = 64  # Past that, a host is shown by its latest device.
+_MOST_TIMELINES = 8
+_MOST_OPS = 40
+_MOST_IN_MEMORY = 8  # Devices, and buffers.
+
+
+class StepColumn(Struct):
+    """A step, or in a long run several."""
+
+    first: int
+    last: int
+    longest: int
+    ms: float  # Their mean period.
+
+
+class WorkerRow(Struct, array_like=True):
+    host: str
+    device: str | None  # Only if its host has several.
+    late_ms: float  # A step: how much more time of its own it takes than a typical peer.
+    waiting_ms: float  # A step, in collectives.
+    worst_step: int
+    cells: list[float | None]  # How late it is in each column.
+
+
+class Lane(Struct):
+    """One step of one worker, cut into bins."""
+
+    host: str
+    device: str
+    step: int
+    edges: list[float]
+    shares: list[list[float]]  # For compute, collectives and transfers: the share of each bin.
+    totals: dict[str, float]  # For those and for idle time.
+    idle_in: Timed | None  # The span with the largest part in that.
+
+
+class Timeline(Struct):
+    culprit: Lane
+    normal: Lane  # A peer in that step, or the same worker in another.
+    has_one_clock: bool  # Or else each lane starts at zero.
+
+
+class OpRow(Struct):
+    name: str
+    module: str | None
+    scope: str | None
+    source: str | None
+    ms: float  # Exposed, a step, as a mean over all workers.
+    bound: str | None
+    efficiency: float | None
+    flops_a_second: float | None
+    flops_a_byte: float | None
+    hosts: int  # How many run it.
+    most_on: str | None  # If the run has several.
+    most_ms: float  # The same mean, on that host.
+
+
+class Memory(Struct):
+    devices: list[Device]  # The fullest.
+    measured: int  # How many devices have a known peak.
+    module: str | None  # The one that needs most.
+    module_bytes: int
+    buffers: list[Buffer]  # Its largest.
+
+
+class Overview(Struct):
+    columns: list[StepColumn]  # Of the main steps.
+    workers: list[WorkerRow]  # The latest first. Empty if there is only one.
+    has_one_row_a_host: bool  # Though hosts have several devices.
+    timelines: dict[str, Timeline]  # By the id of their finding.
+    ops_step_name: str | None  # The kind that the ops are of.
+    ops: list[OpRow]  # The costliest.
+    op_count: int
+    worker_count: int
+    peak_flops: float | None
+    peak_bytes_per_second: float | None
+    memory: Memory
+
+    def slowest_and_median(self) -> list[str]:
+        hosts = list(dict.fromkeys(row.host for row in self.workers))
+        return [hosts[0], hosts[len(hosts) // 2]] if hosts else []
+
+
+def overview(run: Run) -> Overview:
+    lockstep, (peak_flops, bandwidth) = lockstep_of(run), peaks(run)
+    step = next(iter(breakdowns(run)), None) or (lockstep and breakdown(run, lockstep.kind))
+    columns = _step_columns(lockstep) if lockstep else []
+    return Overview(
+        columns=columns,
+        workers=_worker_rows(run, lockstep, columns) if lockstep else [],
+        has_one_row_a_host=bool(lockstep and _is_shown_by_host(lockstep)),
+        timelines=dict(_timelines(run, lockstep)) if lockstep else {},
+        ops_step_name=step.kind.name if step else None,
+        ops=_op_rows(step, bandwidth) if step else [],
+        op_count=len(step.ops) if step else 0,
+        worker_count=len(step.kind.workers) if step else 0,
+        peak_flops=peak_flops,
+        peak_bytes_per_second=bandwidth,
+        memory=_memory(run),
+    )
+
+
+def median_periods(kind: StepKind) -> Floats:
+    """For each of its `numbers`, over the workers."""
+    return medians_by(np.searchsorted(kind.numbers, kind.steps.number), kind.steps.period_ms)
+
+
+def _step_columns(lockstep: Lockstep) -> list[StepColumn]:
+    numbers, periods = lockstep.kind.numbers, median_periods(lockstep.kind)
+    count = min(_MOST_COLUMNS, max(_MOST_CELLS // len(lockstep.hosts), 1), len(numbers))
+    return [
+        StepColumn(
+            int(steps[0]), int(steps[-1]), int(steps[ms.argmax()]), round(float(ms.mean()), 6)
+        )
+        for steps, ms in zip(*(np.array_split(x, count) for x in (numbers, periods)), strict=True)
+    ]
+
+
+def _lateness(lockstep: Lockstep) -> Floats:
+    """By worker and step. Peers have one role, unless a whole role is late, or none has two."""
+    own, role = lockstep.judgement.own, lockstep.judgement.role
+    is_a_role_late = any(holdup.kind == Kind.GROUP for holdup, _ in lockstep.causes)
+    if is_a_role_late or np.bincount(role).max() < 2:
+        role = np.zeros_like(role)
+    late = own.copy()
+    for peers in members_of(role):
+        late[peers] -= (np.median if len(peers) > 2 else np.min)(own[peers], axis=0)
+    return late
+
+
+def _is_shown_by_host(lockstep: Lockstep) -> bool:
+    workers = len(lockstep.workers)
+    return workers > _MOST_DEVICES_APART and 1 < len(lockstep.hosts) < workers
+
+
+def _worker_rows(run: Run, lockstep: Lockstep, columns: list[StepColumn]) -> list[WorkerRow]:
+    """The stragglers come first, and then the latest."""
+    if len(lockstep.workers) < 2:
+        return []
+    late, host = _lateness(lockstep), lockstep.recording.host
+    mean = late.mean(axis=1)
+    if len(mean) > 2:  # Hiccups add to everyone's mean, and not all can be late.
+        mean -= np.median(mean)
+    shown: Indices = np.arange(len(mean))
+    if _is_shown_by_host(lockstep):
+        latest = np.flatnonzero(mean == greatest_by(host, mean))
+        shown = latest[np.unique(host[latest], return_index=True)[1]]
+
+    column = np.searchsorted([each.last for each in columns], lockstep.steps)
+    cells = np.full((len(shown), len(columns)), None)
+    for index in np.unique(column):
+        cells[:, index] = late[np.ix_(shown, column == index)].mean(axis=1).round(6).tolist()
+    has_several, waiting = np.bincount(host)[host] > 1, lockstep.recording.blocked.mean(axis=1)
+    rows = [
+        WorkerRow(
+            lockstep.workers[index].host,
+            lockstep.workers[index].device if has_several[index] else None,
+            late_ms=round(float(mean[index]), 6),
+            waiting_ms=round(float(waiting[index]), 6),
+            worst_step=int(lockstep.steps[late[index].argmax()]),
+            cells=row_of_cells,
+        )
+        for index, row_of_cells in zip(shown, cells.tolist(), strict=True)
+    ]
+    named = (finding for finding in reversed(stragglers(run)) if finding.names_straggler)
+    cost = {host: finding.cost_ms or 0 for finding in named for host in finding.hosts}
+    return sorted(rows, key=lambda row: (-cost.get(row.host, 0), -row.late_ms))
+
+
+def _timelines(run: Run, lockstep: Lockstep) -> Iterator[tuple[str, Timeline]]:
+    """For a finding about some workers or some step: that step, beside a normal one."""
+    findings = [
+        f for f in explain(run) if f.kind in set(Kind) and f.step_name == lockstep.kind.name
+    ]
+    findings.sort(key=lambda finding: -(finding.cost_ms or 0))
+    pairs = {
+        f.id: pair for f in findings[:_MOST_TIMELINES] if (pair := _to_compare(run, lockstep, f))
+    }
+    if not pairs:
+        return
+    steps = run.details.timelines(
+        lockstep.kind, {place for pair in pairs.values() for place in pair}
+    )
+    offsets = dict(
+        zip(lockstep.hosts, np.nan_to_num(lockstep.judgement.meetings.offsets), strict=True)
+    )
+    clocks = {host.name: host.wall_clock_ns or 0 for host in run.hosts}
+    for key, pair in pairs.items():
+        if not all(place in steps for place in pair):
+            continue
+        hosts, edges = [worker.host for worker, _ in pair], [steps[p].edges_ms for p in pair]
+        zeros = [(clocks[host] - clocks[hosts[0]]) / 1e6 - offsets[host] for host in hosts]
+        starts = np.array([each[0] for each in edges]) + zeros
+        is_one_step = pair[0][1] == pair[1][1]
+        has_one_clock = is_one_step and bool(np.ptp(starts) < min(map(np.ptp, edges)))
+        starts = starts - starts.min() if has_one_clock else np.zeros(2)
+        culprit, normal = (_lane(p, steps[p], start) for p, start in zip(pair, starts, strict=True))
+        yield key, Timeline(culprit, normal, has_one_clock)
+
+
+def _to_compare(run: Run, lockstep: Lockstep, finding: Finding) -> tuple[Place, Place] | None:
+    workers, role, step = (
+        lockstep.workers,
+        lockstep.judgement.role,
+        finding.evidence["shown_in_step"],
+    )
+    is_then = lockstep.steps == step
+    then = _lateness(lockstep)[:, is_then if is_then.any() else slice(None)].mean(axis=1)
+    by_lateness, hosts = np.argsort(-then, kind="stable").tolist(), set(finding.hosts)
+
+    def is_meant(worker: Worker) -> bool:
+        return worker.host in hosts and finding.device in (None, worker.device)
+
+    culprit = next((w for w in by_lateness if is_meant(workers[w]) or not hosts), None)
+    if culprit is None:
+        return None
+    blamed = {host for straggler in stragglers(run) for host in straggler.hosts}
+    peers = [w for w in by_lateness if w != culprit and not is_meant(workers[w])]
+    peers = [w for w in peers if workers[w].host not in blamed] or peers
+    peers = [w for w in peers if role[w] == role[culprit]] or peers
+    if peers and (hosts or finding.kind == Kind.IMBALANCE):
+        return (workers[culprit], step), (workers[peers[len(peers) // 2]], step)
+    by_period = lockstep.kind.numbers[np.argsort(median_periods(lockstep.kind), kind="stable")]
+    return (workers[culprit], step), (workers[culprit], int(by_period[(len(by_period) - 1) // 2]))
+
+
+def _lane(place: Place, step: StepTimeline, start_ms: float) -> Lane:
+    widths = np.diff(step.edges_ms)
+    totals = dict(zip(map(str, BUSY_ROLES), (step.shares @ widths).round(6).tolist(), strict=True))
+    totals[IDLE] = round(max(float(widths.sum()) - sum(totals.values()), 0), 6)
+    spans = (Timed(name, round(ms, 6)) for name, ms in step.idle_ms.items())
+    return Lane(
+        *place[0],
+        step=place[1],
+        edges=(step.edges_ms - step.edges_ms[0] + start_ms).round(6).tolist(),
+        shares=step.shares.round(2).tolist(),
+        totals=totals,
+        idle_in=max(spans, key=lambda span: span.ms, default=None),
+    )
+
+
+def _op_rows(step: Breakdown, bandwidth: float | None) -> list[OpRow]:
+    def row(cost: OpCost) -> OpRow:
+        op = cost.op
+        return OpRow(
+            op.name,
+            op.module,
+            "/".join(scope_path(op.scope)) or None,
+            op.source,
+            round(cost.exposed_ms, 6),
+            op.bound,
+            op.efficiency,
+            op.flops_per_second if op.role == Role.COMPUTE else None,
+            _flops_a_byte(op, bandwidth),
+            cost.hosts,
+            cost.most_on if len(step.kind.hosts) > 1 else None,
+            round(cost.most_ms, 6),
+        )
+
+    costs = sorted((cost for cost in step.ops if cost.exposed_ms), key=lambda c: -c.exposed_ms)
+    return [row(cost) for cost in costs[:_MOST_OPS]]
+
+
+def _flops_a_byte(op: Op, bandwidth: float | None) -> float | None:
+    """A TPU's op may find its bytes in a faster memory. Its efficiency counts only the others."""
+    if op.bound == "memory" and op.efficiency and op.flops_per_second and bandwidth:
+        return op.flops_per_second / (op.efficiency * bandwidth)
+    return op.flops / op.bytes_accessed if op.flops and op.bytes_accessed else None
+
+
+def _memory(run: Run) -> Memory:
+    def fullness(device: Device) -> tuple[float, int]:
+        peak = device.peak_bytes or 0
+        return peak / (device.capacity_bytes or np.inf), peak
+
+    devices = sorted((d for d in run.devices if d.peak_bytes), key=fullness, reverse=True)
+    module = next((module for module in run.modules if module.buffers), None)
+    return Memory(
+        devices=devices[:_MOST_IN_MEMORY],
+        measured=len(devices),
+        module=module.name if module else None,
+        module_bytes=module.buffer_bytes if module else 0,
+        buffers=list(module.buffers[:_MOST_IN_MEMORY]) if module else [],
+    )

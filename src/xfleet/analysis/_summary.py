@@ -1,0 +1,152 @@
+"""What is kept of a run to compare it with others, so that no question loads it again.
+
+It is stored, so a change to these records needs a new version of the table `summaries`.
+"""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from xfleet import thresholds
+from xfleet.analysis._doubts import Conclusion, conclusion, runs_ahead
+from xfleet.analysis._explain import explain
+from xfleet.analysis._op_times import op_times
+from xfleet.analysis._statistics import medians_by
+from xfleet.lockstep import Floats, Kind
+from xfleet.measures import BUSY_ROLES, Program, Role, program_of, without_program_id
+from xfleet.run import Run, StepKind
+from xfleet.xspace import Mask, Times
+
+_TENSORFLOWS_NUMBER = re.compile(r"(inference_.*?)_\d+(__.*)?$")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StepSeries:
+    """The steps of one kind in one run, and the stalls among them."""
+
+    run: str
+    name: str
+    step_ms: float
+    overall_ms: float
+    steps: Times
+    periods: Floats  # In milliseconds, on a median worker.
+    is_stall: Mask  # An outlier on half of the workers or more.
+    hosts: dict[str, float] = field(default_factory=dict)  # The typical period of each.
+    causes: dict[str, float] = field(default_factory=dict)  # Of the stalls, with their costs.
+    is_main: bool = True
+    is_doubted: bool = False
+    runs_ahead: bool = False  # Of its ops.
+
+    @property
+    def usual(self) -> Floats:
+        return self.periods[~self.is_stall]
+
+    @property
+    def stall_ms(self) -> float:
+        """What all the stalls add to the overall step."""
+        return max(self.overall_ms - float(self.usual.mean()), 0) if self.is_stall.any() else 0
+
+    @property
+    def stalls_recur(self) -> bool:
+        """Those at the very start are a warm-up."""
+        return bool(self.is_stall[self.is_stall.argmin() :].sum() >= thresholds.RECURRING_STALLS)
+
+    @property
+    def trusted_stall_ms(self) -> float:
+        """One or two may be the machine's doing, unless the profile shows their cause."""
+        named = sum(self.causes.values())
+        return self.stall_ms if self.stalls_recur or 2 * named > self.stall_ms else named
+
+
+class ProgramSize(NamedTuple):
+    instructions: int
+    peak_bytes: int
+
+
+class Summary(NamedTuple):
+    name: str
+    framework: str | None
+    hosts: list[str]
+    series: dict[str, StepSeries]  # By kind of step, the main one first.
+    device_kinds: dict[str, int]  # How many workers of each.
+    peak_bytes: int  # On the fullest.
+    programs: dict[str, ProgramSize]  # That ran, the largest first.
+    conclusion: Conclusion | None
+
+
+def summarize(run: Run) -> Summary:
+    # By name and not by hash, which differs with the ids and the paths in a module.
+    programs: dict[str, ProgramSize] = {}
+    for module in (module for module in run.modules if module.has_run):
+        name, size = without_program_id(module.name), (module.instructions, module.peak_bytes)
+        programs[name] = ProgramSize(*map(max, size, programs.get(name, size)))
+    return Summary(
+        run.name,
+        run.framework,
+        hosts=[host.name for host in run.hosts],
+        series={kind.name: _series(run, kind) for kind in run.kinds if not kind.is_whole_capture},
+        device_kinds=dict(Counter(sorted(device.kind for device in run.trusted_devices))),
+        peak_bytes=max((device.peak_bytes or 0 for device in run.trusted_devices), default=0),
+        programs=dict(sorted(programs.items(), key=lambda item: (-item[1].instructions, item[0]))),
+        conclusion=conclusion(run),
+    )
+
+
+def _series(run: Run, kind: StepKind) -> StepSeries:
+    step = np.searchsorted(kind.numbers, kind.steps.number)
+    periods = medians_by(step, kind.steps.period_ms)
+    is_stall = 2 * np.bincount(step, kind.steps.is_outlier) >= np.bincount(step)
+    by_host = medians_by(kind.host_of_row, kind.steps.period_ms).tolist()
+    causes: Counter[str] = Counter()
+    for finding in explain(run):
+        if (finding.kind, finding.step_name) == (Kind.STALLS, kind.name) and finding.cause:
+            causes.update({finding.cause: finding.cost_ms or 0})
+    return StepSeries(
+        run=run.name,
+        name=kind.name,
+        step_ms=kind.step_ms,
+        overall_ms=kind.overall_ms,
+        steps=kind.numbers,
+        periods=periods,
+        is_stall=is_stall & (periods > np.median(periods)),
+        hosts=dict(zip(kind.hosts, by_host, strict=True)),
+        causes=dict(causes),
+        is_main=kind.is_main,
+        is_doubted=kind.is_doubted,
+        runs_ahead=runs_ahead(run),
+    )
+
+
+def job_of(run: Run) -> str | None:
+    """Its tag, or its folder and the program with the most time in the main steps, else in all."""
+    costs = op_times(run)[run.main_kind.name].costs if run.main_kind else []
+    program = _longest((cost.op.module, cost.self_ms) for cost in costs)
+    program = program or _longest(
+        (op.module, op.self_ms) for op in run.ops if op.role in BUSY_ROLES
+    )
+    return (
+        run.tags.get("job")
+        or "/".join(filter(None, [posixpath.dirname(run.name), program]))
+        or None
+    )
+
+
+def _longest(modules: Iterable[tuple[str | None, float]]) -> str:
+    times: Counter[str] = Counter()
+    for module, ms in modules:
+        times.update({_TENSORFLOWS_NUMBER.sub(r"\1", without_program_id(module)): ms})
+    return min(filter(None, times), key=lambda name: (-times[name], name), default="")
+
+
+def program(run: Run) -> Program | None:
+    """How often a worker runs each op in a step. None if the run has no steps."""
+    if not (kinds := [kind for kind in run.kinds if not kind.is_whole_capture]):
+        return None
+    ops = (op for op in run.ops if op.workers and op.role in (Role.COMPUTE, Role.COLLECTIVE))
+    steps = sum(kind.samples for kind in kinds)
+    return program_of(((op.name, op.role, op.occurrences) for op in ops), steps, len(kinds))

@@ -1,0 +1,120 @@
+"""Reduces a host's matrices of ops by steps to what the analyses need, so that they stay small."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from xfleet.measures.ops._classify import OTHER_OPS, Op, Role
+from xfleet.measures.steps._steps import outliers, trusted_steps
+from xfleet.measures.time._plane_times import PlaneTimes
+from xfleet.xspace import Mask, Times
+
+NOT_RUN = -1
+
+
+class OpsByStep(NamedTuple):
+    """One kind of step on one plane: a row for each op, and a column for each step."""
+
+    plane: str
+    ops: list[Op]
+    steps: Times
+    self_ps: Times
+    exposed_ps: Times
+
+
+class WorkerSteps(NamedTuple):
+    """The steps of that kind on one worker."""
+
+    number: Times
+    period_ps: Times
+    is_complete: Mask
+
+
+class OpSums(NamedTuple):
+    """For each op of a host, in one kind of step. The totals are over the trusted steps."""
+
+    ops: list[Op]
+    self_ps: Times  # On its workers.
+    exposed_ps: Times
+    usual_ps: Times  # Exposed, in the steps that are no outliers.
+    hidden_ps: Times  # On all its planes: the self time that is not exposed.
+    by_step: Times
+    """Exposed time in each step of the workers, or `NOT_RUN`, on the plane that the step waits for.
+
+    That is the slowest one. For a collective it is the quickest, since the rest only wait.
+    """
+
+
+def ops_by_step(plane: str, times: PlaneTimes, kind: str) -> OpsByStep:
+    steps, ops = times.steps, times.plane_ops.ops
+    (columns,) = np.nonzero(steps.name == kind)
+    matrices = times.by_step(slice(None))
+    self_ps, exposed_ps = (matrix.take(columns, axis=1) for matrix in matrices)
+    if columns[0] == 0 and len(columns) > 1:
+        # The gap before the first step was not recorded, so its ops get their usual time.
+        in_gaps = ~times.ran_in_step[:, :-1].any(axis=1)
+        for matrix in (self_ps, exposed_ps):
+            matrix[in_gaps, 0] = np.median(matrix[in_gaps, 1:], axis=1)
+    rows = [*map(ops.__getitem__, times.detailed.tolist()), OTHER_OPS]
+    return OpsByStep(plane, rows, steps.numbers()[columns], self_ps, exposed_ps)
+
+
+def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> OpSums:
+    """`workers` are by the names of their planes, which must come before the other planes."""
+    trusted = dict(
+        zip(workers, trusted_steps([w.is_complete for w in workers.values()]), strict=True)
+    )
+    steps = np.unique(np.concatenate([worker.number for worker in workers.values()]))
+    trusted_anywhere = np.concatenate([workers[name].number[trusted[name]] for name in workers])
+
+    row_of: dict[tuple[str | None, str], int] = {}
+    ops: list[Op] = []
+    totals, by_step = np.zeros((0, 4), np.int64), np.zeros((0, len(steps)), np.int64)
+    for plane in planes:
+        for op in plane.ops:
+            if row_of.setdefault(op[:2], len(ops)) == len(ops):
+                ops.append(op)
+        rows = np.array([row_of[op[:2]] for op in plane.ops], np.intp)
+        if added := len(ops) - len(totals):
+            totals = np.vstack([totals, np.zeros((added, 4), np.int64)])
+            by_step = np.vstack([by_step, np.full((added, len(steps)), NOT_RUN)])
+
+        is_trusted = np.isin(plane.steps, trusted_anywhere)
+        totals[rows, 3] += (plane.self_ps - plane.exposed_ps) @ is_trusted
+        if (worker := workers.get(plane.plane)) and trusted[plane.plane].any():
+            numbers, periods = (each[trusted[plane.plane]] for each in worker[:2])
+            is_trusted = np.isin(plane.steps, numbers)
+            is_usual = np.isin(plane.steps, numbers[~outliers(periods)])
+            totals[rows, 0] += plane.self_ps @ is_trusted
+            totals[rows, 1] += plane.exposed_ps @ is_trusted
+            totals[rows, 2] += plane.exposed_ps @ is_usual
+
+        _, columns, own = np.intersect1d(steps, plane.steps, return_indices=True)
+        exposed = np.full((len(rows), len(steps)), NOT_RUN)
+        exposed[:, columns] = np.where(plane.self_ps > 0, plane.exposed_ps, NOT_RUN)[:, own]
+        is_collective = np.array([ops[row].role == Role.COLLECTIVE for row in rows.tolist()], bool)
+        # As unsigned numbers, NOT_RUN is the greatest.
+        least = np.minimum(
+            *(
+                each.view(np.uint64)
+                for each in (by_step[rows[is_collective]], exposed[is_collective])
+            )
+        )
+        by_step[rows] = np.maximum(by_step[rows], exposed)
+        by_step[rows[is_collective]] = least.view(np.int64)
+
+    (ran,) = np.nonzero((by_step != NOT_RUN).any(axis=1))
+    self_ps, exposed_ps, usual_ps, hidden_ps = np.ascontiguousarray(totals[ran].T)
+    return OpSums([ops[at] for at in ran], self_ps, exposed_ps, usual_ps, hidden_ps, by_step[ran])
+
+
+def as_cells(by_step: Times) -> pa.Array:
+    """Each row as bytes, which Parquet reads and writes far faster than lists."""
+    row = pa.binary(by_step.shape[1] * by_step.itemsize)
+    return pa.Array.from_buffers(row, len(by_step), [None, pa.py_buffer(by_step)]).cast(pa.binary())
+
+
+def read_by_step(cells: pa.ChunkedArray) -> Times:
+    return np.frombuffer(b"".join(cells.to_pylist()), np.int64).reshape(len(cells), -1)

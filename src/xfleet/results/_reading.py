@@ -1,0 +1,240 @@
+"""Reads the results of runs back, as the records that the analyses returned."""
+
+import difflib
+import json
+import math
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from xfleet import XfleetError
+from xfleet.analysis import (
+    BudgetPart,
+    Finding,
+    Measure,
+    OpTimes,
+    Overview,
+    OwnJob,
+    Pair,
+    PastRun,
+    Summary,
+    TypicalStep,
+    Untagged,
+    in_order,
+    split_jobs,
+)
+from xfleet.inputs import LATEST
+from xfleet.measures import WHOLE_CAPTURE
+from xfleet.results._stage import changed_runs
+from xfleet.results._tables import (
+    BUDGETS,
+    FINDINGS,
+    RUN_TABLES,
+    RUNS,
+    STEP_JOINS,
+    STEP_KINDS,
+    SUMMARIES,
+)
+from xfleet.run import Loader, Run, profiles_by_run
+from xfleet.store import Catalog, RunEntry, rows_by_entry, with_details
+from xfleet.tables import Table, by_column
+
+Row = dict[str, Any]
+
+_ERROR_OF_A_MEDIAN = 1.25  # Times that of a mean.
+
+
+class Results:
+    """Those of a folder at one moment, for one thread.
+
+    A run that has none yet is analysed in memory, as while its job is running, or if an earlier
+    release stored it. With `stored_only`, it has those that it was last given, or none.
+    """
+
+    def __init__(self, catalog: Catalog, *, stored_only: bool = False) -> None:
+        self.catalog = with_details(catalog)
+        self.profiles = profiles_by_run(self.catalog)
+        self._stored_only = stored_only
+        self._entries = {entry.run: entry for entry in self.catalog.current(RunEntry).values()}
+        self._in_memory: dict[tuple[str, Table[Run]], pa.Table] = {}
+
+    @cached_property
+    def stale(self) -> frozenset[str]:
+        return frozenset(() if self._stored_only else changed_runs(self.catalog))
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """Why the last job could not analyse some runs."""
+        return {run: entry.failure for run, entry in self._entries.items() if entry.failure}
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The runs that have profiles, oldest first. Those with no wall clock come last."""
+        return sorted(self.profiles, key=lambda run: (self._clock_of(run) or math.inf, run))
+
+    def _clock_of(self, run: str) -> int:
+        return min(filter(None, (entry.wall_clock_ns for entry in self.profiles[run])), default=0)
+
+    def resolve(self, wanted: str) -> str:
+        """The run of that name, else the only one that starts so, else the one in that folder.
+
+        `latest` is the newest in a folder of that name, or if there is none, of all.
+        """
+        if wanted != LATEST and wanted in self.profiles:
+            return wanted
+        in_folder = [
+            run
+            for run, entries in self.profiles.items()
+            if any(_folder_of(entry.key).endswith(f"/{wanted}") for entry in entries)
+        ]
+        if wanted == LATEST and self.profiles:
+            if LATEST in in_folder:
+                return LATEST  # Jobs give that name to the newest there.
+            return max(in_folder or self.profiles, key=lambda run: (self._clock_of(run), run))
+        matches = [run for run in self.names if wanted and run.startswith(wanted)]
+        if len(found := matches or in_folder) == 1:
+            return found[0]
+        if matches:
+            raise XfleetError(
+                f"{len(matches):,} runs start with {wanted}: {', '.join(matches[:10])}"
+            )
+        close = difflib.get_close_matches(wanted, self.names, 10, cutoff=0)
+        raise XfleetError(f"there is no run {wanted}; there are: {', '.join(close) or 'none'}")
+
+    def tables(self, table: Table[Run], runs: Iterable[str], *columns: str) -> dict[str, pa.Table]:
+        """The rows of each run that has any, with some of the table's columns, or all."""
+        runs, names = (
+            [r for r in runs if r in self.profiles],
+            [*(columns or table.own_schema.names)],
+        )
+        self._analyse([run for run in runs if run in self.stale], table)
+        entries = (self._entries.get(run) for run in runs if run not in self.stale)
+        current = [e for e in entries if e and e.versions.get(table.name) == table.version]
+        found = {e.run: rows for e, rows in rows_by_entry(self.catalog, table, current, names)}
+        found |= {
+            run: self._in_memory[run, table].select(names) for run in self.stale.intersection(runs)
+        }
+        return {run: found[run] for run in runs if run in found and len(found[run])}
+
+    def rows(self, table: Table[Run], runs: Iterable[str], *columns: str) -> dict[str, list[Row]]:
+        """Likewise, but with a list for any run."""
+        found = self.tables(table, runs, *columns).items()
+        return defaultdict(list, {run: rows.to_pylist() for run, rows in found})
+
+    def _analyse(self, runs: Sequence[str], needed: Table[Run]) -> None:
+        if not (runs := [run for run in runs if (run, needed) not in self._in_memory]):
+            return
+        loader = Loader(self.catalog, runs)
+        for name in runs:
+            if needed is STEP_JOINS:  # So that a query of steps does not wait for every analysis.
+                joins = by_column(loader.step_joins(name), STEP_JOINS.columns)
+                self._in_memory[name, needed] = pa.table(joins, STEP_JOINS.own_schema)
+                continue
+            run = loader.load(name)
+            for table in RUN_TABLES:
+                self._in_memory[name, table] = pa.Table.from_batches(
+                    table.batches(run), table.own_schema
+                )
+
+    def runs(self, runs: Sequence[str]) -> dict[str, Row]:
+        """Their rows of the view `runs`. A run's job depends on the others that are given."""
+        rows = {run: row for run, (row,) in self.rows(RUNS, runs).items()}
+        for run, job in self._own_jobs(rows).items():
+            rows[run]["job"] = job.name
+        return rows
+
+    def unlike(self, run: str) -> str | None:
+        """The run that it would be compared with, if their programs were alike."""
+        jobs = self._own_jobs({name: row for name, (row,) in self.rows(RUNS, self.names).items()})
+        return jobs[run].unlike if run in jobs else None
+
+    def _own_jobs(self, runs: dict[str, Row]) -> dict[str, OwnJob]:
+        untagged = [run for run, row in runs.items() if "job" not in dict(row["tags"])]
+        programs = self._records("program", dict[str, float] | None, untagged)
+        untagged.sort(key=lambda run: in_order(runs[run]["wall_clock_ns"], run))
+        return split_jobs(
+            [
+                Untagged(run, runs[run]["job"], programs[run])
+                for run in untagged
+                if programs.get(run) is not None
+            ]
+        )
+
+    def findings(self, runs: Iterable[str]) -> dict[str, list[Finding]]:
+        found = defaultdict(list)
+        for run, rows in self.rows(FINDINGS, runs).items():
+            found[run] = [
+                Finding(**row | {"evidence": json.loads(row["evidence"])}, run=run) for row in rows
+            ]
+        return found
+
+    def budgets(self, runs: Iterable[str]) -> dict[str, list[BudgetPart]]:
+        found = self.rows(BUDGETS, runs).items()
+        return defaultdict(list, {run: [BudgetPart(**row) for row in rows] for run, rows in found})
+
+    def summaries(self, runs: Iterable[str]) -> dict[str, Summary]:
+        return self._records("summary", Summary, runs)
+
+    def overviews(self, runs: Iterable[str]) -> dict[str, Overview]:
+        return self._records("overview", Overview, runs)
+
+    def op_times(self, pair: Pair) -> tuple[OpTimes, OpTimes]:
+        """Behind the two sides of a verdict."""
+        sides = pair.before, pair.after
+        by_run = self._records(
+            "op_times", dict[str, dict[Measure, OpTimes]], [s.run for s in sides]
+        )
+        before, after = (by_run[side.run][side.name][pair.change.measure] for side in sides)
+        return before, after
+
+    def _records(self, column: str, kind: Any, runs: Iterable[str]) -> dict[str, Any]:
+        decoder = msgspec.msgpack.Decoder(kind, dec_hook=lambda _, values: np.array(values))
+        found = self.tables(SUMMARIES, runs, column).items()
+        return {run: decoder.decode(rows[column][0].as_buffer()) for run, rows in found}
+
+    def history(self, runs: Sequence[str]) -> list[PastRun]:
+        """Oldest first. Runs with no wall clock come first, in the order of their names."""
+        kinds, findings = self.rows(STEP_KINDS, runs), self.findings(runs)
+        past = [
+            PastRun(
+                run,
+                row["job"],
+                row["step_ms"],
+                dict(row["tags"]),
+                row["wall_clock_ns"],
+                kinds=_typical_steps(kinds[run]),
+                hosts=frozenset(str(entry.host) for entry in self.profiles[run]),
+                stragglers=_at_fault(findings[run]),
+            )
+            for run, row in self.runs(runs).items()
+        ]
+        return sorted(past, key=lambda each: in_order(each.wall_clock_ns, each.run))
+
+
+def _folder_of(path: str) -> str:
+    return posixpath.dirname(path).removesuffix("/plugins/profile")
+
+
+def _typical_steps(kinds: Iterable[Row]) -> dict[str, TypicalStep]:
+    return {
+        kind["step_name"]: TypicalStep(
+            kind["step_ms"],
+            error=_ERROR_OF_A_MEDIAN
+            * kind["spread_ms"]
+            / math.sqrt(kind["steps"])
+            / kind["step_ms"],
+        )
+        for kind in sorted(kinds, key=lambda kind: (not kind["is_main_kind"], kind["step_name"]))
+        if kind["step_ms"] > 0 and kind["step_name"] != WHOLE_CAPTURE
+    }
+
+
+def _at_fault(findings: Iterable[Finding]) -> list[str]:
+    named = (f for f in findings if f.names_straggler and f.kind != "slow_group")
+    return list(dict.fromkeys(host for finding in named for host in finding.hosts))

@@ -1,0 +1,50 @@
+"""Analyses each run once, after its profiles are committed, and commits the results."""
+
+from collections.abc import Sequence
+
+from xfleet import StorageError, explain_bug
+from xfleet.results._tables import RUN_TABLES
+from xfleet.run import Loader, profiles_by_run
+from xfleet.store import (
+    Catalog,
+    DamagedFileError,
+    InputEntry,
+    PendingCommit,
+    Removal,
+    RunEntry,
+    basis_of,
+    next_sequence,
+)
+
+
+def changed_runs(catalog: Catalog) -> list[str]:
+    """The runs whose stored results are missing or out of date, or whose profiles are all gone."""
+    keys = {run: _cache_key(profiles) for run, profiles in profiles_by_run(catalog).items()}
+    stored = {e.run: None if e.lost else e.basis for e in catalog.current(RunEntry).values()}
+    return sorted(run for run in keys | stored if run not in keys or stored.get(run) != keys[run])
+
+
+def store_runs(catalog: Catalog, runs: Sequence[str]) -> None:
+    """Commits the results of some runs. A bug in one costs only that run, until the next job."""
+    pending, loader = PendingCommit(catalog.folder), Loader(catalog, runs)
+    profiles = profiles_by_run(catalog)
+    for name in runs:
+        key = f"#run/{name}"
+        sequence = next_sequence(catalog.latest.get(key))
+        if name not in profiles:
+            pending.add(Removal(key=key, sequence=sequence))
+            continue
+        entry = RunEntry(key=key, sequence=sequence, run=name, basis=_cache_key(profiles[name]))
+        try:
+            run = loader.load(name)
+            pending.add(entry, [(table, table.batches(run)) for table in RUN_TABLES])
+        except (StorageError, DamagedFileError):
+            raise
+        except Exception as error:
+            pending.add(entry.replace(basis="", failure=explain_bug(error, f"the run {name}")))
+    if pending.entries:
+        pending.finish()
+
+
+def _cache_key(profiles: Sequence[InputEntry]) -> str:
+    return basis_of(profiles, [(table.name, table.version) for table in RUN_TABLES])

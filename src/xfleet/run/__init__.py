@@ -1,0 +1,26 @@
+"""The model of a run, and its loader. docs/concepts.md defines the terms."""
+
+from xfleet.run._loader import Loader, profiles_by_run
+from xfleet.run._model import (
+    CollectiveSpans,
+    Details,
+    Device,
+    Doubt,
+    Host,
+    HostOps,
+    Module,
+    Op,
+    OpTotals,
+    Part,
+    Place,
+    PlaneOps,
+    Run,
+    StepJoin,
+    StepKind,
+    Steps,
+    StepTimeline,
+    Worker,
+    per_run,
+)
+
+__all__: list[str] = []

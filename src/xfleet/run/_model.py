@@ -1,0 +1,315 @@
+"""What is known of one run. Analyses read nothing else.
+
+A step owns the gap before it, and its period is the two together. Step numbers agree between hosts.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
+from typing import NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from xfleet.hlo import Buffer
+from xfleet.lockstep import Collective, Floats, Indices, Spans, members_of
+from xfleet.measures import WHOLE_CAPTURE
+from xfleet.xspace import Mask, Times
+
+T = TypeVar("T")
+
+
+class Host(NamedTuple):
+    """One whose profile could be read."""
+
+    name: str
+    wall_clock_ns: int | None = None  # Of its time zero.
+    world_size: int | None = None  # How many ranks it says that its job has.
+
+
+class Worker(NamedTuple):
+    """A device that runs steps. With no accelerator, that is the host's CPU."""
+
+    host: str
+    device: str
+
+
+class Device(NamedTuple):
+    """A row of the view `devices`."""
+
+    worker: Worker
+    kind: str
+    peak_flops: float | None = None
+    peak_bytes_per_second: float | None = None
+    peak_bytes: int | None = None
+    capacity_bytes: int | None = None
+    framework: str | None = None
+
+
+class Doubt(NamedTuple):
+    """A row of the view `doubts`."""
+
+    host: str
+    fault: str
+    problem: str
+    is_grave: bool
+
+
+class Module(NamedTuple):
+    name: str
+    sha256: str
+    instructions: int
+    peak_bytes: int
+    has_run: bool
+    buffers: Sequence[Buffer]  # Live at its peak, the largest first.
+
+    @property
+    def buffer_bytes(self) -> int:
+        return sum(buffer.bytes for buffer in self.buffers)
+
+
+class Op(NamedTuple):
+    """An op, annotation or function. Its totals are over the whole capture, on trusted workers."""
+
+    module: str | None
+    name: str
+    category: str
+    role: str
+    scope: str | None = None
+    source: str | None = None
+    source_from: str | None = None
+    bound: str | None = None
+    efficiency: float | None = None
+    workers: int = 0  # How many ran it.
+    occurrences: int = 0
+    executions: int = 0
+    self_ms: float = 0
+    total_ms: float = 0
+    flops: float | None = None
+    bytes_accessed: float | None = None
+
+    @property
+    def flops_per_second(self) -> float | None:
+        return self.flops / self.total_ms * 1e3 if self.flops and self.total_ms else None
+
+
+class Steps(NamedTuple):
+    """The trusted steps of one kind: a row for each step on each worker, by worker and time."""
+
+    worker: Indices  # Into the kind's `workers`.
+    number: Times
+    start_ms: Floats  # Of its period, since its host's time zero.
+    period_ms: Floats
+    gap_ms: Floats
+    work_ms: Floats  # Computing or copying.
+    blocked_ms: Floats  # In collectives, with nothing computing.
+    preparing_ms: Floats  # Idle for input, a checkpoint or compiling.
+    is_outlier: Mask
+
+
+class Part(NamedTuple):
+    """Time that a worker spends on one thing: in one outlier, or in all its other steps."""
+
+    worker: Worker
+    part: str
+    activity: str | None
+    cause: str | None
+    detail: str | None
+    source: str | None
+    ms: float
+    step: int  # The outlier, or else the step in which it is longest.
+    is_outlier: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class StepKind:
+    """The steps of one name, such as `train`."""
+
+    name: str
+    workers: Sequence[Worker]
+    steps: Steps
+    parts: Sequence[Part] = ()
+    source: str = "markers"
+    is_main: bool = True
+    is_doubted: bool = False
+    """Every host that has it has a grave doubt."""
+    lacks_parts: bool = False
+    """The release that measured it kept only totals."""
+
+    @cached_property
+    def hosts(self) -> list[str]:
+        return sorted({worker.host for worker in self.workers})
+
+    @cached_property
+    def host_of_row(self) -> Indices:
+        """For each row of `steps`, an index into `hosts`."""
+        of_worker = np.unique([worker.host for worker in self.workers], return_inverse=True)[1]
+        return of_worker[self.steps.worker]
+
+    @cached_property
+    def rows_on(self) -> dict[str, Indices]:
+        """The rows of `steps`, by host."""
+        return dict(zip(self.hosts, members_of(self.host_of_row), strict=True))
+
+    @cached_property
+    def numbers(self) -> Times:
+        return np.unique(self.steps.number)
+
+    @property
+    def count(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def samples(self) -> int:
+        """Its steps on all workers."""
+        return len(self.steps.number)
+
+    @cached_property
+    def step_ms(self) -> float:
+        """The typical step."""
+        return round(float(np.median(self.steps.period_ms)), 6)
+
+    @cached_property
+    def overall_ms(self) -> float:
+        """The mean step, stalls included. Every share is a share of this."""
+        return round(float(self.steps.period_ms.mean()), 6)
+
+    @cached_property
+    def spread_ms(self) -> float:
+        """A standard deviation of the periods, from their quartiles."""
+        lower, upper = np.quantile(self.steps.period_ms, [0.25, 0.75])
+        return round(float(upper - lower) / 1.349, 6)
+
+    @property
+    def has_devices(self) -> bool:
+        return self.workers[0].device.startswith("/device:")
+
+    @property
+    def is_whole_capture(self) -> bool:
+        return self.name == WHOLE_CAPTURE
+
+    def share_of(self, ms: float) -> float:
+        return ms / self.overall_ms if self.overall_ms else 0.0
+
+
+class StepJoin(NamedTuple):
+    """A row of the view `step_joins`."""
+
+    its_host: str
+    step_name: str | None
+    shift: int
+    main_kind: str | None
+
+
+class CollectiveSpans(NamedTuple):
+    """The collectives in the main steps. Spans have the step's number, and the host's clock."""
+
+    collectives: Sequence[Collective] = ()
+    spans: Spans = Spans.none()
+    largest_group: int = 0
+    members_recorded: int = 0
+
+
+class HostOps(NamedTuple):
+    """One host's ops in one kind of step, in picoseconds: see `measures.OpSums`."""
+
+    host: str
+    step_name: str
+    op: Indices  # Into the run's `ops`.
+    steps: Times
+    self_ps: Times
+    exposed_ps: Times
+    usual_ps: Times
+    hidden_ps: Times
+    by_step: Times
+
+
+class PlaneOps(NamedTuple):
+    """The ops of one device, or of a host's threads: a row for each, and a column for each step."""
+
+    plane: Worker
+    op: Indices
+    steps: Times
+    self_ps: Times
+    exposed_ps: Times
+
+
+class OpTotals(NamedTuple):
+    """The ops that one worker computes, as means over its steps."""
+
+    worker: Worker
+    op: Indices
+    self_ms: Floats
+    work: Floats  # FLOPs, or else executions weighted by the size of their inputs.
+
+
+class StepTimeline(NamedTuple):
+    """One step of one worker, cut into bins."""
+
+    edges_ms: Floats  # Since its host's time zero.
+    shares: Floats  # Of each bin: a row each for compute, collectives and transfers.
+    idle_ms: Mapping[str, float]  # By where the host was.
+
+
+Place = tuple[Worker, int]  # A step, by its number.
+
+
+class Details(NamedTuple):
+    """What is too large to hold for a fleet. Each function reads it a host at a time."""
+
+    host_ops: Callable[[], Iterable[HostOps]]
+    plane_ops: Callable[[StepKind, Collection[str]], Iterable[PlaneOps]]  # Of some hosts.
+    op_totals: Callable[[StepKind, Collection[str]], Iterable[OpTotals]]  # Likewise.
+    timelines: Callable[[StepKind, Collection[Place]], Mapping[Place, StepTimeline]]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Run:
+    """The profiles that were recorded together."""
+
+    name: str
+    hosts: Sequence[Host]
+    details: Details
+    kinds: Sequence[StepKind] = ()
+    """The main one first, then the whole capture, then by their time in all."""
+    ops: Sequence[Op] = ()
+    collectives: CollectiveSpans = field(default_factory=CollectiveSpans)
+    devices: Sequence[Device] = ()
+    accelerators: int = 0
+    """How many devices ran ops."""
+    modules: Sequence[Module] = ()
+    """The one that needs most memory first."""
+    doubts: Sequence[Doubt] = ()
+    unread_hosts: Sequence[str] = ()
+    tags: Mapping[str, str] = field(default_factory=dict)
+    joins: Sequence[StepJoin] = ()
+
+    @property
+    def main_kind(self) -> StepKind | None:
+        return next((kind for kind in self.kinds if kind.is_main), None)
+
+    @property
+    def framework(self) -> str | None:
+        return min(filter(None, (device.framework for device in self.devices)), default=None)
+
+    @cached_property
+    def trusted_devices(self) -> list[Device]:
+        """Those whose steps the answers rest on."""
+        workers = {worker for kind in self.kinds for worker in kind.workers}
+        return [device for device in self.devices if device.worker in workers]
+
+
+def per_run(derive: Callable[[Run], T]) -> Callable[[Run], T]:
+    """Remembers a result that several analyses need, while its run lives.
+
+    The result must not refer to the run, or neither would ever be freed.
+    """
+    results = WeakKeyDictionary[Run, T]()
+
+    @wraps(derive)
+    def remembered(run: Run) -> T:
+        if run not in results:
+            results[run] = derive(run)
+        return results[run]
+
+    return remembered

@@ -1,0 +1,184 @@
+"""Loads a run's ops: a summary of each, and their times as streams."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from xfleet import measures
+from xfleet.lockstep import Floats, Indices
+from xfleet.measures import HELPER_PLANE, HOST_OPS, OP_SIZES, OPS, OTHER_OPS, STEP_OPS, Role
+from xfleet.run._model import HostOps, Op, OpTotals, PlaneOps, StepKind, Worker
+from xfleet.run._rows import Batch, Labels, distinct, grouped, integers, worker_at
+from xfleet.run._steps import Series, StoredSteps
+from xfleet.store import InputEntry
+from xfleet.xspace import PS_PER_MS
+
+_DESCRIPTION = "module name category role scope source source_from bound"
+_AMOUNTS = "occurrences executions self_ps total_ps flops bytes_accessed".split()
+_TOTALS = [*_AMOUNTS, "efficient_ps"]
+_SUMS = "self_ps exposed_ps usual_ps hidden_ps".split()
+_LARGEST_LOG_SIZE = 600  # Past it, a float overflows.
+
+
+class _Variant(NamedTuple):
+    """An op as some planes describe it, with its totals on the trusted workers among those."""
+
+    description: tuple[Any, ...]
+    totals: Floats  # For each of `_TOTALS`: the sum, and on how many workers it is known.
+
+
+class StoredOps:
+    """The ops of every host of a run."""
+
+    def __init__(self, batch: Batch, run: str, steps: StoredSteps) -> None:
+        self._batch, self._run, self._steps = batch, run, steps
+        self.accelerators: set[Worker] = set()
+        self.ops = self._summarize()
+        self._index = {(op.module, op.name): at for at, op in enumerate(self.ops)}
+
+    def _summarize(self) -> list[Op]:
+        workers = {series.worker for kind in self._steps.by_kind.values() for series in kind}
+        labels, totals = Labels(_DESCRIPTION), np.zeros((0, 2, len(_TOTALS)))
+        columns = f"device efficiency {_DESCRIPTION} {' '.join(_AMOUNTS)}"
+        for entry, rows in self._batch.rows(self._run, OPS, columns):
+            label, amounts = labels.of(rows), _amounts(rows)
+            if (new := label.max() + 1 - len(totals)) > 0:
+                totals = np.concatenate([totals, np.zeros((new, 2, len(_TOTALS)))])
+            for (plane, role), at in grouped(rows, "device", "role"):
+                if (worker := worker_at(entry, plane)) in workers:
+                    totals[label[at]] += amounts[at]
+                is_chip = plane.startswith("/device:") and not HELPER_PLANE.search(plane)
+                if is_chip and role in (Role.COMPUTE, Role.COLLECTIVE):
+                    self.accelerators.add(worker)
+
+        variants = defaultdict(list)
+        for variant in map(_Variant, labels.values, totals):
+            variants[variant.description[:2]].append(variant)
+        ops = {OTHER_OPS[:2]: Op(*OTHER_OPS)} | {k: _merged(v) for k, v in variants.items()}
+        return sorted(ops.values(), key=lambda op: (op.module or "", op.name))
+
+    def host_ops(self) -> Iterator[HostOps]:
+        columns = f"step_name module name by_step {' '.join(_SUMS)}"
+        for entry, rows in self._batch.rows(self._run, HOST_OPS, columns):
+            for (kind,), at in grouped(rows, "step_name"):
+                if series := self._steps.on_host.get((entry.key, kind)):
+                    of_kind = rows.take(at) if len(at) < len(rows) else rows
+                    sums = (integers(of_kind, name) for name in _SUMS)
+                    by_step = measures.read_by_step(of_kind["by_step"])
+                    yield self._host_ops(series, self._indices(of_kind), *sums, by_step)
+        yield from self._host_ops_of_older_rows()
+
+    def _host_ops_of_older_rows(self) -> Iterator[HostOps]:
+        """Earlier releases stored only the rows by step, so this does what a worker does now."""
+        profiles = self._batch.profiles[self._run]
+        hosts = {str(e.host) for e in profiles if not e.may_have_rows_in(HOST_OPS.name)}
+        for entry, kind, planes in self._matrices(hosts):
+            if series := self._steps.on_host.get((entry.key, kind)):
+                workers = {each.plane: each.worker_steps for each in series}
+                matrices = (
+                    measures.OpsByStep(name, [self._described(at) for at in plane.op], *plane[2:])
+                    for name, plane in sorted(planes.items(), key=lambda p: p[0] not in workers)
+                )
+                ops, *sums = measures.sum_ops(matrices, workers)
+                op = np.array([self._index[each[:2]] for each in ops], np.intp)
+                yield self._host_ops(series, op, *sums)
+
+    def _described(self, index: int) -> measures.Op:
+        op = self.ops[index]
+        return measures.Op(op.module, op.name, op.category, Role(op.role))
+
+    def _host_ops(self, series: Sequence[Series], op: Indices, *sums: Any) -> HostOps:
+        steps, is_known = np.unique(np.concatenate([each.numbers for each in series])), op >= 0
+        host, kind = series[0].worker.host, self._steps.kind_called(series[0].step_name)
+        return HostOps(host, kind, op[is_known], steps, *(each[is_known] for each in sums))
+
+    def plane_ops(self, kind: StepKind, hosts: Collection[str]) -> Iterator[PlaneOps]:
+        for entry, name, planes in self._matrices(hosts):
+            if name == kind.name and (series := self._steps.on_host.get((entry.key, name))):
+                yield from (p._replace(steps=p.steps + series[0].shift) for p in planes.values())
+
+    def _matrices(
+        self, hosts: Collection[str]
+    ) -> Iterator[tuple[InputEntry, str, dict[str, PlaneOps]]]:
+        """For each kind of step on some hosts: its planes by name, with the host's own numbers."""
+        columns = "step_name device module name step self_ps exposed_ps"
+        for entry, rows in self._batch.rows(self._run, STEP_OPS, columns, hosts):
+            op, step = self._indices(rows), integers(rows, "step")
+            times = [integers(rows, name) for name in ("self_ps", "exposed_ps")]
+            by_kind: dict[str, dict[str, PlaneOps]] = defaultdict(dict)
+            for (name, plane), at in grouped(rows, "step_name", "device"):
+                at = at[op[at] >= 0]
+                ops, row = np.unique(op[at], return_inverse=True)
+                steps, column = np.unique(step[at], return_inverse=True)
+                matrices = np.zeros((2, len(ops), len(steps)), np.int64)
+                matrices[:, row, column] = [each[at] for each in times]
+                found = PlaneOps(worker_at(entry, plane), ops, steps, *matrices)
+                by_kind[self._steps.kind_called(name)][plane] = found
+            yield from ((entry, kind, planes) for kind, planes in by_kind.items())
+
+    def op_totals(self, kind: StepKind, hosts: Collection[str]) -> Iterator[OpTotals]:
+        steps = {(s.entry.key, s.plane): len(s.numbers) for s in self._steps.by_kind[kind.name]}
+        sizes = {
+            entry.key: dict(zip(*rows.to_pydict().values(), strict=True))
+            for entry, rows in self._batch.rows(self._run, OP_SIZES, "name log_size", hosts)
+        }
+        columns = "device role module name self_ps occurrences flops"
+        for entry, rows in self._batch.rows(self._run, OPS, columns, hosts):
+            op, log_size = self._indices(rows), sizes.get(entry.key, {})
+            logs = np.array([log_size.get(self.ops[at].name, 0) for at in op])
+            calls = integers(rows, "occurrences") * np.exp(logs.clip(max=_LARGEST_LOG_SIZE))
+            work = np.where((flops := integers(rows, "flops")) > 0, flops, calls)
+            self_ms = integers(rows, "self_ps") / PS_PER_MS
+            for (plane, role), at in grouped(rows, "device", "role"):
+                if role in (Role.COMPUTE, None) and (count := steps.get((entry.key, plane))):
+                    worker = worker_at(entry, plane)
+                    yield OpTotals(worker, op[at], self_ms[at] / count, work[at] / count)
+
+    def _indices(self, rows: pa.Table) -> Indices:
+        """Into `ops`. -1 for an op whose row there was lost with a damaged shard."""
+        names, which = distinct(rows, "module", "name")
+        return np.array([self._index.get(name, -1) for name in names], np.intp)[which]
+
+
+def _amounts(rows: pa.Table) -> Floats:
+    """What each row adds to `_Variant.totals`."""
+    amounts = {name: rows[name].cast(pa.float64(), safe=False).to_numpy() for name in _AMOUNTS}
+    # Whole numbers add up to the same in any order of hosts.
+    efficient_ps = np.round(rows["efficiency"].to_numpy() * amounts["total_ps"])
+    values = np.column_stack([*amounts.values(), efficient_ps])
+    return np.stack([np.nan_to_num(values), np.isfinite(values)], axis=1)
+
+
+def _merged(variants: Sequence[_Variant]) -> Op:
+    """Planes may describe an op differently. What the workers say of it comes first."""
+    variants = [variant for variant in variants if variant.totals.any()] or variants
+    texts = zip(*(variant.description for variant in variants), strict=True)
+    module, name, category, role, scope, source, source_from, bound = (
+        min(filter(None, of_column), default=None) for of_column in texts
+    )
+    sums, counts = np.sum([variant.totals for variant in variants], axis=0).tolist()
+    known = {key: total for key, total, count in zip(_TOTALS, sums, counts, strict=True) if count}
+    efficient_ps, total_ps = known.get("efficient_ps"), known.get("total_ps", 0)
+    return Op(
+        module,
+        name or "",
+        category or "",
+        role or Role.COMPUTE,
+        scope,
+        source,
+        source_from,
+        bound,
+        efficiency=None
+        if efficient_ps is None or not total_ps
+        else round(efficient_ps / total_ps, 4),
+        workers=int(max(counts)),
+        occurrences=int(known.get("occurrences", 0)),
+        executions=int(known.get("executions", 0)),
+        self_ms=known.get("self_ps", 0) / PS_PER_MS,
+        total_ms=total_ps / PS_PER_MS,
+        flops=known.get("flops"),
+        bytes_accessed=known.get("bytes_accessed"),
+    )

@@ -1,0 +1,23 @@
+"""Records to sentences and advice. Nothing here decides anything."""
+
+from xfleet.wording._advice import how_to_mark_steps
+from xfleet.wording._answers import (
+    BUDGET_LABELS,
+    BudgetLine,
+    abridged,
+    alarms,
+    blind_spots,
+    budget_lines,
+    straggler_sentences,
+)
+from xfleet.wording._changes import (
+    obstacle_sentence,
+    setup_sentences,
+    stall_sentences,
+    times_note,
+    trend_sentences,
+    verdict_sentence,
+)
+from xfleet.wording._findings import subject_of, worded
+
+__all__: list[str] = []

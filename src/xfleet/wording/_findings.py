@@ -1,0 +1,353 @@
+"""A finding in words. Each function sees only the evidence, so no other number can get in."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xfleet.analysis import Finding
+from xfleet.measures import WHOLE_CAPTURE
+from xfleet.wording._advice import advice_for
+from xfleet.words import code, counted, listed, ms, scaled, step_called
+
+Evidence = Mapping[str, Any]
+
+_NAMES_LISTED = 5
+_MOST_OF_IT = 0.8  # Of the cost. With less of a gain, the sentence says why.
+_HARDLY_A_COST = 0.01  # Of the step.
+
+_ACTIVITIES = {
+    "input": "waits for input",
+    "compiling": "compiles",
+    "checkpoint": "saves a checkpoint",
+    "dispatch": "dispatches work",
+    "python": "runs your code",
+    "waiting": "waits",
+    "untraced": "does nothing that the profile shows",
+}
+_WHY_TENTATIVE = {
+    "few_steps": "it rests on few steps",
+    "few_workers": "there is only one other worker to compare with",
+    "one_stall": "it happened once",
+    "one_host_in_stage": "no other host runs that stage, so the host itself may be slow",
+    "unmatched_collectives": "the collectives could not be matched",
+    "unlike_groups": "it costs little, or the other groups may send less",
+    "near_noise": "it costs little, or healthy workers can differ by nearly as much",
+}
+
+
+def worded(finding: Finding) -> Finding:
+    """The finding with its `text` and `advice`."""
+    evidence = finding.evidence
+    if finding.is_holdup:
+        text = _holdup(finding.kind, finding.reason, evidence)
+    else:
+        text = _TEXTS[finding.kind](finding.reason, evidence)
+    return replace(finding, text=text, advice=advice_for(finding))
+
+
+def subject_of(finding: Finding) -> str:
+    """What a finding's cost is the cost of, for a list. Empty if its kind says all."""
+    if finding.kind == "op":
+        return _ops(finding.evidence)
+    return _names(finding.evidence.get("workers", finding.hosts)) if finding.hosts else ""
+
+
+def _host_bound(reason: str, e: Evidence) -> str:
+    text = f"{'Devices sit idle' if e['has_devices'] else 'No op runs'} for {_cost(e)}"
+    if e["without_hosts"]:
+        text += f", not counting {_names(e['without_hosts'])}"
+    first, *others = (f"{_activity(each)}." for each in e["activities"])
+    text = " ".join([f"{text}. Meanwhile the host {first}", *(f"It also {o}" for o in others)])
+    if e["idlest_hosts"]:
+        text += f" That is a mean, and over twice as much is on {_names(e['idlest_hosts'])}."
+    return text + (" It may be waiting for other hosts." if e["may_wait_for_peers"] else "")
+
+
+def _activity(work: Evidence) -> str:
+    """As in "waits for input for 31 ms, including 30 ms in `load_batch`"."""
+    text = f"{_ACTIVITIES[work['activity']]} for {ms(work['ms'])}"
+    spans = [work[key] for key in ("call", "within") if key in work]
+    if spans and all(ms(span["ms"]) == ms(work["ms"]) for span in spans):
+        text += f" in {', during '.join(code(span['name']) for span in spans)}"
+    elif spans:
+        parts = (f"{ms(span['ms'])} in {code(span['name'])}" for span in spans)
+        text += f", including {' and '.join(parts)}"
+    source = work.get("source")
+    is_told = not source or source in text.replace(".py(", ".py:")  # PyTorch writes `a.py(3)`.
+    return text if is_told else f"{text} (called from {source})"
+
+
+def _transfer(reason: str, e: Evidence) -> str:
+    text = f"Devices wait for copies for {_cost(e)}.{_longest(e, 'moves')}"
+    return text + (
+        f" There are {e['others_like_it']:,} more like it." if e["others_like_it"] > 1 else ""
+    )
+
+
+def _collective(reason: str, e: Evidence) -> str:
+    text = f"Workers are blocked in collectives for {_cost(e)}"
+    text += ", besides the wait for stragglers." if e["besides_stragglers"] else "."
+    if "last_to_arrive_ms" in e:
+        text += " Most of that is waiting for peers: "
+        text += f"the last worker to arrive spends {ms(e['last_to_arrive_ms'])} there."
+    text += _longest(e, "reads and writes")
+    if rate := e.get("bus_bytes_per_second"):
+        text += f" Once all have arrived, its bus bandwidth is {scaled(rate, 'B/s')}."
+    return text
+
+
+def _longest(e: Evidence, verb: str) -> str:
+    if not (op := e.get("op")):
+        return ""
+    wait = ", that wait included" if e.get("besides_stragglers") else ""
+    text = f" The longest is {code(op['name'])} ({ms(op['ms'])}{wait})"
+    if op.get("bytes_each"):
+        text += f", which {verb} {scaled(op['bytes_each'], 'B')} each time"
+    if "source_from" in op:
+        text += f". It has no source of its own, but serves {code(op['source_from'])}"
+    return f"{text}{_from(op)}."
+
+
+def _op(reason: str, e: Evidence) -> str:
+    op, subject = e["op"], _ops(e)
+    verb = "takes" if e["ops"] == 1 or e["is_scope"] else "take"
+    text = f"{subject[0].upper()}{subject[1:]} {verb} {_cost(e)}."
+    if e["ops"] > 1:
+        origin = _from(op) if e["is_scope"] else ""
+        text += f" The costliest op there is {code(op['name'])} ({ms(op['ms'])}){origin}."
+    elif "source" in op:
+        text += f" It comes from {op['source']}."
+    if "efficiency" in op:
+        peak = "FLOP/s" if op["bound"] == "compute" else "bandwidth"
+        text += (
+            f" It is {op['bound']}-bound, at {op['efficiency']:.0%} of the device's stated {peak}"
+        )
+        return text + (", so that figure is low or caches help." if op["efficiency"] > 1 else ".")
+    if "flops_per_second" in op:
+        text += f" It runs at {scaled(op['flops_per_second'], 'FLOP/s')}."
+    return text
+
+
+def _ops(e: Evidence) -> str:
+    op, place = e["op"], f" in {code(e['scope'])}" if e["scope"] else ""
+    if e["ops"] == 1:
+        return f"the op {code(op['name'])}{place}"
+    if e["is_scope"]:
+        return f"the scope {code(e['scope'])}"
+    origin = f"from {op['source']}" if "source" in op else "of one kind"
+    return f"{e['ops']:,} ops {origin}{place}"
+
+
+def _outlier(reason: str, e: Evidence) -> str:
+    is_one, steps = e["stalls"] == 1, f"{e['of_steps']:,} {step_called(e['step_name'])}s"
+    text = f"One of {steps} takes" if is_one else f"{e['stalls']:,} of {steps} take"
+    text += f" {ms(e['excess_ms'])} longer than the typical {ms(e['typical_ms'])}"
+    text += ", for this reason alone" if e["is_one_of_several"] else ""
+    text += f". The {'stall comes' if is_one else 'stalls come'} {_stalled_steps(e)}. "
+    if "activity" in e:
+        text += f"No op runs then, while {_names(e.get('hosts', ())) or 'the host'} "
+        text += _activity(e["activity"])
+    elif reason == "late_peers":
+        text += "That time is spent waiting for a worker that is late"
+        text += f", and {_names(e['hosts'])} did not wait" if "hosts" in e else ""
+    elif op := e.get("op"):
+        text += f"{ms(op['growth_ms'])} of a stall goes to the op {code(op['name'])}{_from(op)}"
+    else:
+        many = {"compute": "many ops", "transfer": "copies"}
+        text += f"The time goes to {many.get(e['part'], 'gaps between the ops of a program')}"
+    if reason == "compiling" and "activity" not in e:
+        text += ". The host also traced a function anew, so that may be compiling"
+    return f"{text}. On average, stalls of this kind cost {_cost(e)}."
+
+
+def _stalled_steps(e: Evidence) -> str:
+    where, steps = ("after", e["after_steps"]) if "after_steps" in e else ("in", e["steps"])
+    return f"{where} step{'s' if e['stalls'] > 1 else ''} {_names(steps)}"
+
+
+def _holdup(kind: str, reason: str, e: Evidence) -> str:
+    who, why = _names(e["workers"]), _why_late(reason, e)
+    if kind == "slow_link":
+        text = f"The link between {who} is slow: once all have arrived, {code(e['cause']['name'])} "
+        text += f"takes {e['slowdown']:.1f} times as long there as in other groups."
+    elif kind == "slow_group":
+        ratio = e.get("work_ratio", 0)
+        more = f"{ratio:.2f} times the work of" if round(ratio, 2) > 1.02 else "more to do than"
+        why = "all its ops take longer" if reason == "all_ops" else why
+        text = f"The stage on {who} has {more} the others: {why}."
+    elif kind == "imbalance":
+        text = "A different worker is slowest in each step"
+        if e["shared_steps"] == 1:
+            text = f"The workers arrive unevenly, and {who} last"
+        why = "all its ops vary" if reason == "all_ops" else why
+        text += f", with {ms(e['excess_ms'])} more to do than usual: {why}."
+    elif kind == "outlier_step":
+        steps = counted(e["shared_steps"], step_called(e["step_name"]))
+        text = f"{who} stalls the others for {ms(e['excess_ms'])} {_stalled_steps(e)}, "
+        text += f"which is {e['stalls']:,} of {steps}: {why}."
+    else:
+        how_often = "" if e["share_of_steps"] == 1 else f" in {e['share_of_steps']:.0%} of steps"
+        text = f"{who} is a straggler{how_often}: {why}."
+    text += f" {_price(e)}"
+    if tentative := e.get("tentative"):
+        taken = (
+            f"no collective is known here, so {code(e.get('unknown_wait', ''))} is taken for one"
+        )
+        text += f" This is tentative: {_WHY_TENTATIVE.get(tentative, taken)}."
+    return text
+
+
+def _why_late(reason: str, e: Evidence) -> str:
+    if reason == "all_ops" and "work_ratio" in e:
+        return f"all its ops take {e['work_ratio']:.2f} times as long as its peers'"
+    if "ms" in (cause := e.get("cause", {})):
+        on_peers = (
+            f"{ms(cause['peers_ms'])} on its peers" if cause["peers_ms"] else "no time on its peers"
+        )
+        return f"{code(cause['name'])} takes {ms(cause['ms'])} there and {on_peers}"
+    if reason == "late_start":
+        return "it begins its first step after its peers"
+    return "no op or annotation shows why"
+
+
+def _price(e: Evidence) -> str:
+    if e["share"] < _HARDLY_A_COST:
+        return (
+            f"It is {ms(e['excess_ms'])} late, but that costs little for now, since in most steps "
+            "another worker has a hiccup that lasts longer."
+        )
+    text = f"That costs {_cost(e)}"
+    if "gain_ms" not in e:
+        return f"{text}."
+    if e["gain_ms"] < _MOST_OF_IT * e["cost_ms"]:
+        return f"{text}, but fixing it alone saves {ms(e['gain_ms'])}, since others are late too."
+    return f"{text}, and fixing it saves up to {ms(e['gain_ms'])}."
+
+
+def _memory(reason: str, e: Evidence) -> str:
+    text = (
+        f"{e['worker']['device']} of {e['worker']['host']} peaks at {scaled(e['peak_bytes'], 'B')} "
+    )
+    text += f"of its {scaled(e['capacity_bytes'], 'B')} ({e['fullness']:.0%})"
+    text += f", and {e['other_devices']:,} more are nearly full." if e["other_devices"] else "."
+    if buffer := e.get("buffer"):
+        module, op = e["module"], code(buffer.get("op", "no op"))
+        text += (
+            f" The largest module, {code(module['name'])}, needs {scaled(module['bytes'], 'B')}."
+        )
+        text += f" Its largest buffer has {scaled(buffer['bytes'], 'B')}: "
+        text += f"{buffer.get('shape', 'one')} of {op}{_from(buffer)}."
+        text += " `xfleet modules --buffers` lists them all."
+    return text
+
+
+def _doubt(reason: str, e: Evidence) -> str:
+    if "problem" not in e:
+        return _DOUBTS[reason](e)
+    hosts = e["hosts"]
+    who = hosts[0] if len(hosts) == 1 else f"each of {_names(hosts)}"
+    outcome = f" No verdict rests on {'them' if hosts[1:] else 'it'}." if e["hides_share"] else ""
+    return f"In {e['run']}, {who} {e['problem']}.{outcome}"
+
+
+def _no_markers(e: Evidence) -> str:
+    text = f"{e['run']} has no step markers: executions of {code(e['module'])} stand in for steps"
+    joining = ", which is right only if all hosts began to record at the same one"
+    return f"{text}{joining if e['is_joined'] else ''}."
+
+
+def _missing_ranks(e: Evidence) -> str:
+    if "hosts" in e:
+        return f"{e['run']} lacks {_names(e['hosts'])}, which could not be read."
+    whole = (
+        f"its job's {e['ranks']:,} ranks"
+        if "ranks" in e
+        else f"the {e['devices']:,} devices that share a collective"
+    )
+    return f"{e['run']} has only {e['recorded']:,} of {whole}."
+
+
+def _few_workers(e: Evidence) -> str:
+    why = f"too few hosts share its steps ({e['workers']}), and none plainly stands out"
+    if e["hides_share"] < 1:
+        why += f", though neither can cost over {e['hides_share']:.1%} of a step"
+    return _cannot_tell(e, why)
+
+
+def _cannot_tell(e: Evidence, why: str) -> str:
+    return f"Cannot tell which host is slow in {e['run']}: {why}."
+
+
+_DOUBTS: dict[str, Callable[[Evidence], str]] = {
+    "no_markers": _no_markers,
+    "missing_ranks": _missing_ranks,
+    "few_workers": _few_workers,
+    "runs_ahead": lambda e: (
+        f"The steps of {e['run']} hold only {e['share_in_steps']:.0%} of its op time, "
+        "so their times may mislead."
+    ),
+    "older_rows": lambda e: (
+        f"An earlier xfleet measured {e['run']}, and kept too little to explain its steps."
+    ),
+    "work_outside_steps": lambda e: (
+        f"{e['run']} does much of its work outside its "
+        f"{counted(e['steps'], step_called(e['name']))} of {ms(e['typical_ms'])}, "
+        "so its capture is taken as a whole."
+    ),
+    "no_steps": lambda e: f"{e['run']} has no steps, so its capture is taken as a whole.",
+    "nothing_recorded": lambda e: (
+        f"{e['run']} has no steps and no ops, so there is nothing to explain."
+    ),
+    "single_step": lambda e: (
+        f"{e['run']} has a single {step_called(e['name'])}, which may not be typical. "
+        "The time between steps is not known."
+    ),
+    "unshared_steps": lambda e: f"Too few steps to judge in {e['run']}: {_names(e['hosts'])}.",
+    "unexplained_wait": lambda e: (
+        f"In {e['run']}, the others wait {ms(e['wait_ms'])} a step for {_names(e['hosts'])}, but "
+        "no op or annotation shows why. They may only be waiting, for a worker that is not here."
+    ),
+    "few_steps": lambda e: _cannot_tell(
+        e, f"too few steps ({e['steps']}), and none plainly stands out"
+    ),
+    "unmatched_collectives": lambda e: _cannot_tell(
+        e, "none stands out, but they spend much of the step in collectives that do not match"
+    ),
+    "no_collectives": lambda e: _cannot_tell(
+        e, "none stands out, but no collective shows how long they wait for each other"
+    ),
+    "much_waiting": lambda e: (
+        f"No worker stands out in {e['run']}, but waiting for peers adds {ms(e['wait_ms'])} a step."
+    ),
+    "few_are_fast": lambda e: (
+        f"No single worker is slow in {e['run']}, but all may be: on {_names(e['fast'])}, "
+        f"the same work takes {ms(e['lead_ms'])} less a step."
+    ),
+}
+
+# By kind. Each is given the reason and the evidence.
+_TEXTS: dict[str, Callable[[str, Evidence], str]] = {
+    "host_bound": _host_bound,
+    "transfer": _transfer,
+    "collective": _collective,
+    "op": _op,
+    "outlier_step": _outlier,
+    "memory": _memory,
+    "doubt": _doubt,
+}
+
+
+def _cost(e: Evidence) -> str:
+    """As in "3.2 ms of each `train` step (12%)". The share is of the overall step."""
+    step = f"{'the' if e['run_steps'] == 1 else 'each'} {step_called(e['step_name'])}"
+    step = "the capture" if e["step_name"] == WHOLE_CAPTURE else step
+    return f"{ms(e['cost_ms'])} of {step} ({e['share']:.0%})"
+
+
+def _from(thing: Evidence) -> str:
+    return f", from {thing['source']}" if "source" in thing else ""
+
+
+def _names(names: Sequence[object]) -> str:
+    """A long list ends in "others", and not in a count that the evidence lacks."""
+    return listed([*names[: _NAMES_LISTED - 1], "others"] if names[_NAMES_LISTED:] else names)
