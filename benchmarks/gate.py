@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from xfleet.fleet._diff._step_changes import DEFAULT_TOLERANCE, Measure, judge_change
-from xfleet.fleet._diff._step_series import StepSeries
-from xfleet.fleet._kinds import StepKind
-from xfleet.fleet._trend._changes import Change, find_changes
+from xfleet.analysis import Measure, StepSeries
+from xfleet.analysis._change_points import Change, find_changes
+from xfleet.analysis._step_changes import judge_change
+from xfleet.thresholds import DEFAULT_TOLERANCE
 
 NOISES: dict[str, Callable[[np.random.Generator, int], Any]] = {
     "normal": lambda random, size: random.normal(1, 0.03, size),
@@ -22,10 +22,15 @@ NOISES: dict[str, Callable[[np.random.Generator, int], Any]] = {
 
 
 def _series(periods: np.ndarray) -> StepSeries:
-    steps, no_run = len(periods), None
-    times = float(np.median(periods)), float(periods.mean()), 0.0
-    kind = StepKind("train", "markers", steps, steps, 1, 1, *times, True, True, False, False)
-    return StepSeries(no_run, kind, np.arange(steps), periods, np.zeros(steps, bool), {}, {})
+    return StepSeries(
+        run="run",
+        name="train",
+        step_ms=float(np.median(periods)),
+        overall_ms=float(periods.mean()),
+        steps=np.arange(len(periods)),
+        periods=periods,
+        is_stall=np.zeros(len(periods), bool),
+    )
 
 
 def verdicts(

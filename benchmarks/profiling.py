@@ -15,7 +15,7 @@ from benchmarks.measuring import OUTPUT, report
 _PARTS = {
     "importing": r"importlib",
     "finding and planning the inputs": r"inputs/_(starting|discovery)|transforms/_(match|spread)",
-    "the stage by run": r"fleet/_by_run",
+    "the stage by run": r"results/_stage",
     "the indexes and the report": r"transforms/_indexes|xfleet/report/",
     "choosing and rendering events": r"_piece \(|convert_profile|dropped_by_viewer",
     "gzip": r"trace/_gzip",

@@ -45,7 +45,7 @@ def write_run(folder, seed):
 @pytest.mark.parametrize("row_group_bytes", [1, 8 << 20])
 def test_explain_and_diff_have_what_the_rows_add_up_to(tmp_path, monkeypatch, row_group_bytes):
     monkeypatch.setattr("xfleet.store._writing._ROW_GROUP_BYTES", row_group_bytes)
-    monkeypatch.setattr("xfleet.fleet._run_data._ROWS_IN_A_BATCH", row_group_bytes)
+    monkeypatch.setattr("xfleet.run._rows._ROWS_IN_A_BATCH", row_group_bytes)
     for seed, run in enumerate("ab"):
         write_run(tmp_path / "in" / run, seed)
     xfleet("run", tmp_path / "in", "--output", out := tmp_path / "out")

@@ -14,7 +14,7 @@ from tests.support.commands import put, query, xfleet
 from tests.support.jobs import ingest
 from tests.support.serving import serving
 from tests.support.traces import read_json
-from xfleet.fleet import Fleet, load_overviews, views_of
+from xfleet.fleet import Fleet, results_of
 from xfleet.protos.xplane_pb2 import XSpace
 
 HOLDUPS = "('slow_host', 'slow_device', 'slow_group', 'slow_link', 'imbalance')"
@@ -57,7 +57,7 @@ def test_the_page_opens_each_finding_where_it_shows(output):
 
 
 def test_the_grid_of_workers_shows_a_late_start(output):
-    (overview,) = load_overviews(views_of(Fleet(output)), ["jax-fsdp-a100"]).values()
+    (overview,) = results_of(Fleet(output)).overviews(["jax-fsdp-a100"]).values()
     assert (overview.workers[0].host, overview.workers[0].cells[0] > 3000) == ("proc-0", True)
 
 

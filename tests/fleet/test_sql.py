@@ -9,7 +9,8 @@ import pytest
 from tests.support.commands import ROOT, SAMPLES, put, query, xfleet
 from tests.support.traces import read_json
 from xfleet.cli._rows import print_dicts
-from xfleet.fleet import Fleet, all_tables
+from xfleet.fleet import Fleet
+from xfleet.results import all_tables
 
 QUERIES = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/queries.md").read_text(), re.DOTALL)
 CONTRACT = {

@@ -16,8 +16,7 @@ from tests.support.formats import kineto, span
 from tests.support.jobs import ingest, write_run
 from tests.support.simulator import KINDS, Cause, Design, Job
 from tests.support.spaces import MS, event, host, line, plane, space
-from xfleet.fleet import Straggler
-from xfleet.fleet._holdups._tables import UNEXPLAINED
+from xfleet.fleet._questions import UNEXPLAINED
 
 
 def blamed(output):
@@ -89,10 +88,6 @@ def test_a_collective_that_holds_the_step_up_is_given_with_its_bandwidth(recorde
            WHERE run = 'checkpoint' AND findings.kind = 'collective'""",
     )
     assert f"its bus bandwidth is {rate / 1e6:.3g} MB/s" in text
-
-
-def test_a_row_can_be_built_as_it_was_released():
-    assert Straggler("run", "host", 1, 2, 3, "cause").kind == "slow_host"
 
 
 def test_small_captures_give_a_tentative_answer_or_a_doubt(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from benchmarks import gate
 from tests.support.commands import SAMPLE_PROFILE, put, query, xfleet
 from tests.support.jobs import ingest, noisy, write_run, write_steps
-from xfleet.fleet._trend._changes import find_changes
+from xfleet.analysis._change_points import find_changes
 from xfleet.pipelines import Job, run
 
 DAY_ONE = 1_800_000_000
@@ -114,7 +114,7 @@ def test_only_some_runs(history):
 
 
 def test_the_report_holds_a_run_against_the_one_before_it_in_its_job(history, monkeypatch):
-    monkeypatch.setattr("xfleet.report._alarms.RUNS_EXAMINED", 9)
+    monkeypatch.setattr("xfleet.report._regressions.RUNS_EXAMINED", 9)
     ran = xfleet("report", history)
     (alarm,) = (line for line in (ran.out + ran.err).splitlines() if " against " in line)
     assert ("in last/n11 against" in alarm, "in last/n10 " in alarm) == (True, True)

@@ -7,8 +7,8 @@ import pyarrow.dataset
 import pytest
 
 from tests.support.commands import SAMPLES, put, query, results, xfleet, xfleet_process
-from xfleet.fleet._runs import RUNS
 from xfleet.measures._step_tables import STEP_OPS
+from xfleet.results import RUNS
 
 BUG = """
 import xfleet.measures.time._plane_times as module

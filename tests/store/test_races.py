@@ -11,7 +11,8 @@ from tests.support.bundles import planned, run_bundle
 from tests.support.commands import SAMPLES, put, query, xfleet
 from tests.support.folders import everything
 from tests.support.spaces import event, host, space
-from xfleet.fleet import Fleet, changed_runs, store_runs
+from xfleet.fleet import Fleet
+from xfleet.results import changed_runs, store_runs
 from xfleet.storage import Storage
 from xfleet.store import Catalog, Folder, _tidy, refresh_indexes, tidy
 from xfleet.store._commits import Commit
