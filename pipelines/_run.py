@@ -25,7 +25,7 @@ from xfleet.pipelines._leasing import Holding, workers_holding
 from xfleet.pipelines._runners import Runner
 from xfleet.report import write_page
 from xfleet.results import Results
-from xfleet.store import Catalog, Folder, basis_of_new_node_index, is_damaged
+from xfleet.store import Catalog, Folder, is_damaged, key_of_new_node_index
 from xfleet.transforms import (
     CommitResults,
     ConvertToTraces,
@@ -104,7 +104,7 @@ def _nodes_stand(start: Start) -> bool:
     """Even with nothing to do, the stages that index nodes take Beam a third of a second."""
     reads_nodes = any(work.entry.kind == NODE_FILE for work in start.plan.to_read)
     has_nodes = any(start.catalog.shards("nodes"))
-    return not (reads_nodes or (has_nodes and basis_of_new_node_index(start.catalog)))
+    return not (reads_nodes or (has_nodes and key_of_new_node_index(start.catalog)))
 
 
 def _nothing_matched(job: Job, found: Sequence[FoundFile]) -> XfleetError:

@@ -9,8 +9,9 @@ from scripts import document_api
 PUBLIC = {
     "xfleet": "BadInputError StorageError UsageError XfleetError",
     "xfleet.cli": "main",
-    "xfleet.fleet": """Diff Fleet NewNode OpChange StepChange Straggler Stragglers diff_runs
-        find_stragglers new_nodes write_report""",
+    "xfleet.fleet": """BudgetPart Diff Explanation Finding Fleet NewNode OpChange StepChange
+        Straggler Stragglers Trend TrendRow diff_runs explain_run find_stragglers find_trend
+        new_nodes write_report""",
     "xfleet.cost": """Comparison Estimate EstimateOptions compare_with_profile estimate_model
         record_kernels""",
     "xfleet.graph": """Device Edge Graph Model Node TransformOptions Transformed inline_calls
@@ -64,7 +65,7 @@ def missing_docs(entry):
         yield from missing_docs(method)
 
 
-@pytest.mark.parametrize("package", sorted(PUBLIC.keys() - {"xfleet.fleet", "xfleet.measures"}))
+@pytest.mark.parametrize("package", PUBLIC)
 def test_every_argument_result_and_field_is_documented(package):
     module = importlib.import_module(package)
     entries = [document_api.entry_of(getattr(module, name)) for name in module.__all__]

@@ -10,8 +10,8 @@ from xfleet.nodes import NODES, Node
 from xfleet.store import (
     Catalog,
     Folder,
-    basis_of_new_node_index,
     index_files_and_modules,
+    key_of_new_node_index,
     open_prepared,
     read_nodes,
     tidy,
@@ -92,11 +92,11 @@ class DistinctNodes(beam.PTransform):
 def _tidy_and_index(_: bytes, folder: Folder, after: Iterable[Any]) -> Iterator[Any]:
     tidy(catalog := open_prepared(folder))
     count(duplicate_modules=index_files_and_modules(catalog))
-    if basis := basis_of_new_node_index(catalog):
+    if cache_key := key_of_new_node_index(catalog):
         if shards := list(catalog.shards(NODES.name)):
-            yield basis, shards
+            yield cache_key, shards
         else:
-            write_node_index(catalog, basis, [])
+            write_node_index(catalog, cache_key, [])
 
 
 def _shards_of(task: Any) -> Any:
@@ -108,6 +108,6 @@ def _read_nodes(shard: Any, folder: Folder) -> Iterator[Node]:
 
 
 def _write_nodes(_: bytes, folder: Folder, tasks: Iterable[Any], nodes: Iterable[Node]) -> str:
-    for basis, _shards in tasks:
-        write_node_index(Catalog(folder), basis, nodes)
+    for cache_key, _shards in tasks:
+        write_node_index(Catalog(folder), cache_key, nodes)
     return folder.root

@@ -37,6 +37,8 @@ OUTLIER_FURTHER_CAUSE = 0.2
 
 # Stragglers: their causes, and when a run counts as healthy.
 
+MOST_CAUSES_SOUGHT = 20
+"""Stragglers in a run. Each cause takes the ops of some thirty hosts to find."""
 LEAST_EXPLAINED_LAG = 0.2
 """Share of a straggler's lag. An op with less of it would be blamed for noise."""
 ALL_OPS_GREW = 0.8
@@ -74,6 +76,8 @@ RECURRING_STALLS = 3
 """One or two may be the machine's doing. So many are a part of the job."""
 MAIN_PART_OF_CHANGE = 0.25
 """Share of a real change. An op with so much of it is no noise, however much it varies."""
+NEARLY_ALL_OPS = 0.9
+"""Share of the op time. If so much changed one way, a few noisy ops do not matter."""
 FEWEST_OPS_ALIKE = 3
 """Two ops may well grow alike by chance."""
 SAME_OP_TIME = 0.1

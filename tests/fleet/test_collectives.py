@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.commands import put, query
+from tests.support.commands import put, query, xfleet
 from tests.support.formats import kineto, span
 from tests.support.jobs import ingest
 from tests.support.planes import tpu
@@ -63,6 +63,7 @@ def test_steps_past_a_limit_count_by_their_totals(tmp_path, monkeypatch, limit, 
     Job(Design(0, "data", 4), [Cause("outlier_step", (2,), 1)]).write(tmp_path / "run")
     output = ingest(tmp_path)
     assert query(output, "SELECT DISTINCT steps FROM collectives") == [(3,)]
-    assert query(output, "SELECT culprit, share_of_steps, cost_ms FROM stored.stragglers") == [
+    rows = xfleet("stragglers", output, "--format=json").rows
+    assert [(row["host"], row["share_of_steps"], row["cost_ms"]) for row in rows] == [
         ("host-002", 0.1, pytest.approx(50, rel=0.05))
     ]

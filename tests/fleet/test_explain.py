@@ -78,12 +78,12 @@ def test_a_healthy_job_has_only_its_ops_and_like_layers_are_one_finding(planted)
     ("run", "kind", "share", "words"),
     [
         ("tpu-jax-inference", "transfer", 0.97, ["copy-done", "host_offload_stress_test.py:29"]),
-        ("rocm-jax-conv", "host_bound", 0.92, ["block_until_ready"]),
+        ("rocm-jax-conv", "host_bound", 0.95, ["block_until_ready"]),
         ("rocm-jax-gemm", "host_bound", 0.63, ["dispatches", "generate_gemm_trace.py:31"]),
         ("rocm-jax-attention", "host_bound", 0.91, ["dispatches"]),
         ("nvidia-tf2", "host_bound", 0.98, ["of the capture"]),
         ("cpu-tf2", "op", 0.39, ["model/lstm_2"]),
-        ("cpu-tf2.10-hlo", "outlier_step", 0.89, ["Step 0", "compiling"]),
+        ("cpu-tf2.10-hlo", "outlier_step", 0.89, ["in step 0", "compiling"]),
         ("cpu-tf2.9-legacy-hlo", "host_bound", 1, ["nothing that the profile shows"]),
         ("slow-input", "slow_host", 0.54, ["worker-2", "load_batch"]),
     ],
@@ -103,7 +103,8 @@ def test_every_budget_adds_up_and_findings_are_in_order(shared_output, planted, 
         )
         assert len(sums) >= 6
         assert [parts for parts, _ in sums] == pytest.approx([whole for _, whole in sums], abs=1e-4)
-        growing = "cost_ms > lag(cost_ms) OVER (PARTITION BY run ORDER BY rank) OR share > 1.001"
+        worth = "coalesce(gain_ms, cost_ms)"
+        growing = f"{worth} > lag({worth}) OVER (PARTITION BY run ORDER BY rank) OR share > 1.001"
         assert query(output, f"FROM findings QUALIFY {growing}") == []
 
 
@@ -114,17 +115,18 @@ def test_advice_fits_the_framework_and_one_host_is_enough(shared_output):
             for c in ("explain", "stragglers")
         )
         assert [word for word in ("jax", "block_until_ready", "too few") if word in said] == []
-    assert "too few hosts" not in (shared_output / "report.html").read_text()
+    assert "too few workers" not in (shared_output / "report.html").read_text()
 
 
 def test_one_run_has_one_typical_step_time(sample_output):
     ((typical,),) = query(sample_output, "SELECT step_ms FROM runs WHERE run = 'slow-host'")
     said = [
         xfleet("explain", sample_output, "--run=slow-host").out,
-        xfleet("stragglers", sample_output).err,
         xfleet("diff", sample_output, "baseline", "slow-host").err,
     ]
     assert all(f"{typical:.1f} ms" in each for each in said)
+    (straggler,) = xfleet("stragglers", sample_output, "--format=json").rows
+    assert straggler["step_ms"] == round(typical, 3)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +162,7 @@ def test_who_is_blamed_in_the_cases(cases):
 
 @pytest.mark.parametrize(
     ("run", "steps", "hosts"),
-    [("saving", "(5 and 15)", []), ("checkpoints", "(103 and 108)", ["w0"])],
+    [("saving", "after steps 5 and 15", []), ("checkpoints", "after steps 103 and 108", ["w0"])],
 )
 def test_checkpoints_are_named(cases, run, steps, hosts):
     first = findings(cases, run)[0]
@@ -180,7 +182,7 @@ def test_checkpoints_are_named(cases, run, steps, hosts):
         ("cut-edges/base", "cut-edges/slower", 20),
     ],
 )
-def test_diff_holds_like_against_like(cases, baseline, run, percent):
+def test_diff_compares_each_kind_of_step_with_its_own(cases, baseline, run, percent):
     ran = xfleet("diff", cases, baseline, run, "--fail_over=5")
     assert (f"({percent:+}." in ran.err, ran.status) == (True, 4 * (percent > 0))
 

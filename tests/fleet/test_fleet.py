@@ -1,5 +1,6 @@
 """`Fleet`, and the stage by run."""
 
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,7 @@ import pytest
 
 from tests.support.commands import SAMPLES, put, query, xfleet
 from tests.support.spaces import MS, event, host, line, plane, space
-from xfleet.fleet import Fleet, find_stragglers
+from xfleet.fleet import Fleet, explain_run, find_stragglers, find_trend
 from xfleet.storage import Storage
 from xfleet.store import Catalog, Folder, RunEntry
 
@@ -90,7 +91,39 @@ def test_a_question_about_one_run_opens_no_shard_of_another(tmp_path):
 
 @pytest.mark.parametrize(
     ("typed", "said"),
-    [("sl", "holds up slow-host"), ("latest", "holds up slow-host"), ("x", "there is no run x")],
+    [
+        ("sl", "slow-host: worker-3 is"),
+        ("latest", "slow-host: worker-3 is"),
+        ("x", "there is no run x"),
+    ],
 )
 def test_a_run_by_its_start_or_as_the_latest(sample_output, typed, said):
     assert said in xfleet("stragglers", sample_output, "--run", typed).err
+
+
+def test_the_functions_return_what_the_commands_print(sample_output):
+    explanation = explain_run(fleet := Fleet(sample_output), "slow")
+    printed = xfleet("explain", sample_output, "--run=slow", "--format=json").rows
+    assert [(f.id, f.text, f.gain_ms, f.evidence) for f in explanation.findings] == [
+        (row["id"], row["text"], row["gain_ms"], json.loads(row["evidence"])) for row in printed
+    ]
+    ((overall_ms,),) = query(sample_output, "SELECT overall_ms FROM runs WHERE run = 'slow-host'")
+    assert sum(part.cost_ms for part in explanation.budget) == pytest.approx(overall_ms)
+
+    (finding,) = (finding for finding in explanation.findings if finding.kind == "slow_host")
+    (straggler,) = find_stragglers(fleet).rows
+    assert ([straggler.host], straggler.gain_ms) == (finding.hosts, round(finding.gain_ms, 3))
+
+    printed = xfleet("trend", sample_output, "--format=json").rows
+    trend = [(row.run, row.step_ms) for row in find_trend(fleet).rows]
+    assert trend == [(row["run"], row["step_ms"]) for row in printed]
+
+
+def test_sums_reach_pandas_as_numbers(sample_output):
+    sums = "SELECT sum(self_ps) AS whole, sum(occurrences * 0.5) AS half FROM ops"
+    assert list(map(str, Fleet(sample_output).sql(sums).to_pandas().dtypes)) == ["int64", "float64"]
+
+
+def test_a_list_with_no_rows_says_why(sample_output):
+    ran = xfleet("explain", sample_output, "--run=slow-host", "--by=scope")
+    assert (ran.out, ran.err) == ("", "The profiles give no scope for any op.\n")

@@ -151,7 +151,7 @@ def test_a_late_start_is_an_outlier_and_no_slow_host(output):
     assert (first["kind"], first["hosts"], first["step"]) == ("outlier_step", ["proc-0"], 0)
     assert holdups(output, "jax-fsdp-a100") == []
     ran = xfleet("stragglers", output, "--run=jax", "--format=json")
-    assert (ran.rows, ran.err.startswith("proc-0 holds up")) == ([], True)
+    assert (ran.rows, ran.err.startswith("jax-fsdp-a100: proc-0 stalls the others")) == ([], True)
 
 
 def test_one_step_of_pytorch_names_the_rank_that_the_others_wait_for(output):
@@ -165,7 +165,7 @@ def test_stalls_and_uneven_work(output):
     assert (row["host"], row["kind"], row["cause"]) == ("w0", "outlier_step", "save_checkpoint")
     assert xfleet("stragglers", output, "--run=checkpoints", "--fail_over=60").status == 4
     ran = xfleet("stragglers", output, "--run=imbalance", "--format=json")
-    assert (ran.rows, "the cause is sort.7" in ran.err) == ([], True)
+    assert (ran.rows, "`sort.7` takes" in ran.err) == ([], True)
     assert holdups(output, "imbalance") == [("imbalance", [], "firm")]
 
 

@@ -57,9 +57,8 @@ def test_it_opens_with_the_costliest_findings_and_needs_no_script(opened, sample
     assert page.locator("#findings .text").count() == len(query(sample_output, "FROM findings"))
 
     culprit, peer = page.locator(".slow_host .lane").all_inner_texts()
-    assert (
-        culprit.split() == "worker-3 collectives 3.84 ms idle 59.6 ms, most in load_batch".split()
-    )
+    expected = "worker-3 collectives 3.84 ms idle 59.6 ms, with LOAD ms in load_batch"
+    assert culprit.split() == expected.split()
     (waited,) = query(
         sample_output,
         f"SELECT blocked_ps / 1e9 FROM steps WHERE run = 'slow-host' AND step = 119 "
@@ -124,7 +123,7 @@ def test_an_odd_step_is_shown_beside_a_usual_one(opened, tmp_path):
         text.split("\n") for text in page.locator(".outlier_step .lane").all_inner_texts()
     )
     assert odd[0] == "h, step 7"
-    assert "idle 90.0 ms, most in save_checkpoint" in odd[1]
+    assert "idle 90.0 ms, all in save_checkpoint" in odd[1]
     assert usual[1] == "compute 10.0 ms"
     assert not [text for text in page.locator(".run th").all_inner_texts() if "host" in text]
 
@@ -180,7 +179,7 @@ def test_any_of_a_thousand_hosts_can_be_found(opened, tmp_path):
     assert (output / "report.html").stat().st_size < 1_000_000
     page = opened(output)
     said = page.inner_text(".slow_host .text")
-    ratio = re.match(r"host-0777 is [\d.]+ ms late .* of big: all its ops take ([\d.]+) ", said)[1]
+    ratio = re.match(r"host-0777 is a straggler.*: all its ops take ([\d.]+) ", said)[1]
     assert float(ratio) == pytest.approx(1.1, abs=0.02)
     assert said.endswith("since in most steps another worker has a hiccup that lasts longer.")
     heat = page.locator(".heat")
@@ -193,7 +192,7 @@ def test_any_of_a_thousand_hosts_can_be_found(opened, tmp_path):
 def test_all_kinds_of_real_profile_narrow_and_dark(opened, shared_output):
     page = opened(shared_output, width=390, color_scheme="dark")
     assert page.locator(".run").count() == query(shared_output, "SELECT count(*) FROM runs")[0][0]
-    for text in ("worker-2 holds up slow-input", "No host holds up healthy"):
+    for text in ("worker-2 is a straggler: `load_batch`", "No host holds up healthy"):
         assert text in page.text_content("main")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(18, 22, 29)"
     heights = "Math.max(...[...document.querySelectorAll('.ops tr')].map(tr => tr.offsetHeight))"

@@ -111,7 +111,7 @@ def test_small_captures_give_a_tentative_answer_or_a_doubt(tmp_path):
     assert gate(output, "--run=pair", "--fail_over=30").status == 0  # It costs a fifth.
     doubts = dict(query(output, "SELECT run, text FROM findings WHERE text ^@ 'Cannot tell'"))
     assert sorted(doubts) == ["brief-well", "one-well", "pair-well"]
-    assert "too few hosts" in xfleet("stragglers", output, "--run=pair-well").err
+    assert "too few workers" in xfleet("stragglers", output, "--run=pair-well").err
     assert "too few steps" in xfleet("stragglers", output, "--run=brief-well").err
     assert "there are: pair" in xfleet("stragglers", output, "--run=pairs").err
 
@@ -326,8 +326,8 @@ def test_slow_hardware_is_told_from_one_slow_op(tmp_path):
     Job(design, [Cause("slow_device", (2,), 0.3)]).write(tmp_path / "all")
     Job(design, [Cause("slow_device", (2,), 2, variant=1)]).write(tmp_path / "one")
     of_all, of_one = xfleet("stragglers", ingest(tmp_path)).err.splitlines()[:2]
-    assert of_all.startswith("GPU:2 of host-000 holds up all")
+    assert of_all.startswith("all: GPU:2 of host-000 is a straggler")
     assert float(re.search(r"all its ops take (\S+) times", of_all)[1]) == pytest.approx(
         1.3, abs=0.03
     )
-    assert "the cause is dot.2." in of_one
+    assert "straggler: `dot.2` takes" in of_one

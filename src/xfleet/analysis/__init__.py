@@ -11,7 +11,7 @@ from xfleet.analysis._breakdown import (
 from xfleet.analysis._collectives import clock_offsets, collectives
 from xfleet.analysis._doubts import CAVEATS, Conclusion
 from xfleet.analysis._explain import explain
-from xfleet.analysis._finding import DOUBT, Finding
+from xfleet.analysis._finding import DOUBT, Evidence, Finding
 from xfleet.analysis._op_changes import (
     REMAINDER,
     Account,
@@ -20,8 +20,8 @@ from xfleet.analysis._op_changes import (
     account_for,
     cause_of_change,
 )
-from xfleet.analysis._op_times import Measure, OpTimes, op_times
-from xfleet.analysis._overview import Lane, OpRow, Overview, Timeline, overview
+from xfleet.analysis._op_times import Measure, OpCost, OpTimes, op_times
+from xfleet.analysis._overview import Lane, Overview, Timeline, overview
 from xfleet.analysis._step_changes import Obstacle, Pair, StepChange, obstacles, step_changes
 from xfleet.analysis._stragglers import lockstep_of
 from xfleet.analysis._summary import StepSeries, Summary, job_of, program, summarize

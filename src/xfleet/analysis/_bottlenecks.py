@@ -3,15 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from xfleet import thresholds
 from xfleet.analysis._breakdown import Breakdown, breakdowns
 from xfleet.analysis._collectives import collectives
-from xfleet.analysis._finding import Finding
+from xfleet.analysis._finding import Evidence, Finding
 from xfleet.analysis._op_times import OpCost
 from xfleet.analysis._parts import host_work
 from xfleet.analysis._statistics import ranked
@@ -19,6 +20,8 @@ from xfleet.analysis._stragglers import stragglers
 from xfleet.lockstep import Kind
 from xfleet.measures import IDLE, NOT_THE_HOSTS, Activity, Role, family, scope_path
 from xfleet.run import Run, StepKind
+
+_OP_FACTS = "name", "source", "source_from", "bound", "efficiency", "flops_per_second"
 
 
 def host_bound(run: Run) -> Iterator[Finding]:
@@ -35,6 +38,7 @@ def host_bound(run: Run) -> Iterator[Finding]:
         top, hosts = activities[0], len(step.kind.hosts)
         longest = max((p for p in idle if p.activity == top.activity), key=lambda part: part.ms)
         by_host = ranked((part.worker.host, part.ms) for part in idle)
+        idlest = [host for host, ms in by_host if ms > thresholds.UNEVEN_IDLE * cost / hosts]
         is_unclear = top.activity in (Activity.UNTRACED, Activity.WAITING)
         yield Finding(
             kind="host_bound",
@@ -49,9 +53,7 @@ def host_bound(run: Run) -> Iterator[Finding]:
                 "activities": activities,
                 "has_devices": step.kind.has_devices,
                 "without_hosts": step.slow_hosts,
-                "idlest_hosts": [
-                    h for h, ms in by_host if ms > thresholds.UNEVEN_IDLE * cost / hosts
-                ],
+                "idlest_hosts": idlest,
                 "may_wait_for_peers": is_unclear and hosts > 1,
                 "shown_on": longest.worker.host,
             },
@@ -63,7 +65,8 @@ def exposed_transfers(run: Run) -> Iterator[Finding]:
     for step in breakdowns(run):
         if step.matters(cost := step.usual_ms(Role.TRANSFER)):
             ops = _longest(step, Role.TRANSFER)
-            yield _led_by(ops, step, "transfer", "copies", cost, {"others_like_it": len(ops[1:])})
+            evidence = {"others_like_it": len(ops[1:])}
+            yield _led_by(step, ops, "transfer", "copies", cost, evidence)
 
 
 def exposed_collectives(run: Run) -> Iterator[Finding]:
@@ -86,16 +89,14 @@ def exposed_collectives(run: Run) -> Iterator[Finding]:
             "last_to_arrive_ms": of_the_last if is_waiting else None,
             "bus_bytes_per_second": rates.get(ops[0].op[:2]) if ops else None,
         }
-        yield _led_by(ops, step, "collective", reason, cost, evidence, reason == "communication")
+        found = _led_by(step, ops, "collective", reason, cost, evidence)
+        yield found if reason == "communication" else replace(found, confidence="tentative")
 
 
 def _time_of_the_last(kind: StepKind) -> float | None:
     """In collectives, a step. The worker that comes last waits for nobody."""
     usual = ~kind.steps.is_outlier
-    step, least = (
-        np.searchsorted(kind.numbers, kind.steps.number[usual]),
-        np.full(kind.count, np.inf),
-    )
+    step, least = kind.step_of_row[usual], np.full(kind.count, np.inf)
     np.minimum.at(least, step, kind.steps.blocked_ms[usual])
     shared = least[np.bincount(step, minlength=kind.count) > 1]
     return max(float(shared.mean()), 1e-12) if len(shared) else None
@@ -108,42 +109,18 @@ def _longest(step: Breakdown, role: Role) -> list[OpCost]:
 
 
 def _led_by(
-    costs: Sequence[OpCost],
-    step: Breakdown,
-    kind: str,
-    reason: str,
-    cost_ms: float,
-    evidence: dict[str, Any],
-    is_firm: bool = True,
+    step: Breakdown, ops: Sequence[OpCost], kind: str, reason: str, ms: float, evidence: Evidence
 ) -> Finding:
-    top = costs[0] if costs else None
-    return Finding(
-        kind=kind,
-        reason=reason,
-        step_name=step.kind.name,
-        cost_ms=cost_ms,
-        cause=top.op.name if top else None,
-        scope=top.op.scope if top else None,
-        source=top.op.source if top else None,
-        step=top.step if top else None,
-        confidence="firm" if is_firm else "tentative",
-        evidence=evidence | (_about(top) if top else {}),
-    )
-
-
-def _about(cost: OpCost) -> dict[str, Any]:
-    op = cost.op
-    facts = {
-        "name": op.name,
-        "ms": cost.usual_ms,
-        "source": op.source,
-        "source_from": op.source_from,
-        "bound": op.bound,
-        "efficiency": op.efficiency,
-        "flops_per_second": op.flops_per_second,
-        "bytes_each": op.bytes_accessed and op.executions and op.bytes_accessed / op.executions,
-    }
-    return {"op": facts, "shown_on": cost.most_on}
+    """A finding about some ops together. It names the costliest, with that one's own time."""
+    found = Finding(kind=kind, reason=reason, step_name=step.kind.name, cost_ms=ms)
+    if not ops:
+        return replace(found, evidence=evidence)
+    top = max(ops, key=lambda cost: cost.usual_ms)
+    op = top.op
+    facts = {fact: getattr(op, fact) for fact in _OP_FACTS} | {"ms": top.usual_ms}
+    facts["bytes_each"] = op.bytes_accessed and op.executions and op.bytes_accessed / op.executions
+    found = replace(found, cause=op.name, scope=op.scope, source=op.source, step=top.step)
+    return replace(found, evidence={**evidence, "op": facts, "shown_on": top.most_on})
 
 
 class _Group(NamedTuple):
@@ -219,35 +196,20 @@ def _op_finding(step: Breakdown, group: _Group) -> Finding:
     else:
         is_near_peak = top.op.efficiency > thresholds.NEAR_ITS_PEAK
         reason = f"{top.op.bound}_bound" if is_near_peak else "far_from_peak"
-    return Finding(
-        kind="op",
-        reason=reason,
-        step_name=step.kind.name,
-        cost_ms=group.ms,
-        cause=top.op.name,
-        scope=scope or top.op.scope,
-        source=top.op.source,
-        step=top.step,
-        evidence={"ops": len(group.ops), "scope": scope, "is_scope": group.is_scope, **_about(top)},
-    )
+    evidence = {"ops": len(group.ops), "scope": scope, "is_scope": group.is_scope}
+    found = _led_by(step, group.ops, "op", reason, group.ms, evidence)
+    return replace(found, scope=scope or found.scope)
 
 
 def nearly_full(run: Run) -> Iterator[Finding]:
     """A device is near the capacity of its memory, and what holds that."""
-    full = [
-        (device.peak_bytes / device.capacity_bytes, device)
-        for device in run.devices
-        if device.worker.device.startswith("/device:")
-        and device.peak_bytes
-        and device.capacity_bytes
-        if device.peak_bytes >= thresholds.NEARLY_FULL * device.capacity_bytes
-    ]
+    accelerators = (each for each in run.devices if each.worker.device.startswith("/device:"))
+    full = [device for device in accelerators if device.fullness >= thresholds.NEARLY_FULL]
     if not full:
         return
-    fullness, fullest = max(full, key=lambda each: each[0])
-    hosts = sorted({device.worker.host for _, device in full})
-    module = next((module for module in run.modules if module.buffers), None)
-    largest = module.buffers[0] if module else None
+    fullest = max(full, key=lambda device: device.fullness)
+    hosts = sorted({device.worker.host for device in full})
+    largest = module.buffers[0] if (module := run.largest_module) else None
     yield Finding(
         kind="memory",
         reason="nearly_full",
@@ -260,7 +222,7 @@ def nearly_full(run: Run) -> Iterator[Finding]:
             "worker": fullest.worker,
             "peak_bytes": fullest.peak_bytes,
             "capacity_bytes": fullest.capacity_bytes,
-            "fullness": fullness,
+            "fullness": fullest.fullness,
             "other_devices": len(full) - 1,
             "module": module and {"name": module.name, "bytes": module.buffer_bytes},
             "buffer": largest,

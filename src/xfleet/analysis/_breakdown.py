@@ -96,14 +96,9 @@ def breakdown(run: Run, kind: StepKind) -> Breakdown:
         usual_ms = sum(part.ms for part in usual_parts if part.part == role)
         exposed = 1 if kind.lacks_parts else _to_fit([c.exposed_ms for c in costs], in_all_ms)
         usual = _to_fit([cost.usual_ms for cost in costs], usual_ms)
-        ops += (
-            cost._replace(
-                exposed_ms=cost.exposed_ms * exposed,
-                usual_ms=cost.usual_ms * usual,
-                most_ms=cost.most_ms * exposed,
-            )
-            for cost in costs
-        )
+        for cost in costs:
+            ms, most = cost.exposed_ms * exposed, cost.most_ms * exposed
+            ops.append(cost._replace(exposed_ms=ms, most_ms=most, usual_ms=cost.usual_ms * usual))
     return Breakdown(kind, sorted(slow), usual_parts, ops)
 
 
@@ -116,19 +111,12 @@ def budget(run: Run) -> Iterator[BudgetPart]:
     for kind in (each.kind for each in breakdowns(run)):
         totals = ranked(((p.part, p.activity), p.ms / kind.samples) for p in kind.parts)
         for (part, activity), ms in totals:
-            cause = None
-            if part == IDLE:
-                parts = [each for each in kind.parts if each.activity == activity]
-                cause = host_work(parts, kind.samples).cause
-            yield BudgetPart(
-                kind.name,
-                part,
-                activity,
-                cause=cause.name if cause else None,
-                cause_ms=round(cause.ms, 6) if cause else None,
-                cost_ms=round(ms, 6),
-                share=round(kind.share_of(ms), 6),
-            )
+            cause, cause_ms = None, None
+            parts = [each for each in kind.parts if each.activity == activity]
+            if part == IDLE and (span := host_work(parts, kind.samples).cause):
+                cause, cause_ms = span.name, round(span.ms, 6)
+            cost_ms, share = round(ms, 6), round(kind.share_of(ms), 6)
+            yield BudgetPart(kind.name, part, activity, cause, cause_ms, cost_ms, share)
 
 
 def totals_by_scope(run: Run) -> Iterator[Total]:
@@ -151,16 +139,11 @@ def _totals(run: Run, names_of: Callable[[Op], Iterable[str]]) -> Iterator[Total
                 groups[name].append(cost)
         for name, costs in groups.items():
             ms = sum(cost.exposed_ms for cost in costs)
-            yield Total(
-                kind.name,
-                name,
-                cost_ms=round(ms, 6),
-                share=round(kind.share_of(ms), 6),
-                ops=len(costs),
-                flops=_in_a_step(costs, lambda op: op.flops),
-                bytes_accessed=_in_a_step(costs, lambda op: op.bytes_accessed),
-                top_op=max(costs, key=lambda cost: cost.exposed_ms).op.name,
-            )
+            cost_ms, share = round(ms, 6), round(kind.share_of(ms), 6)
+            flops = _in_a_step(costs, lambda op: op.flops)
+            accessed = _in_a_step(costs, lambda op: op.bytes_accessed)
+            top_op = max(costs, key=lambda cost: cost.exposed_ms).op.name
+            yield Total(kind.name, name, cost_ms, share, len(costs), flops, accessed, top_op)
 
 
 def _in_a_step(costs: Iterable[OpCost], amount_of: Callable[[Op], float | None]) -> float | None:

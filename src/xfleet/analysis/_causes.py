@@ -17,6 +17,8 @@ from xfleet.xspace import PS_PER_MS, Times
 _PEERS = 9
 _STEPS = 24
 
+_Sample = tuple[int, int, str]
+
 
 class Cause(NamedTuple):
     """Exposed milliseconds a step, in the steps in which the workers are late."""
@@ -44,9 +46,8 @@ def find_causes(
 ) -> list[Cause]:
     """`workers` and `steps` are what the holdups' indices stand for."""
     ops, group = compiled_alike(run)
-    samples: dict[str, dict[tuple[int, int, str], list[int]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
+    # By host, and then by holdup, side and device: the steps to look at.
+    samples: dict[str, dict[_Sample, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, holdup in enumerate(holdups):
         for side, worker, step in _samples(holdup):
             host, device = workers[worker]
@@ -145,9 +146,8 @@ def unknown_wait(
     """
     names, name_of = np.unique([op.name for op in run.ops], return_inverse=True)
     computing = np.array([op.role == Role.COMPUTE for op in run.ops])
-    is_shared = np.bincount(name_of, [op.workers for op in run.ops] * computing) >= len(
-        kind.workers
-    )
+    workers_with = np.bincount(name_of, [op.workers for op in run.ops] * computing)
+    is_shared = workers_with >= len(kind.workers)
     ms = np.bincount(name_of, [op.self_ms for op in run.ops] * computing) * is_shared
     candidates = np.flatnonzero(ms > thresholds.SMALLEST_UNKNOWN_WAIT / 2 * ms.sum())
     rows = []

@@ -23,8 +23,7 @@ class Fit(NamedTuple):
     changes: list[Change]
     noise: float
     last_residual: float
-    is_last_odd: bool
-    """Whether the last of the series is further from the fit than noise explains."""
+    is_last_odd: bool  # The last of the series is further from the fit than noise explains.
 
 
 def find_changes(values: Floats, least_noise: float = 0) -> Fit:
@@ -41,21 +40,16 @@ def find_changes(values: Floats, least_noise: float = 0) -> Fit:
     sizes, residuals = model.fit(best)
     changes = [model.change(term, size) for term, size in zip(best, sizes[1:], strict=True)]
     noise, last = math.sqrt(model.variance(best)), values[-1] - (values[kept] - residuals)[-1]
-    return Fit(
-        sorted(change for change in changes if abs(change.size) > thresholds.SMALLEST_CHANGE),
-        noise,
-        float(last),
-        is_last_odd=bool(abs(last) > _reach_of(noise, freedom=len(kept) - 1 - len(best))),
-    )
+    changes = sorted(each for each in changes if abs(each.size) > thresholds.SMALLEST_CHANGE)
+    is_last_odd = abs(last) > _reach_of(noise, freedom=len(kept) - 1 - len(best))
+    return Fit(changes, noise, float(last), bool(is_last_odd))
 
 
 def _reach_of(noise: float, freedom: int) -> float:
     """How far a run may stray by chance, given noise that so few runs showed."""
     by_chance = t_quantile(max(freedom, 1), thresholds.ODD_RUN_CHANCE) * noise
-    return max(
-        thresholds.SPIKE_DEVIATIONS * noise,
-        min(by_chance, thresholds.SPIKE_DEVIATIONS * thresholds.MOST_RUN_NOISE),
-    )
+    most = thresholds.SPIKE_DEVIATIONS * thresholds.MOST_RUN_NOISE
+    return max(thresholds.SPIKE_DEVIATIONS * noise, min(by_chance, most))
 
 
 def _without_spikes(values: Floats, least_noise: float) -> Indices:
@@ -65,9 +59,8 @@ def _without_spikes(values: Floats, least_noise: float) -> Indices:
         return np.arange(len(values))
     usual = np.median(steps) if len(steps) > 2 else steps[np.abs(steps).argmin()]
     noise = float(lower_median(np.abs(steps - usual))) / 0.6745 / math.sqrt(2)
-    limit = _reach_of(
-        max(noise, least_noise, thresholds.EXPECTED_RUN_NOISE / 2), freedom=len(steps) // 2
-    )
+    noise = max(noise, least_noise, thresholds.EXPECTED_RUN_NOISE / 2)
+    limit = _reach_of(noise, freedom=len(steps) // 2)
     into, out_of = np.append(0, steps - usual), np.append(usual - steps, steps[-1] - usual)
     return np.flatnonzero((np.minimum(into, out_of) < limit) & (np.maximum(into, out_of) > -limit))
 
@@ -84,15 +77,13 @@ class _Model:
         self._columns = np.where(self._is_ramp, since / since[-1:], since > 0)
         places = math.log(max(size - thresholds.LASTING_RUNS, 1))
         # Near the end, a ramp and a jump look alike, and a jump is the likelier.
-        self._penalty = thresholds.CHANGE_EVIDENCE + places * np.where(
-            self._is_ramp, 4.5 * (self._starts > 1), 2.5
-        )
+        weight = np.where(self._is_ramp, 4.5 * (self._starts > 1), 2.5)
+        self._penalty = thresholds.CHANGE_EVIDENCE + places * weight
         # Each choice that the fit is free to make, of a start or a run to leave out, adds chances.
         choices = (~self._is_ramp | (self._starts > 1)) + 2 * (size < len(values))
         unknown = 1 - least_noise**2 / self.variance([])  # The share that only these runs show.
-        self._penalty += (
-            thresholds.SHORT_HISTORY_EVIDENCE * unknown * (1 + choices) / max(size - 2, 1)
-        )
+        chances = unknown * (1 + choices) / max(size - 2, 1)
+        self._penalty += thresholds.SHORT_HISTORY_EVIDENCE * chances
 
     def change(self, term: int, size: float) -> Change:
         return Change(int(self._runs[self._starts[term]]), float(size), bool(self._is_ramp[term]))
@@ -107,9 +98,8 @@ class _Model:
 
     def score(self, terms: Sequence[int]) -> float:
         """The lower, the better."""
-        penalty = self._penalty[list(terms)].sum() + thresholds.FURTHER_CHANGE_EVIDENCE * len(
-            terms[1:]
-        )
+        penalty = self._penalty[list(terms)].sum()
+        penalty += thresholds.FURTHER_CHANGE_EVIDENCE * len(terms[1:])
         return float(self._misfit(self._squares(terms))[0] + penalty)
 
     def best_addition(self, terms: Sequence[int]) -> int:

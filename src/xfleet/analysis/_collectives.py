@@ -58,16 +58,10 @@ def _totals(
     main = variants[np.bincount(variant, spans.exposed[rows]).argmax()]
     module, name, kind, _, group_size = recording.collectives[main]
     sizes = spans.bytes[rows]
-    totals = CollectiveTotals(
-        module,
-        name,
-        kind,
-        group_size,
-        bytes=round(sizes.mean()) if np.isfinite(sizes).all() else None,
-        exposed_ps=round(spans.exposed[rows].sum() * PS_PER_MS),
-        executions=len(rows),
-        steps=len(np.unique(spans.step[rows])),
-    )
+    size = round(sizes.mean()) if np.isfinite(sizes).all() else None
+    exposed_ps = round(spans.exposed[rows].sum() * PS_PER_MS)
+    steps = len(np.unique(spans.step[rows]))
+    totals = CollectiveTotals(module, name, kind, group_size, size, exposed_ps, len(rows), steps)
     if 2 * is_matched.sum() <= len(rows):
         return totals
     matched = rows[is_matched]
@@ -79,9 +73,8 @@ def _totals(
     if totals.bytes and transfer.any() and factor > 0:
         # Weighted by size, since one kernel may carry many small messages and a few large.
         rates = sizes[is_matched] / np.maximum(transfer, 1e-9) * 1e3 * factor
-        rate = float(
-            f"{np.quantile(rates, 0.5, weights=sizes[is_matched], method='inverted_cdf'):.6g}"
-        )
+        median = np.quantile(rates, 0.5, weights=sizes[is_matched], method="inverted_cdf")
+        rate = float(f"{median:.6g}")
     # Not how often each came last, which chance decides where all come at once.
     host = recording.host[spans.worker[matched]]
     kept_waiting = np.bincount(host, longest_wait[is_matched] * (wait == 0))

@@ -50,9 +50,7 @@ def unsure_steps(run: Run) -> Iterator[Finding]:
     if main and main.lacks_parts:
         yield _doubt("older_rows")
     elif main and is_whole:
-        yield _doubt(
-            "work_outside_steps", name=main.name, steps=main.count, typical_ms=main.step_ms
-        )
+        yield _doubt("work_outside_steps", name=main.name, steps=main.count, ms=main.step_ms)
     elif is_whole:
         yield _doubt("no_steps")
     elif not (main or any(faulty_profiles(run))):
@@ -103,9 +101,10 @@ def hidden_stragglers(run: Run) -> Iterator[Finding]:
     if lockstep.causes or lockstep.unexplained:
         return
     obstacle = _obstacle(lockstep)
-    # Nobody who profiles a single host needs to be told that it has no peers.
-    if doubt := (obstacle if len(run.hosts) > 1 else None) if obstacle else _unease(lockstep):
-        yield doubt
+    if obstacle and len(run.hosts) > 1:  # Nobody needs to be told that a single host has no peers.
+        yield obstacle
+    elif not obstacle and (unease := _unease(lockstep)):
+        yield unease
 
 
 def conclusion(run: Run) -> Conclusion | None:
@@ -141,21 +140,16 @@ def _obstacle(lockstep: Lockstep) -> Finding | None:
 
 def _unease(lockstep: Lockstep) -> Finding | None:
     """Nobody stands out, but the run does not look healthy either."""
-    kind, waiting_ms, few = (
-        lockstep.kind,
-        lockstep.judgement.waiting_ms,
-        lockstep.judgement.fast_few,
-    )
+    kind, judgement = lockstep.kind, lockstep.judgement
+    waiting_ms, few = judgement.waiting_ms, judgement.fast_few
     lead_ms = few.lead_ms if few else 0
     small_wait = thresholds.SMALL_WAIT if kind.has_devices else thresholds.SMALL_WAIT_ON_CPUS
     if kind.share_of(waiting_ms) > small_wait:
         share = kind.share_of(max(waiting_ms, lead_ms))
         return _doubt("much_waiting", wait_ms=waiting_ms, hides_share=share)
-    if few and kind.share_of(lead_ms) > thresholds.SMALL_LEAD:
+    if few and (share := kind.share_of(lead_ms)) > thresholds.SMALL_LEAD:
         fast = lockstep.hosts_of(few.workers)
-        return _doubt(
-            "few_are_fast", fast=fast, lead_ms=lead_ms, hides_share=kind.share_of(lead_ms)
-        )
+        return _doubt("few_are_fast", fast=fast, lead_ms=lead_ms, hides_share=share)
     return None
 
 

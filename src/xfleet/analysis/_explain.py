@@ -9,33 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from xfleet.analysis._bottlenecks import (
-    costly_ops,
-    exposed_collectives,
-    exposed_transfers,
-    host_bound,
-    nearly_full,
-)
-from xfleet.analysis._doubts import faulty_profiles, hidden_stragglers, missing_ranks, unsure_steps
+from xfleet.analysis import _bottlenecks, _doubts, _outliers, _stragglers
 from xfleet.analysis._finding import Finding
-from xfleet.analysis._outliers import outlier_steps
-from xfleet.analysis._stragglers import stragglers
 from xfleet.measures import family
 from xfleet.run import Run, per_run
 
 # To add a finding, list its function here, and word it in `wording/_findings.py`.
 FINDERS: list[Callable[[Run], Iterable[Finding]]] = [
-    outlier_steps,
-    stragglers,
-    host_bound,
-    exposed_transfers,
-    exposed_collectives,
-    costly_ops,
-    nearly_full,
-    faulty_profiles,
-    missing_ranks,
-    hidden_stragglers,
-    unsure_steps,
+    _outliers.outlier_steps,
+    _stragglers.stragglers,
+    _bottlenecks.host_bound,
+    _bottlenecks.exposed_transfers,
+    _bottlenecks.exposed_collectives,
+    _bottlenecks.costly_ops,
+    _bottlenecks.nearly_full,
+    _doubts.faulty_profiles,
+    _doubts.missing_ranks,
+    _doubts.hidden_stragglers,
+    _doubts.unsure_steps,
 ]
 
 
@@ -58,24 +49,13 @@ def _priced(run: Run, finding: Finding) -> Finding:
     kind = next((kind for kind in run.kinds if kind.name == finding.step_name), None)
     cost, gain = (ms if ms is None else round(ms, 6) for ms in (finding.cost_ms, finding.gain_ms))
     share = round(kind.share_of(finding.cost_ms or 0), 6) if kind else None
-    context: dict[str, Any] = {
-        "run": run.name,
-        "framework": run.framework,
-        "hosts": finding.hosts or None,
-    }
+    facts: dict[str, Any] = {"run": run.name, "cost_ms": cost, "gain_ms": gain, "share": share}
+    evidence = {**facts, "framework": run.framework, "hosts": finding.hosts or None}
     if kind:
-        context |= {"step_name": kind.name, "run_steps": kind.count, "overall_ms": kind.overall_ms}
-    prices = {"cost_ms": cost, "gain_ms": gain, "share": share}
-    return replace(
-        finding,
-        run=run.name,
-        cost_ms=cost,
-        gain_ms=gain,
-        share=share,
-        hosts=list(finding.hosts),
-        step=None if kind and kind.is_whole_capture else finding.step,
-        evidence=_as_json({**context, **prices, **finding.evidence}),
-    )
+        evidence |= {"step_name": kind.name, "run_steps": kind.count, "overall_ms": kind.overall_ms}
+    step = None if kind and kind.is_whole_capture else finding.step
+    evidence = _as_json({**evidence, **finding.evidence})
+    return replace(finding, **facts, hosts=list(finding.hosts), step=step, evidence=evidence)
 
 
 def _subject(finding: Finding) -> str:

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from xfleet.lockstep import Kind
 
+Evidence = Mapping[str, Any]
+
 DOUBT = "doubt"
 _STRAGGLER_KINDS = frozenset(Kind)
 
@@ -18,7 +20,7 @@ class Finding:
     """Such as `host_bound`, `op`, `slow_host` or `doubt`."""
     reason: str
     """A stable code for why, such as `launches` or `missing_ranks`."""
-    evidence: Mapping[str, Any] = field(default_factory=dict)
+    evidence: Evidence = field(default_factory=dict)
     """Every number and name that `text` rests on."""
     step_name: str | None = None
     """The kind of step that it is about."""
@@ -33,7 +35,7 @@ class Finding:
     cause: str | None = None
     """The op or annotation with the largest part in it. That one's own time is in `evidence`."""
     scope: str | None = None
-    """The scope that it is about. `layer*` stands for like layers."""
+    """The scope that it is about. `layer*` stands for similar layers."""
     source: str | None = None
     """The line of code to look at."""
     step: int | None = None

@@ -17,11 +17,14 @@ from xfleet.analysis._step_changes import Pair, StepChange
 from xfleet.measures import Role, family, scope_path
 
 By = Literal["op", "scope", "category"]
+Fate = Literal["slower", "faster", "new", "vanished", "noise"]
 OpPair = tuple[OpTime | None, OpTime | None]
+Sides = tuple[list[OpTime], list[OpTime]]  # The baseline's ops, and the run's.
 
 REMAINDER = "(remainder)"
 NO_SCOPE = "(no scope)"
 ALL_OPS = "(all ops)"
+_SPANS = Role.HOST, Role.WAIT
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,8 @@ class OpChange:
     """The XLA program that it is in."""
     category: str
     """Its opcode or type."""
-    change: Literal["slower", "faster", "new", "vanished", "noise"]
-    """What became of it."""
+    change: Fate
+    """`slower`, `faster`, `new`, `vanished` or `noise`."""
     baseline_ms: float
     """Its time in the baseline."""
     run_ms: float
@@ -67,9 +70,8 @@ class Account(NamedTuple):
 def account_for(pair: Pair, before: OpTimes, after: OpTimes, by: By = "op") -> Account:
     has_same_hosts = pair.before.hosts.keys() == pair.after.hosts.keys()
     threads = (before.threads + after.threads) / 2  # The same for both, or every op would change.
-    old, new = (
-        [_comparable(op, has_same_hosts, threads) for op in each.ops] for each in (before, after)
-    )
+    old = [_comparable(op, has_same_hosts, threads) for op in before.ops]
+    new = [_comparable(op, has_same_hosts, threads) for op in after.ops]
     ops_growth = _compute_ms(new) - _compute_ms(old)
     pairs = [ops for ops in _match_ops(old, new) if not _grew_with_the_ops(*ops, ops_growth)]
     growth_of_all = _growth_of_all(pair.change, pairs)
@@ -112,19 +114,9 @@ def _remainder(change: StepChange, rows: Sequence[OpChange]) -> OpChange:
     """Idle time that no span covers, and waiting for peers, less what ran side by side."""
     old = change.baseline_ms - sum(row.baseline_ms for row in rows)
     new = change.run_ms - sum(row.run_ms for row in rows)
-    row = OpChange(
-        REMAINDER,
-        None,
-        "remainder",
-        "noise",
-        *_rounded(old, new),
-        None,
-        None,
-        None,
-        change.step_name,
-    )
     is_real = abs(new - old) > change.noise_ms or _is_a_main_part(new - old, change)
-    return replace(row, change="slower" if new > old else "faster") if is_real else row
+    nothing = OpTime("", REMAINDER, "remainder", "", None, None, Mean(0, 0, 0, 0))
+    return _as_row(nothing, old, new, _way(new - old) if is_real else "noise", change)
 
 
 def _compute_ms(ops: Sequence[OpTime]) -> float:
@@ -137,22 +129,19 @@ def _grew_with_the_ops(old: OpTime | None, new: OpTime | None, ops_growth: float
         return False
     sign, hidden_growth = math.copysign(1, ops_growth), new.hidden_ms - old.hidden_ms
     growth = sign * (new.time.value - old.time.value)
-    return old.role in (Role.HOST, Role.WAIT) and 0 < growth < min(
-        sign * hidden_growth, abs(ops_growth)
-    )
+    return old.role in _SPANS and 0 < growth < min(sign * hidden_growth, abs(ops_growth))
 
 
 def _growth_of_all(change: StepChange, pairs: Sequence[OpPair]) -> float | None:
     times = [(a.time.value, b.time.value) for a, b in pairs if a and b and a.role == Role.COMPUTE]
-    if change.verdict not in ("slower", "faster") or len(times) < thresholds.FEWEST_OPS_ALIKE:
+    if not change.is_real or len(times) < thresholds.FEWEST_OPS_ALIKE:
         return None
     old, new = np.array(times).T
     growth = change.run_ms - change.baseline_ms
     parts, usual = (new - old) / growth, np.minimum(old, new)
     # Where each op is noisy, it is enough that nearly all went the same way, and none stands out.
-    is_spread = (
-        parts.max() < thresholds.MAIN_PART_OF_CHANGE and usual[parts > 0].sum() > 0.9 * usual.sum()
-    )
+    is_one_way = usual[parts > 0].sum() > thresholds.NEARLY_ALL_OPS * usual.sum()
+    is_spread = is_one_way and parts.max() < thresholds.MAIN_PART_OF_CHANGE
     is_general = parts.sum() > 0.5 and (is_spread or all_grew(usual, parts))
     return float(new.sum() / old.sum() - 1) if is_general else None
 
@@ -161,8 +150,7 @@ def _rolled_up(ops: Iterable[OpTime], by: By) -> dict[str, OpTime]:
     """The host's spans have no scope, and stand for themselves."""
     groups = defaultdict(list)
     for op in ops:
-        is_a_span = op.role in (Role.HOST, Role.WAIT)
-        scope = "/".join(scope_path(op.scope)) or (op.name if is_a_span else NO_SCOPE)
+        scope = "/".join(scope_path(op.scope)) or (op.name if op.role in _SPANS else NO_SCOPE)
         groups[scope if by == "scope" else op.category].append(op)
     return {key: _total(key, members, by) for key, members in groups.items()}
 
@@ -180,47 +168,34 @@ def _row(old: OpTime | None, new: OpTime | None, change: StepChange, all_changed
     op = new or old
     assert op
     before, after = old.time.value if old else 0, new.time.value if new else 0
-    row = OpChange(
-        op.name,
-        op.module or None,
-        op.category,
-        "noise",
-        *_rounded(before, after),
-        old.name if old and old.name != op.name else None,
-        op.scope,
-        op.source,
-        change.step_name,
-    )
     if not (old and new):
-        return replace(row, change="new" if new else "vanished")
-    growth, smallest = (
-        after - before,
-        thresholds.SMALLEST_CHANGE * min(change.baseline_ms, change.run_ms),
-    )
-    is_real = abs(growth) > smallest and abs(growth) > margin(
-        old.time, new.time, thresholds.DIFF_FALSE_ALARMS
-    )
-    is_real |= _is_a_main_part(growth, change)
+        return _as_row(op, before, after, "new" if new else "vanished", change)
+    growth, noise = after - before, margin(old.time, new.time, thresholds.DIFF_FALSE_ALARMS)
+    smallest = thresholds.SMALLEST_CHANGE * min(change.baseline_ms, change.run_ms)
+    is_real = abs(growth) > max(smallest, noise) or _is_a_main_part(growth, change)
     is_real |= all_changed and op.role == Role.COMPUTE and growth * change.percent > 0
-    return replace(row, change="slower" if growth > 0 else "faster") if is_real else row
+    row = _as_row(op, before, after, _way(growth) if is_real else "noise", change)
+    return row if old.name == new.name else replace(row, baseline_name=old.name)
+
+
+def _as_row(op: OpTime, before: float, after: float, fate: Fate, change: StepChange) -> OpChange:
+    times = round(before, 6), round(after, 6), round(after - before, 6)
+    place = op.scope, op.source, change.step_name
+    return OpChange(op.name, op.module or None, op.category, fate, *times, None, *place)
+
+
+def _way(growth: float) -> Fate:
+    return "slower" if growth > 0 else "faster"
 
 
 def _is_a_main_part(growth: float, change: StepChange) -> bool:
-    is_real = change.verdict in ("slower", "faster")
-    return (
-        is_real and growth / (change.run_ms - change.baseline_ms) > thresholds.MAIN_PART_OF_CHANGE
-    )
-
-
-def _rounded(before: float, after: float) -> tuple[float, float, float]:
-    return round(before, 6), round(after, 6), round(after - before, 6)
+    whole = change.run_ms - change.baseline_ms
+    return change.is_real and growth / whole > thresholds.MAIN_PART_OF_CHANGE
 
 
 def _match_ops(before: Sequence[OpTime], after: Sequence[OpTime]) -> Iterator[OpPair]:
     """Pairs the ops of two runs, although XLA numbers them afresh at each compilation."""
-    families: dict[tuple[str, str], tuple[list[OpTime], list[OpTime]]] = defaultdict(
-        lambda: ([], [])
-    )
+    families: dict[tuple[str, str], Sides] = defaultdict(lambda: ([], []))
     for side, ops in enumerate([before, after]):
         for op in sorted(ops, key=_number):
             # TensorFlow numbers its modules too.
@@ -228,7 +203,7 @@ def _match_ops(before: Sequence[OpTime], after: Sequence[OpTime]) -> Iterator[Op
     for family_of_ops in families.values():
         # An op that is still in its scope is paired there.
         shared = set.intersection(*({op.scope for op in ops} for ops in family_of_ops))
-        scopes: dict[str | None, tuple[list[OpTime], list[OpTime]]] = defaultdict(lambda: ([], []))
+        scopes: dict[str | None, Sides] = defaultdict(lambda: ([], []))
         for side, ops in enumerate(family_of_ops):
             for op in ops:
                 scopes[op.scope if op.scope in shared else None][side].append(op)
@@ -239,7 +214,7 @@ def _match_ops(before: Sequence[OpTime], after: Sequence[OpTime]) -> Iterator[Op
 def _lasting_name(op: OpTime) -> str:
     if op.category == "python":  # An edit moves a function to another line.
         return re.sub(r":\d+ ", " ", op.name)
-    return op.name if op.role in (Role.HOST, Role.WAIT) else family(op.name)
+    return op.name if op.role in _SPANS else family(op.name)
 
 
 def _match_family(old: list[OpTime], new: list[OpTime]) -> Iterator[OpPair]:
@@ -255,9 +230,8 @@ def _match_family(old: list[OpTime], new: list[OpTime]) -> Iterator[OpPair]:
 
 def _is_shuffled(old: Sequence[OpTime], new: Sequence[OpTime]) -> bool:
     """Whether some op has shrunk to make room for one that has grown."""
-    changes = [
-        b.time.value - a.time.value for a, b in zip(old, new, strict=True) if not _alike(a, b)
-    ]
+    pairs = zip(old, new, strict=True)
+    changes = [b.time.value - a.time.value for a, b in pairs if not _alike(a, b)]
     return -min(changes, default=0) > thresholds.SAME_OP_TIME * max(changes, default=0) > 0
 
 
@@ -289,9 +263,8 @@ def _remove(pairs: Sequence[OpPair], old: list[OpTime], new: list[OpTime]) -> li
 
 def _alike(one: OpTime, other: OpTime) -> bool:
     errors = thresholds.SAME_OP_ERRORS * math.hypot(one.time.error, other.time.error)
-    return abs(one.time.value - other.time.value) <= max(
-        thresholds.SAME_OP_TIME * one.time.value, errors
-    )
+    margin_ms = max(thresholds.SAME_OP_TIME * one.time.value, errors)
+    return abs(one.time.value - other.time.value) <= margin_ms
 
 
 def _number(op: OpTime) -> tuple[str, int, str]:

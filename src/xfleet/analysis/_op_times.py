@@ -89,9 +89,8 @@ def op_times(run: Run) -> dict[str, KindOps]:
 def _hosts_waited_for(run: Run, kind: StepKind) -> dict[Measure, tuple[str, ...]]:
     if kind.is_whole_capture:  # Which `diff` does not compare.
         return {}
-    late = [
-        f for f in stragglers(run) if kind.is_main and f.names_straggler and f.kind != Kind.LINK
-    ]
+    named = (finding for finding in stragglers(run) if kind.is_main and finding.names_straggler)
+    late = [finding for finding in named if finding.kind != Kind.LINK]
     steadily = [finding for finding in late if finding.kind != Kind.STALLS]
     return {
         "typical": tuple(dict.fromkeys(host for finding in steadily for host in finding.hosts)),
@@ -117,7 +116,8 @@ class _Costs:
         steps, rows, ran = self._kind.steps, self._kind.rows_on[host.host], host.self_ps > 0
         op = host.op[ran]
         self._sums[:, op] += np.array([host.exposed_ps, host.self_ps, host.usual_ps, ran])[:, ran]
-        usual = np.setdiff1d(steps.number[rows], steps.number[rows[steps.is_outlier[rows]]])
+        is_odd = steps.is_outlier[rows] | self._kind.is_stall[self._kind.step_of_row[rows]]
+        usual = np.setdiff1d(steps.number[rows], steps.number[rows[is_odd]])
         usual = usual if len(usual) else np.unique(steps.number[rows])
         by_step = host.by_step[np.ix_(ran, np.searchsorted(host.steps, usual))]
         self._longest.offer(op, by_step.max(axis=1), usual[by_step.argmax(axis=1)])
@@ -167,9 +167,8 @@ class _Times:
         self._ops, self._group = compiled_alike(run)
         self._is_collective = np.array([op.role == Role.COLLECTIVE for op in self._ops])
         # A span that only waits for other ops would count their time twice.
-        self._counts = np.array(
-            [o.role != Role.WAIT or o.category == "annotation" for o in self._ops]
-        )
+        only_waits = [op.role == Role.WAIT and op.category != "annotation" for op in self._ops]
+        self._is_kept = ~np.array(only_waits)
         self._row = np.full(len(self._ops), -1)  # A run may have far more ops than a step has.
         self._by_step = np.zeros((0, kind.count))
         self._hosts_in_step = np.zeros(kind.count)
@@ -180,11 +179,10 @@ class _Times:
         steps = np.unique(self._kind.steps.number[self._kind.rows_on[host.host]])
         group = self._group[host.op]
         is_chosen = host.host in self._hosts
-        kept = self._counts[group] & (is_chosen | self._is_collective[group])
+        kept = self._is_kept[group] & (is_chosen | self._is_collective[group])
         np.add.at(self._hidden, group[kept], host.hidden_ps[kept])
-        group, by_step = _merged(
-            group[kept], host.by_step[kept][:, np.searchsorted(host.steps, steps)]
-        )
+        by_step = host.by_step[kept][:, np.searchsorted(host.steps, steps)]
+        group, by_step = _merged(group[kept], by_step)
         row, columns = self._rows(group), np.searchsorted(self._kind.numbers, steps)
 
         waits = self._is_collective[group]

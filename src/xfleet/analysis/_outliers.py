@@ -87,9 +87,8 @@ def _stalls(kind: StepKind) -> Iterator[_Stall]:
         else:
             causes = dict.fromkeys(sorted(growth, key=lambda s: -growth[s])[:1], 1)
         for spending, ms in causes.items():
-            yield _Stall(
-                place, spending, float(excess * ms / sum(causes.values())), len(causes) > 1
-            )
+            part_ms = float(excess * ms / sum(causes.values()))
+            yield _Stall(place, spending, part_ms, is_one_of_several=len(causes) > 1)
 
 
 def _finding(step: Breakdown, stalls: Sequence[_Stall], cost: float) -> Finding:

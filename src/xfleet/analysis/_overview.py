@@ -8,17 +8,17 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec import Struct
 
-from xfleet.analysis._breakdown import Breakdown, breakdown, breakdowns, peaks
+from xfleet.analysis._breakdown import breakdown, breakdowns, peaks
 from xfleet.analysis._explain import explain
 from xfleet.analysis._finding import Finding
 from xfleet.analysis._op_times import OpCost
 from xfleet.analysis._parts import Timed
-from xfleet.analysis._statistics import medians_by
+from xfleet.analysis._statistics import median_periods
 from xfleet.analysis._stragglers import Lockstep, lockstep_of, stragglers
 from xfleet.hlo import Buffer
 from xfleet.lockstep import Floats, Indices, Kind, greatest_by, members_of
-from xfleet.measures import BUSY_ROLES, IDLE, Role, scope_path
-from xfleet.run import Device, Op, Place, Run, StepKind, StepTimeline, Worker
+from xfleet.measures import BUSY_ROLES, IDLE
+from xfleet.run import Device, Place, Run, StepTimeline, Worker
 
 _MOST_COLUMNS = 32
 _MOST_CELLS = 100_000
@@ -64,21 +64,6 @@ class Timeline(Struct):
     has_one_clock: bool  # Or else each lane starts at zero.
 
 
-class OpRow(Struct):
-    name: str
-    module: str | None
-    scope: str | None
-    source: str | None
-    ms: float  # Exposed, a step, as a mean over all workers.
-    bound: str | None
-    efficiency: float | None
-    flops_a_second: float | None
-    flops_a_byte: float | None
-    hosts: int  # How many run it.
-    most_on: str | None  # If the run has several.
-    most_ms: float  # The same mean, on that host.
-
-
 class Memory(Struct):
     devices: list[Device]  # The fullest.
     measured: int  # How many devices have a known peak.
@@ -93,8 +78,9 @@ class Overview(Struct):
     has_one_row_a_host: bool  # Though hosts have several devices.
     timelines: dict[str, Timeline]  # By the id of their finding.
     ops_step_name: str | None  # The kind that the ops are of.
-    ops: list[OpRow]  # The costliest.
+    ops: list[OpCost]  # The costliest.
     op_count: int
+    host_count: int
     worker_count: int
     peak_flops: float | None
     peak_bytes_per_second: float | None
@@ -109,14 +95,16 @@ def overview(run: Run) -> Overview:
     lockstep, (peak_flops, bandwidth) = lockstep_of(run), peaks(run)
     step = next(iter(breakdowns(run)), None) or (lockstep and breakdown(run, lockstep.kind))
     columns = _step_columns(lockstep) if lockstep else []
+    costs = [cost for cost in step.ops if cost.exposed_ms] if step else []
     return Overview(
         columns=columns,
         workers=_worker_rows(run, lockstep, columns) if lockstep else [],
         has_one_row_a_host=bool(lockstep and _is_shown_by_host(lockstep)),
         timelines=dict(_timelines(run, lockstep)) if lockstep else {},
         ops_step_name=step.kind.name if step else None,
-        ops=_op_rows(step, bandwidth) if step else [],
+        ops=sorted(costs, key=lambda cost: -cost.exposed_ms)[:_MOST_OPS],
         op_count=len(step.ops) if step else 0,
+        host_count=len(step.kind.hosts) if step else 0,
         worker_count=len(step.kind.workers) if step else 0,
         peak_flops=peak_flops,
         peak_bytes_per_second=bandwidth,
@@ -124,19 +112,13 @@ def overview(run: Run) -> Overview:
     )
 
 
-def median_periods(kind: StepKind) -> Floats:
-    """For each of its `numbers`, over the workers."""
-    return medians_by(np.searchsorted(kind.numbers, kind.steps.number), kind.steps.period_ms)
-
-
 def _step_columns(lockstep: Lockstep) -> list[StepColumn]:
     numbers, periods = lockstep.kind.numbers, median_periods(lockstep.kind)
     count = min(_MOST_COLUMNS, max(_MOST_CELLS // len(lockstep.hosts), 1), len(numbers))
+    columns = zip(np.array_split(numbers, count), np.array_split(periods, count), strict=True)
     return [
-        StepColumn(
-            int(steps[0]), int(steps[-1]), int(steps[ms.argmax()]), round(float(ms.mean()), 6)
-        )
-        for steps, ms in zip(*(np.array_split(x, count) for x in (numbers, periods)), strict=True)
+        StepColumn(int(steps[0]), int(steps[-1]), int(steps[ms.argmax()]), float(ms.mean()))
+        for steps, ms in columns
     ]
 
 
@@ -193,21 +175,14 @@ def _worker_rows(run: Run, lockstep: Lockstep, columns: list[StepColumn]) -> lis
 
 def _timelines(run: Run, lockstep: Lockstep) -> Iterator[tuple[str, Timeline]]:
     """For a finding about some workers or some step: that step, beside a normal one."""
-    findings = [
-        f for f in explain(run) if f.kind in set(Kind) and f.step_name == lockstep.kind.name
-    ]
-    findings.sort(key=lambda finding: -(finding.cost_ms or 0))
-    pairs = {
-        f.id: pair for f in findings[:_MOST_TIMELINES] if (pair := _to_compare(run, lockstep, f))
-    }
-    if not pairs:
+    kind = lockstep.kind
+    findings = [f for f in explain(run) if f.kind in set(Kind) and f.step_name == kind.name]
+    findings = sorted(findings, key=lambda finding: -(finding.cost_ms or 0))[:_MOST_TIMELINES]
+    if not (pairs := {f.id: pair for f in findings if (pair := _to_compare(run, lockstep, f))}):
         return
-    steps = run.details.timelines(
-        lockstep.kind, {place for pair in pairs.values() for place in pair}
-    )
-    offsets = dict(
-        zip(lockstep.hosts, np.nan_to_num(lockstep.judgement.meetings.offsets), strict=True)
-    )
+    steps = run.details.timelines(kind, {place for pair in pairs.values() for place in pair})
+    offsets_ms = np.nan_to_num(lockstep.judgement.meetings.offsets)
+    offsets = dict(zip(lockstep.hosts, offsets_ms, strict=True))
     clocks = {host.name: host.wall_clock_ns or 0 for host in run.hosts}
     for key, pair in pairs.items():
         if not all(place in steps for place in pair):
@@ -223,12 +198,8 @@ def _timelines(run: Run, lockstep: Lockstep) -> Iterator[tuple[str, Timeline]]:
 
 
 def _to_compare(run: Run, lockstep: Lockstep, finding: Finding) -> tuple[Place, Place] | None:
-    workers, role, step = (
-        lockstep.workers,
-        lockstep.judgement.role,
-        finding.evidence["shown_in_step"],
-    )
-    is_then = lockstep.steps == step
+    workers, role = lockstep.workers, lockstep.judgement.role
+    is_then = lockstep.steps == (step := finding.evidence["shown_in_step"])
     then = _lateness(lockstep)[:, is_then if is_then.any() else slice(None)].mean(axis=1)
     by_lateness, hosts = np.argsort(-then, kind="stable").tolist(), set(finding.hosts)
 
@@ -263,42 +234,10 @@ def _lane(place: Place, step: StepTimeline, start_ms: float) -> Lane:
     )
 
 
-def _op_rows(step: Breakdown, bandwidth: float | None) -> list[OpRow]:
-    def row(cost: OpCost) -> OpRow:
-        op = cost.op
-        return OpRow(
-            op.name,
-            op.module,
-            "/".join(scope_path(op.scope)) or None,
-            op.source,
-            round(cost.exposed_ms, 6),
-            op.bound,
-            op.efficiency,
-            op.flops_per_second if op.role == Role.COMPUTE else None,
-            _flops_a_byte(op, bandwidth),
-            cost.hosts,
-            cost.most_on if len(step.kind.hosts) > 1 else None,
-            round(cost.most_ms, 6),
-        )
-
-    costs = sorted((cost for cost in step.ops if cost.exposed_ms), key=lambda c: -c.exposed_ms)
-    return [row(cost) for cost in costs[:_MOST_OPS]]
-
-
-def _flops_a_byte(op: Op, bandwidth: float | None) -> float | None:
-    """A TPU's op may find its bytes in a faster memory. Its efficiency counts only the others."""
-    if op.bound == "memory" and op.efficiency and op.flops_per_second and bandwidth:
-        return op.flops_per_second / (op.efficiency * bandwidth)
-    return op.flops / op.bytes_accessed if op.flops and op.bytes_accessed else None
-
-
 def _memory(run: Run) -> Memory:
-    def fullness(device: Device) -> tuple[float, int]:
-        peak = device.peak_bytes or 0
-        return peak / (device.capacity_bytes or np.inf), peak
-
-    devices = sorted((d for d in run.devices if d.peak_bytes), key=fullness, reverse=True)
-    module = next((module for module in run.modules if module.buffers), None)
+    devices = [device for device in run.devices if device.peak_bytes]
+    devices.sort(key=lambda device: (device.fullness, device.peak_bytes), reverse=True)
+    module = run.largest_module
     return Memory(
         devices=devices[:_MOST_IN_MEMORY],
         measured=len(devices),

@@ -53,9 +53,8 @@ def host_work(idle: Sequence[Part], steps: float = 1) -> HostWork:
         return Timed(name, own_ms / steps) if name else None
 
     within = timed(cause) if cause != detail else None
-    return HostWork(
-        Activity(activity or Activity.UNTRACED), ms / steps, timed(detail), within, source
-    )
+    known = Activity(activity or Activity.UNTRACED)
+    return HostWork(known, ms / steps, timed(detail), within, source)
 
 
 def where_stalls_are(kind: StepKind, stalls: Sequence[Place]) -> tuple[int, dict[str, Any]]:
@@ -65,14 +64,12 @@ def where_stalls_are(kind: StepKind, stalls: Sequence[Place]) -> tuple[int, dict
     """
     places = {number: worker for worker, number in reversed(stalls)}
     numbers, worst = sorted(places), stalls[0][1]
-    before = {
-        n: _step_before_stall(kind, (places[n], n)) for n in [*numbers[:_STEPS_LISTED], worst]
-    }
-    evidence = {"stalls": len(numbers), "steps": numbers[:_STEPS_LISTED], "shown_in_step": worst}
+    listed = numbers[:_STEPS_LISTED]
+    before = {n: _step_before_stall(kind, (places[n], n)) for n in [*listed, worst]}
+    evidence = {"stalls": len(numbers), "steps": listed, "shown_in_step": worst}
     if None in before.values():
         return worst, evidence
-    after_steps = [before[number] for number in numbers[:_STEPS_LISTED]]
-    return before[worst] or 0, evidence | {"after_steps": after_steps}
+    return before[worst] or 0, evidence | {"after_steps": [before[number] for number in listed]}
 
 
 def _step_before_stall(kind: StepKind, place: Place) -> int | None:

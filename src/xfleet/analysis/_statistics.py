@@ -9,6 +9,7 @@ import numpy as np
 
 from xfleet import thresholds
 from xfleet.lockstep import Floats, Indices
+from xfleet.run import StepKind
 
 K = TypeVar("K")
 
@@ -96,3 +97,8 @@ def medians_by(group: Indices, values: Floats) -> Floats:
     first = np.cumsum(sizes) - sizes
     medians: Floats = (ordered[first + (sizes - 1) // 2] + ordered[first + sizes // 2]) / 2
     return medians
+
+
+def median_periods(kind: StepKind) -> Floats:
+    """For each of its `numbers`, over the workers."""
+    return medians_by(kind.step_of_row, kind.steps.period_ms)

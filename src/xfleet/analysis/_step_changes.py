@@ -39,6 +39,11 @@ class StepChange:
     run_overall_ms: float
     """The same in the other run."""
 
+    @property
+    def is_real(self) -> bool:
+        """Whether the verdict is `slower` or `faster`."""
+        return self.verdict in ("slower", "faster")
+
     def is_slower_by(self, percent: float) -> bool:
         """Returns whether the step really got slower, and by more than a limit.
 
@@ -62,8 +67,7 @@ class Pair(NamedTuple):
     @property
     def size(self) -> float:
         """Of a real change. It is the same whichever run is the baseline."""
-        is_real = self.change.verdict in ("slower", "faster")
-        return abs(_log_ratio(self.change.baseline_ms, self.change.run_ms)) if is_real else 0
+        return abs(_log_ratio(self.change.baseline_ms, self.change.run_ms)) * self.change.is_real
 
 
 class Obstacle(NamedTuple):
@@ -82,9 +86,8 @@ def step_changes(
 ) -> list[Pair]:
     """The main kind first. Stalls that recur are a part of the job, so they get a verdict too."""
     pairs = []
-    for before, after in (
-        [(baseline.series[step], run.series[step])] if step else _like_kinds(baseline, run)
-    ):
+    kinds = [(baseline.series[step], run.series[step])] if step else _like_kinds(baseline, run)
+    for before, after in kinds:
         if not overall:
             pairs.append(judge_change(before, after, "typical", tolerance))
         if overall or before.stalls_recur or after.stalls_recur:
@@ -103,33 +106,25 @@ def _like_kinds(baseline: Summary, run: Summary) -> list[tuple[StepSeries, StepS
 
 def judge_change(before: StepSeries, after: StepSeries, measure: Measure, tolerance: float) -> Pair:
     """`tolerance` is the change, in percent, that `same` must rule out."""
-    has_like_stalls, has_same_hosts = (
-        _stall_alike(before, after),
-        before.hosts.keys() == after.hosts.keys(),
-    )
+    has_like_stalls, sides = _stall_alike(before, after), (before, after)
     if measure == "typical":
         old, new = before.step_ms, after.step_ms
         # Of the logarithms, so that a slower run is no noisier for being slower.
-        means = [Mean.of(_log(series.usual), thresholds.TRIM) for series in (before, after)]
+        means = [Mean.of(_log(series.usual), thresholds.TRIM) for series in sides]
         # The test is on trimmed means, and must agree with the medians that are shown.
         changes = [_log_ratio(old, new), means[1].value - means[0].value]
     else:
-        old, new = (
-            _overall_ms(before, after, has_like_stalls),
-            _overall_ms(after, before, has_like_stalls),
-        )
-        means = [
-            _noise_of_overall(s, ms, has_like_stalls) for s, ms in [(before, old), (after, new)]
-        ]
+        old = _overall_ms(before, after, has_like_stalls)
+        new = _overall_ms(after, before, has_like_stalls)
+        means = [_overall_noise(*side, has_like_stalls) for side in [(before, old), (after, new)]]
         changes = [_log_ratio(old, new)]
         if not has_like_stalls:  # A stall that does not count leaves a doubt.
             changes.append(_log_ratio(before.overall_ms, after.overall_ms))
-    if not has_same_hosts:  # Then how the hosts differ is noise too.
-        means = list(map(_with_host_noise, means, (before, after)))
+    if before.hosts.keys() != after.hosts.keys():  # Then how the hosts differ is noise too.
+        means = list(map(_with_host_noise, means, sides))
 
-    noise = max(
-        margin(means[0], means[1], thresholds.DIFF_FALSE_ALARMS), thresholds.SMALLEST_CHANGE
-    )
+    by_chance = margin(means[0], means[1], thresholds.DIFF_FALSE_ALARMS)
+    noise = max(by_chance, thresholds.SMALLEST_CHANGE)
     limit = max(math.log1p(tolerance / 100), 2 * thresholds.SMALLEST_CHANGE)
     leeway = margin(means[0], means[1], thresholds.DIFF_FALSE_SAME)
     verdict: Verdict = "unclear"
@@ -150,7 +145,7 @@ def judge_change(before: StepSeries, after: StepSeries, measure: Measure, tolera
         run_overall_ms=after.overall_ms,
     )
     needed = _steps_needed(means, [len(before.usual), len(after.usual)], abs(changes[0]), limit)
-    why_unclear = incomparable or _why_unsettled(change, before, after, needed)
+    why_unclear = incomparable or _why_unsettled(change, sides, needed)
     most_percent = 100 * math.expm1(min(changes[0] + leeway, 50))
     return Pair(change, before, after, has_like_stalls, why_unclear, needed, most_percent)
 
@@ -177,7 +172,7 @@ def _overall_ms(series: StepSeries, other: StepSeries, has_like_stalls: bool) ->
     return series.overall_ms - series.stall_ms + stall_ms
 
 
-def _noise_of_overall(series: StepSeries, overall_ms: float, has_like_stalls: bool) -> Mean:
+def _overall_noise(series: StepSeries, overall_ms: float, has_like_stalls: bool) -> Mean:
     mean, share = Mean.of(_log(series.usual)), min(series.usual.mean() / (overall_ms or 1), 1)
     mean = mean._replace(error=mean.error * share, variance=mean.variance * share**2)
     if not has_like_stalls:
@@ -200,21 +195,15 @@ def _why_incomparable(before: StepSeries, after: StepSeries) -> str | None:
     return None
 
 
-def _why_unsettled(
-    change: StepChange, before: StepSeries, after: StepSeries, steps_needed: int | None
-) -> str:
-    if change.measure == "overall" and any(
-        s.trusted_stall_ms < s.stall_ms for s in (before, after)
-    ):
+def _why_unsettled(change: StepChange, sides: Sequence[StepSeries], needed: int | None) -> str:
+    if change.measure == "overall" and any(s.trusted_stall_ms < s.stall_ms for s in sides):
         return "unexplained_stall"
-    if math.isinf(change.noise_ms) or not steps_needed:
+    if math.isinf(change.noise_ms) or not needed:
         return "few_steps"
     return "erratic" if change.noise_ms > change.baseline_ms else "noise"
 
 
-def _steps_needed(
-    means: Sequence[Mean], steps: list[int], change: float, limit: float
-) -> int | None:
+def _steps_needed(means: list[Mean], steps: list[int], change: float, limit: float) -> int | None:
     """To show a change of this size, or else to rule out one of `limit`."""
     if not (variance := max(mean.error**2 * n for mean, n in zip(means, steps, strict=True))):
         return None
@@ -222,9 +211,7 @@ def _steps_needed(
     return max(math.ceil(2 * variance / error_needed**2), 2 * min(steps), thresholds.FEWEST_TO_TRIM)
 
 
-def obstacles(
-    pairs: Sequence[Pair], expected: Sequence[Summary], tolerance: float
-) -> Iterator[Obstacle]:
+def obstacles(pairs: list[Pair], expected: list[Summary], tolerance: float) -> Iterator[Obstacle]:
     """The ways in which a step may have grown by over `tolerance` percent, unseen.
 
     The main step of each of the `expected` runs has to be among the pairs.

@@ -15,8 +15,6 @@ from xfleet.lockstep import Floats, Holdup, Indices, Judgement, Kind, Recording,
 from xfleet.run import Run, StepKind, Worker, per_run
 from xfleet.xspace import Mask, Times
 
-_MOST_CAUSES = 20  # Each takes the ops of some thirty hosts to find.
-
 
 class Lockstep(NamedTuple):
     """The main steps that a run's workers share, and the judgement on them."""
@@ -26,12 +24,9 @@ class Lockstep(NamedTuple):
     steps: Times  # Its columns.
     recording: Recording
     judgement: Judgement
-    causes: list[tuple[Holdup, Cause]]
-    """The costliest first."""
-    unexplained: list[Holdup]
-    """Roles that are late for no known reason, and so may only be waiting."""
-    unknown_wait: str | None
-    """The op that is taken for a collective, where none is known."""
+    causes: list[tuple[Holdup, Cause]]  # The costliest first.
+    unexplained: list[Holdup]  # Roles that are late for no known reason, and may only be waiting.
+    unknown_wait: str | None  # The op that is taken for a collective, where none is known.
 
     @property
     def hosts(self) -> list[str]:
@@ -60,7 +55,9 @@ def lockstep_of(run: Run) -> Lockstep | None:
     judgement = judge(recording, partial(extra_work_ms, run, kind, workers))
 
     causes, unexplained = [], []
-    found = find_causes(run, kind, workers, steps, judgement.holdups[:_MOST_CAUSES])
+    found = find_causes(
+        run, kind, workers, steps, judgement.holdups[: thresholds.MOST_CAUSES_SOUGHT]
+    )
     for holdup, cause in zip_longest(judgement.holdups, found):
         if holdup.kind == Kind.GROUP and cause and not cause.name:
             unexplained.append(holdup)
@@ -74,15 +71,13 @@ def lockstep_of(run: Run) -> Lockstep | None:
 def stragglers(run: Run) -> list[Finding]:
     """The hosts, devices, stages and links that keep the others waiting, the costliest first."""
     lockstep = lockstep_of(run)
-    return (
-        [_finding(lockstep, holdup, cause) for holdup, cause in lockstep.causes] if lockstep else []
-    )
+    return [_finding(lockstep, *each) for each in lockstep.causes] if lockstep else []
 
 
 def _recording(run: Run, kind: StepKind) -> tuple[list[Worker], Times, Recording]:
     frame = kind.steps
     row_of = np.full((len(kind.workers), kind.count), -1)
-    row_of[frame.worker, np.searchsorted(kind.numbers, frame.number)] = np.arange(kind.samples)
+    row_of[frame.worker, kind.step_of_row] = np.arange(kind.samples)
     chosen, shared = _shared_steps(row_of >= 0)
     rows, steps = row_of[chosen][:, shared], kind.numbers[shared]
     workers = [kind.workers[at] for at in chosen]
@@ -126,19 +121,16 @@ def _shared_spans(spans: Spans, workers: Indices, steps: Times, zero_ms: Floats)
     present = np.bincount(cells // len(workers), minlength=1)
     kept = kept[present[step[kept]] == present.max()]
     spans = spans._replace(worker=worker, step=step).take(kept)
-    return spans._replace(
-        start=spans.start + zero_ms[spans.worker], end=spans.end + zero_ms[spans.worker]
-    )
+    shift = zero_ms[spans.worker]
+    return spans._replace(start=spans.start + shift, end=spans.end + shift)
 
 
 def _finding(lockstep: Lockstep, holdup: Holdup, cause: Cause) -> Finding:
     kind, recording = lockstep.kind, lockstep.recording
     hosts = [] if holdup.kind == Kind.IMBALANCE else lockstep.hosts_of(holdup.workers)
     is_one_device = len(holdup.workers) == 1 < sum(w.host in hosts for w in lockstep.workers)
-    is_firm, step = (
-        holdup.is_firm and not lockstep.unknown_wait,
-        int(lockstep.steps[holdup.steps[0]]),
-    )
+    is_firm = holdup.is_firm and not lockstep.unknown_wait
+    step = int(lockstep.steps[holdup.steps[0]])
     if holdup.link:
         cause = Cause(recording.collectives[holdup.link.collective].name)
     evidence: dict[str, Any] = {
@@ -161,21 +153,16 @@ def _finding(lockstep: Lockstep, holdup: Holdup, cause: Cause) -> Finding:
         evidence |= where
         # What the host was doing there decides the advice.
         stalled = (p for p in kind.parts if p.is_outlier and p.worker == worker and p.activity)
-        if parts := [
-            part for part in stalled if cause.name and cause.name in (part.cause, part.detail)
-        ]:
+        if cause.name and (parts := [p for p in stalled if cause.name in (p.cause, p.detail)]):
             reason = host_work(parts).reason
-    fits = math.isclose(
-        lockstep.judgement.replayed_ms, kind.overall_ms, rel_tol=thresholds.GAIN_REPLAY_ERROR
-    )
+    replayed_ms, step_ms = lockstep.judgement.replayed_ms, kind.overall_ms
+    fits = math.isclose(replayed_ms, step_ms, rel_tol=thresholds.GAIN_REPLAY_ERROR)
     return Finding(
         kind=holdup.kind.value,
         reason=reason,
         step_name=kind.name,
-        cost_ms=min(holdup.cost_ms, kind.overall_ms),
-        gain_ms=min(holdup.gain_ms, kind.overall_ms)
-        if fits and holdup.gain_ms is not None
-        else None,
+        cost_ms=min(holdup.cost_ms, step_ms),
+        gain_ms=min(holdup.gain_ms, step_ms) if fits and holdup.gain_ms is not None else None,
         hosts=hosts,
         device=lockstep.workers[holdup.workers[0]].device if is_one_device else None,
         cause=cause.name,
@@ -210,9 +197,7 @@ def _work_ratio(recording: Recording, holdup: Holdup) -> float | None:
     if 2 * len(holdup.steps) < work.shape[1]:
         work = work[:, holdup.steps]
     of_a_peer = work[holdup.peers].sum() / max(len(holdup.peers), 1)
-    return (
-        float(work[holdup.workers].sum() / len(holdup.workers) / of_a_peer) if of_a_peer else None
-    )
+    return float(work[holdup.workers].sum(axis=1).mean() / of_a_peer) if of_a_peer else None
 
 
 def _why_tentative(lockstep: Lockstep, holdup: Holdup) -> str:

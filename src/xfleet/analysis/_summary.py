@@ -16,7 +16,7 @@ from xfleet import thresholds
 from xfleet.analysis._doubts import Conclusion, conclusion, runs_ahead
 from xfleet.analysis._explain import explain
 from xfleet.analysis._op_times import op_times
-from xfleet.analysis._statistics import medians_by
+from xfleet.analysis._statistics import median_periods, medians_by
 from xfleet.lockstep import Floats, Kind
 from xfleet.measures import BUSY_ROLES, Program, Role, program_of, without_program_id
 from xfleet.run import Run, StepKind
@@ -38,6 +38,7 @@ class StepSeries:
     is_stall: Mask  # An outlier on half of the workers or more.
     hosts: dict[str, float] = field(default_factory=dict)  # The typical period of each.
     causes: dict[str, float] = field(default_factory=dict)  # Of the stalls, with their costs.
+    after_steps: dict[int, int] = field(default_factory=dict)  # For a stall in a step's gap.
     is_main: bool = True
     is_doubted: bool = False
     runs_ahead: bool = False  # Of its ops.
@@ -98,14 +99,13 @@ def summarize(run: Run) -> Summary:
 
 
 def _series(run: Run, kind: StepKind) -> StepSeries:
-    step = np.searchsorted(kind.numbers, kind.steps.number)
-    periods = medians_by(step, kind.steps.period_ms)
-    is_stall = 2 * np.bincount(step, kind.steps.is_outlier) >= np.bincount(step)
+    periods = median_periods(kind)
     by_host = medians_by(kind.host_of_row, kind.steps.period_ms).tolist()
-    causes: Counter[str] = Counter()
-    for finding in explain(run):
-        if (finding.kind, finding.step_name) == (Kind.STALLS, kind.name) and finding.cause:
-            causes.update({finding.cause: finding.cost_ms or 0})
+    causes, after_steps = Counter[str](), dict[int, int]()
+    for stall in (f for f in explain(run) if (f.kind, f.step_name) == (Kind.STALLS, kind.name)):
+        causes.update({stall.cause: stall.cost_ms or 0} if stall.cause else {})
+        if "after_steps" in (evidence := stall.evidence):
+            after_steps |= dict(zip(evidence["steps"], evidence["after_steps"], strict=True))
     return StepSeries(
         run=run.name,
         name=kind.name,
@@ -113,9 +113,10 @@ def _series(run: Run, kind: StepKind) -> StepSeries:
         overall_ms=kind.overall_ms,
         steps=kind.numbers,
         periods=periods,
-        is_stall=is_stall & (periods > np.median(periods)),
+        is_stall=kind.is_stall & (periods > np.median(periods)),
         hosts=dict(zip(kind.hosts, by_host, strict=True)),
         causes=dict(causes),
+        after_steps=after_steps,
         is_main=kind.is_main,
         is_doubted=kind.is_doubted,
         runs_ahead=runs_ahead(run),
@@ -126,14 +127,9 @@ def job_of(run: Run) -> str | None:
     """Its tag, or its folder and the program with the most time in the main steps, else in all."""
     costs = op_times(run)[run.main_kind.name].costs if run.main_kind else []
     program = _longest((cost.op.module, cost.self_ms) for cost in costs)
-    program = program or _longest(
-        (op.module, op.self_ms) for op in run.ops if op.role in BUSY_ROLES
-    )
-    return (
-        run.tags.get("job")
-        or "/".join(filter(None, [posixpath.dirname(run.name), program]))
-        or None
-    )
+    busy = ((op.module, op.self_ms) for op in run.ops if op.role in BUSY_ROLES)
+    names = posixpath.dirname(run.name), program or _longest(busy)
+    return run.tags.get("job") or "/".join(filter(None, names)) or None
 
 
 def _longest(modules: Iterable[tuple[str | None, float]]) -> str:

@@ -123,9 +123,7 @@ def _kind_trend(name: str, runs: Sequence[PastRun], cause_of: CauseFinder) -> Ki
 
     times, errors = np.array([each.kinds[name] for each in runs]).T
     fit = find_changes(np.log(times), float(np.median(errors)))
-    jumps = [
-        shift(runs[at - 1 : at + 1], size) for at, size, is_drift in fit.changes if not is_drift
-    ]
+    jumps = [shift(runs[c.at - 1 : c.at + 1], c.size) for c in fit.changes if not c.is_drift]
     drifts = [shift(runs[start:end], rate) for start, end, rate in _drifts(fit.changes, len(runs))]
     return KindTrend(name, runs, fit, jumps, drifts)
 

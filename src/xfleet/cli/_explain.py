@@ -46,13 +46,12 @@ def execute(arguments: argparse.Namespace) -> int:
         view, order = _VIEWS[arguments.by]
         query = f"FROM {view} ORDER BY list_position($runs::TEXT[], run), {order}"
         views = views_of(fleet, None if arguments.run is None else names)
-        print_rows(views.sql(query, {"runs": names}), arguments.format)
+        print_rows(rows := views.sql(query, {"runs": names}), arguments.format)
+        if names and arguments.by and not len(rows):
+            say(f"The profiles give no {arguments.by} for any op.")
         return Exit.DONE
-    kinds, budgets, findings = (
-        results.rows(STEP_KINDS, names),
-        results.budgets(names),
-        results.findings(names),
-    )
+    kinds, budgets = results.rows(STEP_KINDS, names), results.budgets(names)
+    findings = results.findings(names)
     pages = (
         [_title(name, run), *_budgets(kinds[name], budgets[name], run), *_findings(findings[name])]
         for name, (run,) in results.rows(RUNS, names).items()

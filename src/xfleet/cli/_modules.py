@@ -15,14 +15,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sort", choices=["name", "heap"], default="name", help="heap: longest heap trace first")
     add(
         "--buffers",
-        metavar="NAME(ID)",
+        metavar="MODULE",
         nargs="?",
         const="",
         help="list the buffers that are live at peak memory, for every module or the named one",
     )
     add(
         "--extract",
-        metavar="NAME(ID)",
+        metavar="MODULE",
         help="the module to extract: a listed name or sha256 prefix",
     )
     add("--to", metavar="FILE", help="where the extracted module goes")

@@ -46,13 +46,8 @@ def new_nodes(fleet: Fleet, baseline: str, run: str) -> list[NewNode]:
     """
     before, after = (_nodes_of(views_of(fleet), name) for name in (baseline, run))
     ops = {row["op"] for row in before.values()}
-    return [
-        NewNode(
-            row["op"], row["op"] not in ops, row["input_shapes"], row["input_dtypes"], row["hash"]
-        )
-        for key, row in after.items()
-        if key not in before
-    ]
+    new = (row for key, row in after.items() if key not in before)
+    return [NewNode(**row, is_new_op=row["op"] not in ops) for row in new]
 
 
 def _nodes_of(views: Views, run: str) -> dict[str, dict[str, Any]]:
@@ -64,11 +59,7 @@ def _nodes_of(views: Views, run: str) -> dict[str, dict[str, Any]]:
         run=run,
     )
     if not rows:
-        runs = [
-            row["run"]
-            for row in views.rows("SELECT DISTINCT run FROM stored.nodes ORDER BY 1 LIMIT 20")
-        ]
-        raise XfleetError(
-            f"there are no nodes in a run {run}; there are in: {', '.join(runs) or 'none'}"
-        )
-    return {kernel_key(row["record"]): row for row in rows}
+        others = views.rows("SELECT DISTINCT run FROM stored.nodes ORDER BY 1 LIMIT 20")
+        names = ", ".join(row["run"] for row in others) or "none"
+        raise XfleetError(f"there are no nodes in a run {run}; there are in: {names}")
+    return {kernel_key(row.pop("record")): row for row in rows}

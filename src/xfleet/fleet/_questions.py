@@ -128,9 +128,7 @@ def find_stragglers(fleet: Fleet, run: str | None = None) -> Stragglers:
     if not names:
         blind_spots.append((100, "There are no profiles. Run the job on some."))
     inputs = results.catalog.current(InputEntry).values() if run is None else ()
-    for unread in sorted(
-        {entry.run for entry in inputs if entry.kind == PROFILE}.difference(names)
-    ):
+    for unread in sorted({entry.run for entry in inputs if entry.kind == PROFILE} - {*names}):
         sentences.append(f"No profile of {unread} could be read.")
         blind_spots.append((100, f"{unread}: Record again, or drop it with `xfleet forget`."))
     return Stragglers(rows, sentences, 100 * max(firm_shares), blind_spots)
@@ -229,9 +227,8 @@ def diff_runs(
     sentences, most, findings = _verdicts(by_size, accounts), by_size[0], results.findings(names)
     for name, op_times in zip(names, times[most.change], strict=True):
         sentences += wording.times_note(name, op_times)
-        sentences += (
-            f"{f.text} {f.advice}" for f in findings[name] if f.reason in analysis.CAVEATS
-        )
+        caveats = (finding for finding in findings[name] if finding.reason in analysis.CAVEATS)
+        sentences += (f"{caveat.text} {caveat.advice}" for caveat in caveats)
     rows = [row for account in accounts.values() for row in account.rows]
     obstacles = analysis.obstacles(pairs, [] if step else [before, after], tolerance)
     return Diff(
@@ -261,9 +258,8 @@ def _verdicts(pairs: Sequence[Pair], accounts: dict[StepChange, analysis.Account
     sentences = []
     for pair in pairs:
         stalls = wording.stall_sentences(pair) if pair is first[pair.change.step_name] else ()
-        sentences.append(
-            " ".join([wording.verdict_sentence(pair, accounts.get(pair.change)), *stalls])
-        )
+        verdict = wording.verdict_sentence(pair, accounts.get(pair.change))
+        sentences.append(" ".join([verdict, *stalls]))
     return sentences
 
 
@@ -291,9 +287,7 @@ def find_trend(fleet: Fleet, glob: str | None = None) -> Trend:
     """
     results = results_of(fleet)
     history = results.history(results.names)
-    runs = [
-        each for each in history if glob in (None, each.run) or fnmatchcase(each.run, glob or "")
-    ]
+    runs = [r for r in history if glob is None or glob == r.run or fnmatchcase(r.run, glob)]
     if glob is not None and not runs:
         raise XfleetError(f"no run matches {glob}")
     jobs = analysis.runs_by_job(runs).values()

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from markupsafe import Markup
 
-from xfleet.analysis import Finding, Lane, OpRow, Timeline
+from xfleet.analysis import Finding, Lane, OpCost, Timeline
+from xfleet.measures import Role
+from xfleet.run import Op
 from xfleet.wording import BudgetLine
 from xfleet.words import scaled
 
@@ -64,9 +66,8 @@ class Axis(NamedTuple):
 
     @classmethod
     def around(cls, values: Sequence[float]) -> "Axis":
-        return cls(
-            math.floor(math.log10(min(values)) - 0.1), math.ceil(math.log10(max(values)) + 0.1)
-        )
+        low, high = math.log10(min(values)), math.log10(max(values))
+        return cls(math.floor(low - 0.1), math.ceil(high + 0.1))
 
     def place(self, value: float) -> float:
         return round(100 * (math.log10(value) - self.low) / (self.high - self.low), 2)
@@ -84,12 +85,13 @@ class Roofline(NamedTuple):
     y_ticks: list[tuple[float, str]]
 
 
-def roofline(ops: Sequence[OpRow], flops: float | None, bandwidth: float | None) -> Roofline | None:
+def roofline(ops: list[OpCost], flops: float | None, bandwidth: float | None) -> Roofline | None:
     """None if no op has known FLOPs and bytes. Without both peaks, it has no roof."""
     known = [
-        (rank, op.flops_a_byte, op.flops_a_second)
-        for rank, op in enumerate(ops, start=1)
-        if op.flops_a_byte and op.flops_a_second
+        (rank, intensity, op.flops_per_second)
+        for rank, op in enumerate((cost.op for cost in ops), start=1)
+        if op.role == Role.COMPUTE and op.flops_per_second
+        if (intensity := _flops_a_byte(op, bandwidth))
     ]
     if not known:
         return None
@@ -111,6 +113,13 @@ def roofline(ops: Sequence[OpRow], flops: float | None, bandwidth: float | None)
         [(across.place(x), f"{x:,g}") for x in across.ticks()],
         [(100 - up.place(y), scaled(y, "")) for y in up.ticks()],
     )
+
+
+def _flops_a_byte(op: Op, bandwidth: float | None) -> float | None:
+    """A TPU's op may find its bytes in a faster memory. Its efficiency counts only the others."""
+    if op.bound == "memory" and op.efficiency and op.flops_per_second and bandwidth:
+        return op.flops_per_second / (op.efficiency * bandwidth)
+    return op.flops / op.bytes_accessed if op.flops and op.bytes_accessed else None
 
 
 def trend_points(times: Sequence[float]) -> list[tuple[float, float]]:

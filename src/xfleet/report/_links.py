@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from typing import Any
 from urllib.parse import urlencode
 
 
@@ -10,56 +11,34 @@ def steps_around(step: int) -> tuple[int, int]:
     return max(step - 1, 0), max(step + 1, 0)
 
 
-class CommandLinks:
+class Links:
     """The commands are run in the output folder, so that they hold wherever it is copied to."""
 
     is_live = False
 
-    def timeline(
-        self,
-        run: str,
-        hosts: Sequence[str],
-        step: int | None = None,
-        kind: str | None = None,
-        device: str | None = None,
-    ) -> str:
-        """A file opens at its top, whichever `device` is meant."""
+    def timeline(self, run: str, hosts: Sequence[str], **where: Any) -> str:
+        """`where` may have a `step`, a `step_name`, and a `device`, which only a server shows."""
         flags = [f"--run={run}", *(f"--hosts={host}" for host in dict.fromkeys(hosts))]
-        flags += [f"--step_name={kind}"] if kind else []
-        flags += [] if step is None else ["--steps={}:{}".format(*steps_around(step))]
+        if step_name := where.get("step_name"):
+            flags.append(f"--step_name={step_name}")
+        if (step := where.get("step")) is not None:
+            flags.append("--steps={}:{}".format(*steps_around(step)))
         return shlex.join(["xfleet", "merge", ".", "--to=timeline.pftrace", *flags])
 
     def run(self, run: str) -> str:
         return shlex.join(["xfleet", "report", ".", f"--run={run}"])
 
 
-class ServerLinks:
+class ServerLinks(Links):
     is_live = True
 
     def __init__(self, version: str) -> None:
-        self.version = version
-        """Stands for the state of the folder, so that the page can ask whether it has changed."""
+        self.version = version  # Of the folder, so that the page can ask whether that has changed.
 
-    def timeline(
-        self,
-        run: str,
-        hosts: Sequence[str],
-        step: int | None = None,
-        kind: str | None = None,
-        device: str | None = None,
-    ) -> str:
-        query = {
-            "run": run,
-            "host": [*dict.fromkeys(hosts)],
-            "device": device,
-            "step_name": kind,
-            "step": step,
-        }
-        known = {key: value for key, value in query.items() if value is not None}
-        return f"timeline#{urlencode(known, doseq=True)}"
+    def timeline(self, run: str, hosts: Sequence[str], **where: Any) -> str:
+        known = {key: value for key, value in where.items() if value is not None}
+        query = {"run": run, "host": [*dict.fromkeys(hosts)], **known}
+        return f"timeline#{urlencode(query, doseq=True)}"
 
     def run(self, run: str) -> str:
         return f"?{urlencode({'run': run})}"
-
-
-Links = CommandLinks | ServerLinks

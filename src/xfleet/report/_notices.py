@@ -10,14 +10,7 @@ from xfleet.analysis import runs_by_job
 from xfleet.report._regressions import regressions_in
 from xfleet.report._webhook import NotPostedError, RefusedError, Webhook
 from xfleet.results import Results, changed_runs
-from xfleet.store import (
-    Catalog,
-    InputEntry,
-    NoticeEntry,
-    RunEntry,
-    commit_entries,
-    next_sequence,
-)
+from xfleet.store import Catalog, InputEntry, NoticeEntry, RunEntry, commit_entries, next_sequence
 
 _BEGINNING = "#notices"
 
@@ -45,31 +38,27 @@ def send_notices(
     settled = _settled_runs(catalog, settle_seconds)
     untold = [
         run
-        for run, basis in settled.items()
-        if _last_notice(catalog, run).basis != basis and basis not in webhook.refused
+        for run, cache_key in settled.items()
+        if _last_notice(catalog, run).cache_key != cache_key and cache_key not in webhook.refused
     ]
     for run, lines in _what_is_wrong(catalog, untold, settled).items():
         last, message_id = _last_notice(catalog, run), _id_of(catalog.folder.root, run, lines)
-        notice = last.replace(basis=settled[run], message_id=message_id)
+        notice = last.replace(cache_key=settled[run], message_id=message_id)
         if lines and message_id != last.message_id:
             may_try = not webhook.is_resting and settled[run] not in webhook.refused
             if not (may_try and _is_posted(webhook, run, lines, notice, tell)):
-                notice = last.replace(basis="")
+                notice = last.replace(cache_key="")
         if notice != last:
             commit_entries(catalog.folder, [notice.replace(sequence=next_sequence(last))])
 
 
 def _is_posted(
-    webhook: Webhook,
-    run: str,
-    lines: Sequence[str],
-    notice: NoticeEntry,
-    tell: Callable[[str], None],
+    webhook: Webhook, run: str, lines: list[str], notice: NoticeEntry, tell: Callable[[str], None]
 ) -> bool:
     try:
         webhook.post(run, lines, notice.message_id)
     except RefusedError as error:
-        webhook.refused.add(notice.basis)
+        webhook.refused.add(notice.cache_key)
         tell(f"The notice of {run} was not posted. Check the URL, and start again: {error}")
     except NotPostedError as error:
         tell(f"The notice of {run} was not posted, and will be tried again: {error}")
@@ -84,7 +73,7 @@ def _last_notice(catalog: Catalog, run: str) -> NoticeEntry:
 
 
 def _settled_runs(catalog: Catalog, settle_seconds: float) -> dict[str, str]:
-    """The basis of each, of those that have had a new input since the notices began."""
+    """The cache key of each, of those that have had a new input since the notices began."""
     first = begin_notices(catalog)  # A job from a template has had no launcher to do so.
     # A run that has made way for a newer one is no news under its new name.
     inputs = [entry for entry in catalog.current(InputEntry).values() if not entry.former_run]
@@ -92,7 +81,7 @@ def _settled_runs(catalog: Catalog, settle_seconds: float) -> dict[str, str]:
     recent.update(Counter(entry.run for entry in inputs) - Counter(first.older_runs))
     recent.difference_update(changed_runs(catalog))
     return {
-        entry.run: entry.basis
+        entry.run: entry.cache_key
         for entry in catalog.current(RunEntry).values()
         if entry.run in recent and entry.sequence / 1e9 < time.time() - settle_seconds
     }

@@ -1,27 +1,19 @@
 """One HTML page, with nothing to fetch, that opens with what was found."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from posixpath import basename
 from typing import NamedTuple
 
 from markupsafe import Markup
 
-from xfleet import wording
-from xfleet.report._links import CommandLinks, Links
+from xfleet import store, wording
+from xfleet.report._links import Links
 from xfleet.report._regressions import RUNS_EXAMINED, regressions_in
 from xfleet.report._runs import Row, RunSection, add_details, by_job, cards_of, list_runs
 from xfleet.report._templates import content_policy, template
 from xfleet.results import Results, ResultViews
-from xfleet.store import (
-    REPORT_FILE,
-    Catalog,
-    DamagedFileError,
-    InputEntry,
-    Ownership,
-    module_rows,
-    refuse_clashes,
-)
+from xfleet.store import REPORT_FILE, Catalog, DamagedFileError, InputEntry
 
 _WHEN_SERVED = ("connect-src 'self'", "frame-src 'self'")
 _MOST_RUNS_DRAWN = 20
@@ -45,8 +37,7 @@ _TOTALS = f"""
 
 class Page(NamedTuple):
     html: str
-    alarms: list[str]
-    """The slow hosts and regressions that it names."""
+    alarms: list[str]  # The stragglers and regressions that it names.
 
 
 class Module(NamedTuple):
@@ -60,10 +51,27 @@ class Module(NamedTuple):
 def write_page(results: Results, wanted: Sequence[str] = ()) -> list[str]:
     """Writes `report.html` in the output folder. Returns what it says is wrong with the runs."""
     folder = results.catalog.folder
-    refuse_clashes(folder, Ownership(results.catalog).clashes([REPORT_FILE]))
-    page = render_page(results, CommandLinks(), wanted)
+    store.refuse_clashes(folder, store.Ownership(results.catalog).clashes([REPORT_FILE]))
+    page = render_page(results, Links(), wanted)
     folder.write_bytes(REPORT_FILE, page.html.encode())
     return page.alarms
+
+
+def refresh_snapshots(
+    catalog: Catalog, *, report: bool, is_reading_over: bool, tell: Callable[[str], None]
+) -> list[str]:
+    """Tidies a watched folder, indexes it and writes the page. Returns the page's alarms.
+
+    A file of the user's that has appeared in the way is told of, and does not end the job.
+    """
+    store.tidy(catalog, is_reading_over=is_reading_over)
+    store.sweep(catalog, is_alone=False)
+    try:
+        store.refresh_indexes(catalog)
+        return write_page(Results(catalog)) if report else []
+    except store.ClashError as error:
+        tell(f"Not refreshed: {error}")
+        return []
 
 
 def render_page(
@@ -116,9 +124,7 @@ def _with_short_path(file: Row, catalog: Catalog) -> Row:
 def _most_telling(latest: Sequence[RunSection]) -> list[RunSection]:
     """Those with the costliest findings, then those that have stragglers, then the latest."""
     newest = latest[::-1]
-    by_cost = sorted(
-        newest, key=lambda run: -max((f.cost_ms or 0 for f in run.findings), default=0)
-    )
+    by_cost = sorted(newest, key=lambda run: -max([0, *(f.cost_ms or 0 for f in run.findings)]))
     held_up = [run for run in newest if any(finding.is_holdup for finding in run.findings)]
     in_order = [*by_cost[:_RUNS_BY_COST], *newest[:1], *held_up, *newest]
     return list({run.name: run for run in in_order}.values())[:_MOST_RUNS_DRAWN]
@@ -127,7 +133,7 @@ def _most_telling(latest: Sequence[RunSection]) -> list[RunSection]:
 def _distinct_modules(catalog: Catalog) -> list[Module]:
     """Those that need most memory come first. The view would open a shard for each commit."""
     try:
-        rows = module_rows(catalog)
+        rows = store.module_rows(catalog)
     except DamagedFileError:
         if not catalog.refresh():  # Else `tidy` may have moved a shard.
             raise

@@ -4,21 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from heapq import nsmallest
 from typing import Any, NamedTuple
 
 import xxhash
 
-from xfleet import wording
-from xfleet.analysis import (
-    DOUBT,
-    BudgetPart,
-    Finding,
-    Overview,
-    PastRun,
-    job_trend,
-    runs_by_job,
-    trend_rows,
-)
+from xfleet import analysis, wording
+from xfleet.analysis import DOUBT, BudgetPart, Finding, Overview, PastRun
 from xfleet.inputs import PROFILE
 from xfleet.results import COLLECTIVES, SCOPES, STEP_KINDS, Results
 from xfleet.store import InputEntry
@@ -35,14 +27,11 @@ _LEAST_SHARE_SHOWN = 0.02
 @dataclass
 class RunSection:
     name: str
-    files: list[InputEntry]
-    """Its profiles, those that were rejected too."""
-    about: Row
-    """Its row of the view `runs`. Empty if nothing was made of it."""
+    files: list[InputEntry]  # Its profiles, those that were rejected too.
+    about: Row  # Its row of the view `runs`. Empty if nothing was made of it.
     findings: list[Finding]
     failure: str | None
-    change: str | None = None
-    """If the trend of its job begins to go `slower` or `faster` here."""
+    change: str | None = None  # If the trend of its job begins to go `slower` or `faster` here.
     has_trend_mark: bool = False
 
     # Only for a run that is drawn.
@@ -110,7 +99,7 @@ def list_runs(results: Results, past: Sequence[PastRun]) -> dict[str, RunSection
 
 def by_job(runs: dict[str, RunSection], past: Sequence[PastRun]) -> list[Job]:
     """Past `MOST_LISTED`, the older runs are left out."""
-    listed, histories = defaultdict(list), runs_by_job(past)
+    listed, histories = defaultdict(list), analysis.runs_by_job(past)
     for run in list(runs.values())[:MOST_LISTED]:
         listed[run.about.get("job")].append(run)
     jobs: list[Job] = []
@@ -118,8 +107,8 @@ def by_job(runs: dict[str, RunSection], past: Sequence[PastRun]) -> list[Job]:
         # Runs that belong to no job may have nothing to do with each other.
         history, sentences = histories.get(name, []) if name else [], list[str]()
         if len(history) > 1 and sum(bool(job.sentences) for job in jobs) < _MOST_TRENDS:
-            sentences += wording.trend_sentences(trend := job_trend(history))
-            for row in trend_rows(history, [trend]):
+            sentences += wording.trend_sentences(trend := analysis.job_trend(history))
+            for row in analysis.trend_rows(history, [trend]):
                 runs[row.run].change, runs[row.run].has_trend_mark = row.change, bool(row.step_name)
         jobs.append(Job(name, of_job, history, sentences))
     return jobs
@@ -127,29 +116,17 @@ def by_job(runs: dict[str, RunSection], past: Sequence[PastRun]) -> list[Job]:
 
 def add_details(results: Results, runs: Sequence[RunSection]) -> None:
     names = [run.name for run in runs]
-    overviews, summaries, budgets = (
-        results.overviews(names),
-        results.summaries(names),
-        results.budgets(names),
-    )
+    overviews, summaries = results.overviews(names), results.summaries(names)
     kinds, scopes, collectives = (results.rows(t, names) for t in (STEP_KINDS, SCOPES, COLLECTIVES))
-    for run in runs:
-        run.overview, run.kinds, run.budget = (
-            overviews[run.name],
-            kinds[run.name],
-            budgets[run.name],
-        )
-        of_the_ops = (
-            row for row in scopes[run.name] if row["step_name"] == run.overview.ops_step_name
-        )
-        run.scopes = sorted(of_the_ops, key=lambda row: (-row["cost_ms"], row["scope"]))[
-            :_MOST_ROWS
-        ]
-        run.collectives = sorted(
-            collectives[run.name], key=lambda row: (-row["exposed_ps"], row["name"])
-        )
+    budgets = results.budgets(names)
+    for name, run in zip(names, runs, strict=True):
+        run.overview, run.kinds, run.budget = overviews[name], kinds[name], budgets[name]
+        of_the_ops = (row for row in scopes[name] if row["step_name"] == run.overview.ops_step_name)
+        run.scopes = nsmallest(_MOST_ROWS, of_the_ops, lambda row: (-row["cost_ms"], row["scope"]))
+        run.collectives = sorted(collectives[name], key=lambda r: (-r["exposed_ps"], r["name"]))
         if not wording.alarms(run.findings):
-            run.conclusion = wording.straggler_sentences(summaries[run.name], run.findings)[-1]
+            sentences = wording.straggler_sentences(summaries[name], run.findings)
+            run.conclusion = sentences[-1] if sentences else None
 
 
 Card = tuple[RunSection, Finding]
@@ -160,8 +137,7 @@ class Cards(NamedTuple):
 
     first: list[Card]
     more: list[Card]
-    repeats: list[Card]
-    """What a later run of the same job has too. A job's history would be full of them."""
+    repeats: list[Card]  # That a later run of the job has too. Its history would be full of them.
     doubts: list[Card]
 
 

@@ -73,9 +73,8 @@ class Names:
 def prose(text: str) -> Markup:
     """The backticks stay, unseen, so that a copy reads as it does in a terminal."""
     tick = '<span class="tick">`</span>'
-    return Markup(
-        _CODE.sub(rf"<code>{tick}\1{tick}</code>", str(escape(_bounded(without_home(text)))))
-    )
+    escaped = str(escape(_bounded(without_home(text))))
+    return Markup(_CODE.sub(rf"<code>{tick}\1{tick}</code>", escaped))
 
 
 def number(value: float | None, places: int = 0) -> str:

@@ -36,15 +36,6 @@ class RefusedError(NotPostedError):
     """Sending the same message again will not help."""
 
 
-class _Chat(NamedTuple):
-    name: str
-    hosts: str  # A pattern for those of its web pages and its webhooks.
-    webhook: str  # A pattern for a webhook's host and path.
-    most_letters: int
-    escape: Callable[[str], str]
-    body: Callable[[str], dict[str, Any]]
-
-
 def _inert(text: str) -> str:
     return _ACTIVE.sub("\\g<0>\N{ZERO WIDTH SPACE}", text)
 
@@ -69,41 +60,24 @@ def _as_card(text: str) -> dict[str, Any]:
     return {"type": "message", "attachments": [attachment]}
 
 
-_SLACK = _Chat("Slack", r"slack\.com", r"^hooks\.slack\.com/", 4000, _for_slack, _as_text)
+class _Chat(NamedTuple):
+    name: str
+    hosts: str  # A pattern for those of its web pages and its webhooks.
+    webhook: str  # A pattern for a webhook's host and path.
+    body: Callable[[str], dict[str, Any]] = _as_text
+    most_letters: int = 4000
+    escape: Callable[[str], str] = _inert
+
+
+_DISCORD_PATH = r"/api(/v\d+)?/webhooks/\d+/[^/]+"
+_TEAMS = r"teams\.cloud\.microsoft|(teams\.microsoft|office|logic\.azure|powerplatform)\.com"
+_SLACK = _Chat("Slack", r"slack\.com", r"^hooks\.slack\.com/", escape=_for_slack)
 _CHATS = [
     _SLACK,
-    _Chat(
-        "Discord, in Slack's format",
-        "",
-        r"/api(/v\d+)?/webhooks/\d+/[^/]+/slack$",
-        2000,
-        _inert,
-        _as_text,
-    ),
-    _Chat(
-        "Discord",
-        r"discord(app)?\.(com|gg)",
-        r"/api(/v\d+)?/webhooks/\d+/[^/]+/?$",
-        2000,
-        _inert,
-        _as_content,
-    ),
-    _Chat(
-        "Google Chat",
-        r"(chat|mail)\.google(apis)?\.com",
-        r"/v1/spaces/[^/]+/messages$",
-        4000,
-        _inert,
-        _as_text,
-    ),
-    _Chat(
-        "Teams",
-        r"teams\.(microsoft\.com|cloud\.microsoft)|office\.com|logic\.azure\.com|powerplatform\.com",
-        r"/triggers/[^/]+/paths/invoke/?$|/webhookb2/",
-        4000,
-        _inert,
-        _as_card,
-    ),
+    _Chat("Discord, in Slack's format", "", rf"{_DISCORD_PATH}/slack$", most_letters=2000),
+    _Chat("Discord", r"discord(app)?\.(com|gg)", rf"{_DISCORD_PATH}/?$", _as_content, 2000),
+    _Chat("Google Chat", r"(chat|mail)\.google(apis)?\.com", r"/v1/spaces/[^/]+/messages$"),
+    _Chat("Teams", _TEAMS, r"/triggers/[^/]+/paths/invoke/?$|/webhookb2/", _as_card),
 ]
 
 
@@ -121,8 +95,7 @@ class Webhook:
         """Raises UsageError for an address of a known chat that is no webhook."""
         self._url, self._chat = url, _chat_at(url)
         self._failures, self._next_try = 0, 0.0
-        self.refused: set[str] = set()
-        """For the caller to note what it need not offer again."""
+        self.refused: set[str] = set()  # For the caller to note what it need not offer again.
 
     @property
     def is_resting(self) -> bool:

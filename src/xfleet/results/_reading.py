@@ -13,34 +13,12 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from xfleet import XfleetError
-from xfleet.analysis import (
-    BudgetPart,
-    Finding,
-    Measure,
-    OpTimes,
-    Overview,
-    OwnJob,
-    Pair,
-    PastRun,
-    Summary,
-    TypicalStep,
-    Untagged,
-    in_order,
-    split_jobs,
-)
+from xfleet import XfleetError, analysis
+from xfleet.analysis import BudgetPart, Finding, Measure, OpTimes, Overview, Pair, PastRun, Summary
 from xfleet.inputs import LATEST
 from xfleet.measures import WHOLE_CAPTURE
+from xfleet.results import _tables as tables
 from xfleet.results._stage import changed_runs
-from xfleet.results._tables import (
-    BUDGETS,
-    FINDINGS,
-    RUN_TABLES,
-    RUNS,
-    STEP_JOINS,
-    STEP_KINDS,
-    SUMMARIES,
-)
 from xfleet.run import Loader, Run, profiles_by_run
 from xfleet.store import Catalog, RunEntry, rows_by_entry, with_details
 from xfleet.tables import Table, by_column
@@ -101,25 +79,20 @@ class Results:
         if len(found := matches or in_folder) == 1:
             return found[0]
         if matches:
-            raise XfleetError(
-                f"{len(matches):,} runs start with {wanted}: {', '.join(matches[:10])}"
-            )
+            first = ", ".join(matches[:10])
+            raise XfleetError(f"{len(matches):,} runs start with {wanted}: {first}")
         close = difflib.get_close_matches(wanted, self.names, 10, cutoff=0)
         raise XfleetError(f"there is no run {wanted}; there are: {', '.join(close) or 'none'}")
 
     def tables(self, table: Table[Run], runs: Iterable[str], *columns: str) -> dict[str, pa.Table]:
         """The rows of each run that has any, with some of the table's columns, or all."""
-        runs, names = (
-            [r for r in runs if r in self.profiles],
-            [*(columns or table.own_schema.names)],
-        )
-        self._analyse([run for run in runs if run in self.stale], table)
+        runs = [run for run in runs if run in self.profiles]
+        names = [*(columns or table.own_schema.names)]
+        self._analyse(stale := [run for run in runs if run in self.stale], table)
         entries = (self._entries.get(run) for run in runs if run not in self.stale)
         current = [e for e in entries if e and e.versions.get(table.name) == table.version]
         found = {e.run: rows for e, rows in rows_by_entry(self.catalog, table, current, names)}
-        found |= {
-            run: self._in_memory[run, table].select(names) for run in self.stale.intersection(runs)
-        }
+        found |= {run: self._in_memory[run, table].select(names) for run in stale}
         return {run: found[run] for run in runs if run in found and len(found[run])}
 
     def rows(self, table: Table[Run], runs: Iterable[str], *columns: str) -> dict[str, list[Row]]:
@@ -132,50 +105,49 @@ class Results:
             return
         loader = Loader(self.catalog, runs)
         for name in runs:
-            if needed is STEP_JOINS:  # So that a query of steps does not wait for every analysis.
-                joins = by_column(loader.step_joins(name), STEP_JOINS.columns)
-                self._in_memory[name, needed] = pa.table(joins, STEP_JOINS.own_schema)
+            if (
+                needed is tables.STEP_JOINS
+            ):  # So that a query of steps does not wait for every analysis.
+                joins = by_column(loader.step_joins(name), tables.STEP_JOINS.columns)
+                self._in_memory[name, needed] = pa.table(joins, tables.STEP_JOINS.own_schema)
                 continue
             run = loader.load(name)
-            for table in RUN_TABLES:
-                self._in_memory[name, table] = pa.Table.from_batches(
-                    table.batches(run), table.own_schema
-                )
+            for table in tables.RUN_TABLES:
+                rows = pa.Table.from_batches(table.batches(run), table.own_schema)
+                self._in_memory[name, table] = rows
 
     def runs(self, runs: Sequence[str]) -> dict[str, Row]:
         """Their rows of the view `runs`. A run's job depends on the others that are given."""
-        rows = {run: row for run, (row,) in self.rows(RUNS, runs).items()}
+        rows = {run: row for run, (row,) in self.rows(tables.RUNS, runs).items()}
         for run, job in self._own_jobs(rows).items():
             rows[run]["job"] = job.name
         return rows
 
     def unlike(self, run: str) -> str | None:
         """The run that it would be compared with, if their programs were alike."""
-        jobs = self._own_jobs({name: row for name, (row,) in self.rows(RUNS, self.names).items()})
+        rows = self.rows(tables.RUNS, self.names)
+        jobs = self._own_jobs({name: row for name, (row,) in rows.items()})
         return jobs[run].unlike if run in jobs else None
 
-    def _own_jobs(self, runs: dict[str, Row]) -> dict[str, OwnJob]:
+    def _own_jobs(self, runs: dict[str, Row]) -> dict[str, analysis.OwnJob]:
         untagged = [run for run, row in runs.items() if "job" not in dict(row["tags"])]
         programs = self._records("program", dict[str, float] | None, untagged)
-        untagged.sort(key=lambda run: in_order(runs[run]["wall_clock_ns"], run))
-        return split_jobs(
-            [
-                Untagged(run, runs[run]["job"], programs[run])
-                for run in untagged
-                if programs.get(run) is not None
-            ]
+        untagged.sort(key=lambda run: analysis.in_order(runs[run]["wall_clock_ns"], run))
+        known = (run for run in untagged if programs.get(run) is not None)
+        return analysis.split_jobs(
+            [analysis.Untagged(r, runs[r]["job"], programs[r]) for r in known]
         )
 
     def findings(self, runs: Iterable[str]) -> dict[str, list[Finding]]:
         found = defaultdict(list)
-        for run, rows in self.rows(FINDINGS, runs).items():
-            found[run] = [
-                Finding(**row | {"evidence": json.loads(row["evidence"])}, run=run) for row in rows
-            ]
+        for run, rows in self.rows(tables.FINDINGS, runs).items():
+            for row in rows:
+                evidence = json.loads(row.pop("evidence"))
+                found[run].append(Finding(**row, evidence=evidence, run=run))
         return found
 
     def budgets(self, runs: Iterable[str]) -> dict[str, list[BudgetPart]]:
-        found = self.rows(BUDGETS, runs).items()
+        found = self.rows(tables.BUDGETS, runs).items()
         return defaultdict(list, {run: [BudgetPart(**row) for row in rows] for run, rows in found})
 
     def summaries(self, runs: Iterable[str]) -> dict[str, Summary]:
@@ -186,21 +158,19 @@ class Results:
 
     def op_times(self, pair: Pair) -> tuple[OpTimes, OpTimes]:
         """Behind the two sides of a verdict."""
-        sides = pair.before, pair.after
-        by_run = self._records(
-            "op_times", dict[str, dict[Measure, OpTimes]], [s.run for s in sides]
-        )
+        sides, by_kind = (pair.before, pair.after), dict[str, dict[Measure, OpTimes]]
+        by_run = self._records("op_times", by_kind, [side.run for side in sides])
         before, after = (by_run[side.run][side.name][pair.change.measure] for side in sides)
         return before, after
 
     def _records(self, column: str, kind: Any, runs: Iterable[str]) -> dict[str, Any]:
         decoder = msgspec.msgpack.Decoder(kind, dec_hook=lambda _, values: np.array(values))
-        found = self.tables(SUMMARIES, runs, column).items()
+        found = self.tables(tables.SUMMARIES, runs, column).items()
         return {run: decoder.decode(rows[column][0].as_buffer()) for run, rows in found}
 
     def history(self, runs: Sequence[str]) -> list[PastRun]:
         """Oldest first. Runs with no wall clock come first, in the order of their names."""
-        kinds, findings = self.rows(STEP_KINDS, runs), self.findings(runs)
+        kinds, findings = self.rows(tables.STEP_KINDS, runs), self.findings(runs)
         past = [
             PastRun(
                 run,
@@ -214,25 +184,20 @@ class Results:
             )
             for run, row in self.runs(runs).items()
         ]
-        return sorted(past, key=lambda each: in_order(each.wall_clock_ns, each.run))
+        return sorted(past, key=lambda each: analysis.in_order(each.wall_clock_ns, each.run))
 
 
 def _folder_of(path: str) -> str:
     return posixpath.dirname(path).removesuffix("/plugins/profile")
 
 
-def _typical_steps(kinds: Iterable[Row]) -> dict[str, TypicalStep]:
-    return {
-        kind["step_name"]: TypicalStep(
-            kind["step_ms"],
-            error=_ERROR_OF_A_MEDIAN
-            * kind["spread_ms"]
-            / math.sqrt(kind["steps"])
-            / kind["step_ms"],
-        )
-        for kind in sorted(kinds, key=lambda kind: (not kind["is_main_kind"], kind["step_name"]))
-        if kind["step_ms"] > 0 and kind["step_name"] != WHOLE_CAPTURE
-    }
+def _typical_steps(kinds: Iterable[Row]) -> dict[str, analysis.TypicalStep]:
+    steps = {}
+    for kind in sorted(kinds, key=lambda kind: (not kind["is_main_kind"], kind["step_name"])):
+        if (step_ms := kind["step_ms"]) > 0 and kind["step_name"] != WHOLE_CAPTURE:
+            error_ms = _ERROR_OF_A_MEDIAN * kind["spread_ms"] / math.sqrt(kind["steps"])
+            steps[kind["step_name"]] = analysis.TypicalStep(step_ms, error_ms / step_ms)
+    return steps
 
 
 def _at_fault(findings: Iterable[Finding]) -> list[str]:

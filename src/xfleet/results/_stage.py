@@ -2,25 +2,16 @@
 
 from collections.abc import Sequence
 
-from xfleet import StorageError, explain_bug
+from xfleet import StorageError, explain_bug, store
 from xfleet.results._tables import RUN_TABLES
 from xfleet.run import Loader, profiles_by_run
-from xfleet.store import (
-    Catalog,
-    DamagedFileError,
-    InputEntry,
-    PendingCommit,
-    Removal,
-    RunEntry,
-    basis_of,
-    next_sequence,
-)
+from xfleet.store import Catalog, DamagedFileError, InputEntry, PendingCommit, Removal, RunEntry
 
 
 def changed_runs(catalog: Catalog) -> list[str]:
     """The runs whose stored results are missing or out of date, or whose profiles are all gone."""
     keys = {run: _cache_key(profiles) for run, profiles in profiles_by_run(catalog).items()}
-    stored = {e.run: None if e.lost else e.basis for e in catalog.current(RunEntry).values()}
+    stored = {e.run: None if e.lost else e.cache_key for e in catalog.current(RunEntry).values()}
     return sorted(run for run in keys | stored if run not in keys or stored.get(run) != keys[run])
 
 
@@ -30,21 +21,21 @@ def store_runs(catalog: Catalog, runs: Sequence[str]) -> None:
     profiles = profiles_by_run(catalog)
     for name in runs:
         key = f"#run/{name}"
-        sequence = next_sequence(catalog.latest.get(key))
+        sequence = store.next_sequence(catalog.latest.get(key))
         if name not in profiles:
             pending.add(Removal(key=key, sequence=sequence))
             continue
-        entry = RunEntry(key=key, sequence=sequence, run=name, basis=_cache_key(profiles[name]))
+        entry = RunEntry(key=key, sequence=sequence, run=name, cache_key=_cache_key(profiles[name]))
         try:
             run = loader.load(name)
             pending.add(entry, [(table, table.batches(run)) for table in RUN_TABLES])
         except (StorageError, DamagedFileError):
             raise
         except Exception as error:
-            pending.add(entry.replace(basis="", failure=explain_bug(error, f"the run {name}")))
+            pending.add(entry.replace(cache_key="", failure=explain_bug(error, f"the run {name}")))
     if pending.entries:
         pending.finish()
 
 
 def _cache_key(profiles: Sequence[InputEntry]) -> str:
-    return basis_of(profiles, [(table.name, table.version) for table in RUN_TABLES])
+    return store.cache_key_of(profiles, [(table.name, table.version) for table in RUN_TABLES])

@@ -8,25 +8,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from xfleet import UsageError, analysis
+from xfleet import UsageError, analysis, tables
 from xfleet.measures import DEVICES, PROFILE_TABLES, PROFILE_VIEWS
 from xfleet.models import ESTIMATES, REPLAYS
 from xfleet.nodes import NODES
 from xfleet.run import Run
 from xfleet.store import FILES
-from xfleet.tables import (
-    BOOLEAN,
-    BYTES,
-    FLOAT,
-    INTEGER,
-    TEXT,
-    TEXT_BY_TEXT,
-    TEXTS,
-    Column,
-    Columns,
-    Table,
-    by_column,
-)
+from xfleet.tables import BOOLEAN, BYTES, FLOAT, INTEGER, TEXT, TEXT_BY_TEXT, TEXTS, Column, Table
 from xfleet.trace import EVENTS
 from xfleet.wording import worded
 
@@ -35,12 +23,10 @@ _RUN_VIEW = "SELECT * EXCLUDE (path, commit_id, host) FROM {rows}"
 _STEP_NAME = Column("step_name", TEXT, "The kind of step that it is about")
 _COST = Column("cost_ms", FLOAT, "Its time in a step, as a mean over the workers")
 _SHARE = Column("share", FLOAT, "`cost_ms` as a share of the overall step, from 0 to 1")
-_STEPS = Column("steps", INTEGER, "How many complete steps it has")
+_STEPS = Column("steps", INTEGER, "How many trusted steps it has")
 _STEP_MS = Column("step_ms", FLOAT, "The typical step: the median period")
 _OVERALL_MS = Column("overall_ms", FLOAT, "The overall step: the mean period, stalls included")
-_OFFSET = Column(
-    "clock_offset_ps", INTEGER, "How far its host's clock is ahead of the first host's, if known"
-)
+_OFFSET = Column("clock_offset_ps", INTEGER, "How far its clock is ahead of the first host's")
 
 
 def _table(
@@ -50,20 +36,18 @@ def _table(
     records: Callable[[Run], Iterable[Any]],
     columns: list[Column],
     view: str | None = _RUN_VIEW,
-    **more: Any,
 ) -> Table[Run]:
     """One whose `records` have an attribute or a key for each column."""
 
-    def build(run: Run) -> Iterator[Columns]:
-        yield by_column(list(records(run)), columns)
+    def build(run: Run) -> Iterator[tables.Columns]:
+        yield tables.by_column(list(records(run)), columns)
 
-    return Table(
-        name=name, version=version, row=row, columns=columns, build=build, view=view, **more
-    )
+    return Table(name=name, version=version, row=row, columns=columns, build=build, view=view)
 
 
 def _run(run: Run) -> Iterator[dict[str, Any]]:
     main, lockstep = run.main_kind, analysis.lockstep_of(run)
+    clocks = (host.wall_clock_ns for host in run.hosts if host.wall_clock_ns)
     yield {
         "job": analysis.job_of(run),
         "hosts": len(run.hosts),
@@ -74,9 +58,7 @@ def _run(run: Run) -> Iterator[dict[str, Any]]:
         "overall_ms": main and main.overall_ms,
         "balanced_ms": lockstep and lockstep.balanced_ms,
         "tags": sorted(run.tags.items()),
-        "wall_clock_ns": min(
-            filter(None, (host.wall_clock_ns for host in run.hosts)), default=None
-        ),
+        "wall_clock_ns": min(clocks, default=None),
         "flop_utilization": analysis.flop_utilization(run),
     }
 
@@ -104,11 +86,7 @@ RUNS = _table(
 
 def _step_kinds(run: Run) -> Iterator[dict[str, Any]]:
     for kind in run.kinds:
-        times = {
-            "step_ms": kind.step_ms,
-            "overall_ms": kind.overall_ms,
-            "spread_ms": kind.spread_ms,
-        }
+        times = {name: getattr(kind, name) for name in ("step_ms", "overall_ms", "spread_ms")}
         yield {"step_name": kind.name, "is_main_kind": kind.is_main, "steps": kind.count, **times}
 
 
@@ -123,9 +101,7 @@ STEP_KINDS = _table(
         _STEPS,
         _STEP_MS,
         _OVERALL_MS,
-        Column(
-            "spread_ms", FLOAT, "How much the periods vary: a standard deviation, from quartiles"
-        ),
+        Column("spread_ms", FLOAT, "A standard deviation of the periods, from their quartiles"),
     ],
 )
 
@@ -166,7 +142,7 @@ FINDINGS = _table(
         Column("text", TEXT, "What was found, in a few sentences"),
         Column("advice", TEXT, "What to try"),
         _STEP_NAME,
-        Column("scope", TEXT, "The scope that it is about. `layer*` stands for like layers."),
+        Column("scope", TEXT, "The scope that it is about. `layer*` stands for similar layers."),
         Column("source", TEXT, "The line of code to look at"),
         Column("rank", INTEGER, "From 1: by gain, or by cost where the gain is not known"),
         Column("id", TEXT, "Unique in its run, and the same in another run with that problem"),
@@ -254,9 +230,7 @@ COLLECTIVES = _table(
         Column("kind", TEXT, "Such as `all-reduce`, `reduce-scatter`, `send` or `recv`"),
         Column("group_size", INTEGER, "How many devices take part together"),
         Column("bytes", INTEGER, "Of one message. For a reduce-scatter, what each is left with."),
-        Column(
-            "wait_ps", INTEGER, "Time until the last member arrived. Null if it was not matched."
-        ),
+        Column("wait_ps", INTEGER, "Time until the last member arrived, if it was matched"),
         Column("transfer_ps", INTEGER, "Time from then until it ended"),
         Column("exposed_ps", INTEGER, "The part of both in which nothing computed"),
         Column("bus_bytes_per_second", FLOAT, "In a median transfer, as NCCL's tests count it"),
@@ -339,7 +313,7 @@ def _stored() -> list[Table[Any]]:
 def table_named(name: str, *, of_an_input: bool = False) -> Table[Any]:
     """`of_an_input` takes only the tables whose rows come from one profile or record file."""
     of_inputs: list[Table[Any]] = [*PROFILE_TABLES, EVENTS, NODES]
-    tables = {table.name: table for table in (of_inputs if of_an_input else _stored())}
-    if name not in tables:
-        raise UsageError(f"there is no table {name} here; there are: {', '.join(tables)}")
-    return tables[name]
+    by_name = {table.name: table for table in (of_inputs if of_an_input else _stored())}
+    if name not in by_name:
+        raise UsageError(f"there is no table {name} here; there are: {', '.join(by_name)}")
+    return by_name[name]

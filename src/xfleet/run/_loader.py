@@ -13,18 +13,7 @@ from xfleet.hlo import Buffer, peak_buffers
 from xfleet.inputs import PROFILE
 from xfleet.lockstep import Collective, Indices, Spans
 from xfleet.measures import COLLECTIVE_SPANS, DEVICES, DOUBTS, MODULES, Fault, without_program_id
-from xfleet.run._model import (
-    CollectiveSpans,
-    Details,
-    Device,
-    Doubt,
-    Host,
-    Module,
-    Op,
-    Run,
-    StepJoin,
-    StepKind,
-)
+from xfleet.run import _model as model
 from xfleet.run._ops import StoredOps
 from xfleet.run._rows import Batch, Labels, grouped, in_batches, integers, worker_at
 from xfleet.run._steps import StoredSteps
@@ -32,9 +21,12 @@ from xfleet.store import Catalog, Folder, InputEntry, module_name
 from xfleet.tables import Table
 from xfleet.xspace import PS_PER_MS, Times
 
+Row = tuple[Any, ...]
+
 MOST_SPANS = 1_000_000  # In a run. Past it, the later steps count by their totals.
 _MODULES_REMEMBERED = 256
 _COLLECTIVE = "module name kind group_name"
+_DOUBT = "fault", "problem", "is_grave"
 _SPAN_TIMES = "start end exposed work_to_start work_to_end idle_to_start idle_to_end".split()
 
 # Before version 2, the table `doubts` had only the sentence.
@@ -70,76 +62,62 @@ class Loader:
         self._batch = Batch(catalog, {})
         self._buffers = lru_cache(_MODULES_REMEMBERED)(partial(_buffers, catalog.folder))
 
-    def load(self, name: str) -> Run:
+    def load(self, name: str) -> model.Run:
         doubts, steps = self._doubts_and_steps(name)
         batch, kinds = self._batch, steps.kinds()
         ops, profiles = StoredOps(batch, name, steps), batch.profiles[name]
         main = next((kind for kind in kinds if kind.is_main), None)
         inputs = batch.catalog.of_run(name, InputEntry)
+        unread = (e for e in inputs if e.kind == PROFILE and e.status == "rejected")
         by_age = sorted(profiles, key=lambda entry: entry.sequence)
-        return Run(
+        devices = self._rows(name, DEVICES, "device", *model.Device._fields[1:])
+        return model.Run(
             name=name,
-            hosts=[
-                Host(str(e.host), e.wall_clock_ns, e.header.world_size if e.header else None)
-                for e in profiles
-            ],
-            unread_hosts=sorted(
-                str(e.host) for e in inputs if e.kind == PROFILE and e.status == "rejected"
-            ),
+            hosts=[_host(entry) for entry in profiles],
+            unread_hosts=sorted(str(entry.host) for entry in unread),
             tags={key: value for entry in by_age for key, value in entry.tags.items()},
             doubts=doubts,
             kinds=kinds,
             joins=steps.joins,
             ops=ops.ops,
             accelerators=len(ops.accelerators),
-            collectives=_collectives(batch, name, steps, main) if main else CollectiveSpans(),
-            devices=[
-                Device(worker_at(entry, plane), *facts)
-                for entry, (plane, *facts) in self._rows(
-                    name, DEVICES, "device", *Device._fields[1:]
-                )
-            ],
+            collectives=_spans(batch, name, steps, main) if main else model.CollectiveSpans(),
+            devices=[model.Device(worker_at(e, plane), *facts) for e, (plane, *facts) in devices],
             modules=self._modules(name, ops.ops),
-            details=Details(ops.host_ops, ops.plane_ops, ops.op_totals, steps.timelines),
+            details=model.Details(ops.host_ops, ops.plane_ops, ops.op_totals, steps.timelines),
         )
 
-    def step_joins(self, name: str) -> list[StepJoin]:
+    def step_joins(self, name: str) -> list[model.StepJoin]:
         """The run's `joins`, for which only its steps are read."""
         return self._doubts_and_steps(name)[1].joins
 
-    def _doubts_and_steps(self, name: str) -> tuple[list[Doubt], StoredSteps]:
+    def _doubts_and_steps(self, name: str) -> tuple[list[model.Doubt], StoredSteps]:
         if name not in self._batch.profiles:
             self._batch = Batch(self._batch.catalog, self._batch_of[name])
         doubts = sorted(
-            Doubt(str(entry.host), fault or _fault_in(problem), problem, is_grave)
-            for entry, (fault, problem, is_grave) in self._rows(name, DOUBTS, *Doubt._fields[1:])
+            model.Doubt(str(entry.host), fault or _fault_in(problem), problem, is_grave)
+            for entry, (fault, problem, is_grave) in self._rows(name, DOUBTS, *_DOUBT)
         )
         return doubts, StoredSteps(self._batch, name, {d.host for d in doubts if d.is_grave})
 
-    def _modules(self, name: str, ops: Sequence[Op]) -> list[Module]:
+    def _modules(self, name: str, ops: Sequence[model.Op]) -> list[model.Module]:
         found = self._rows(name, MODULES, "name", "sha256", "instructions", "peak_bytes", "bytes")
-        have_run = {op.module for op in ops}
-        modules = [
-            Module(
-                module,
-                sha256,
-                instructions,
-                peak_bytes,
-                has_run=module in have_run,
-                buffers=self._buffers(sha256, size) if peak_bytes else (),
-            )
-            for module, sha256, instructions, peak_bytes, size in {row for _, row in found}
-        ]
+        have_run, modules = {op.module for op in ops}, []
+        for module, sha256, instructions, peak, size in {row for _, row in found}:
+            has_run, buffers = module in have_run, self._buffers(sha256, size) if peak else ()
+            modules.append(model.Module(module, sha256, instructions, peak, has_run, buffers))
         return sorted(modules, key=lambda each: (-each.peak_bytes, each.sha256, each.name))
 
-    def _rows(
-        self, name: str, table: Table[Any], *columns: str
-    ) -> list[tuple[InputEntry, tuple[Any, ...]]]:
+    def _rows(self, name: str, table: Table[Any], *columns: str) -> list[tuple[InputEntry, Row]]:
         """Of a small table, in the order of the hosts."""
-        found = sorted(
-            self._batch.rows(name, table, " ".join(columns)), key=lambda f: str(f[0].host)
-        )
-        return [(entry, tuple(row.values())) for entry, rows in found for row in rows.to_pylist()]
+        found = self._batch.rows(name, table, " ".join(columns))
+        by_host = sorted(found, key=lambda each: str(each[0].host))
+        return [(e, tuple(row.values())) for e, rows in by_host for row in rows.to_pylist()]
+
+
+def _host(entry: InputEntry) -> model.Host:
+    world_size = entry.header.world_size if entry.header else None
+    return model.Host(str(entry.host), entry.wall_clock_ns, world_size)
 
 
 def _fault_in(problem: str) -> Fault:
@@ -154,7 +132,9 @@ def _buffers(folder: Folder, sha256: str, size: int) -> Sequence[Buffer]:
     return ()
 
 
-def _collectives(batch: Batch, run: str, steps: StoredSteps, kind: StepKind) -> CollectiveSpans:
+def _spans(
+    batch: Batch, run: str, steps: StoredSteps, kind: model.StepKind
+) -> model.CollectiveSpans:
     series_at = {(s.entry.key, s.plane): s for s in steps.by_kind[kind.name]}
     spans_a_step, largest_group, members = 0.0, 0, 0
     for _, rows in batch.rows(run, COLLECTIVE_SPANS, "device step group_size members_here"):
@@ -165,7 +145,7 @@ def _collectives(batch: Batch, run: str, steps: StoredSteps, kind: StepKind) -> 
             # A CPU may stand for several devices. Older rows do not say for how many.
             members += 1 if plane.startswith("/device:") else int(here[at].max() or size[at].max())
     if not 0 < spans_a_step <= MOST_SPANS:
-        return CollectiveSpans(largest_group=largest_group, members_recorded=members)
+        return model.CollectiveSpans(largest_group=largest_group, members_recorded=members)
 
     numbers, workers = np.unique(kind.steps.number, return_counts=True)
     last_step = numbers[2 * workers >= workers.max()][: int(MOST_SPANS / spans_a_step)][-1]
@@ -182,22 +162,21 @@ def _collectives(batch: Batch, run: str, steps: StoredSteps, kind: StepKind) -> 
                 at = at[step[at] + series.shift <= last_step]
                 ms[-2:, at] += series.assumed_gap_ms * (step[at] == series.times["step"][0])
                 worker = np.full(len(at), worker_number[series.worker])
-                pieces.append(
-                    (label[at], worker, step[at] + series.shift, size[at], sent[at], *ms[:, at])
-                )
+                number = step[at] + series.shift
+                pieces.append((label[at], worker, number, size[at], sent[at], *ms[:, at]))
     if not pieces:
-        return CollectiveSpans(largest_group=largest_group, members_recorded=members)
+        return model.CollectiveSpans(largest_group=largest_group, members_recorded=members)
     label, worker, step, size, sent, *times = map(np.concatenate, zip(*pieces, strict=True))
     collectives, collective = _distinct_collectives(labels.values, label, size)
     start, end, exposed = times[:3]
     work, idle = np.array(times[3:5]), np.array(times[5:])
     spans = Spans(collective, worker, step, start, end, exposed, sent, work, idle)
     order = np.lexsort((start, worker, collective))
-    return CollectiveSpans(collectives, spans.take(order), largest_group, members)
+    return model.CollectiveSpans(collectives, spans.take(order), largest_group, members)
 
 
 def _distinct_collectives(
-    labels: Sequence[tuple[Any, ...]], label: Indices, group_size: Times
+    labels: Sequence[Row], label: Indices, group_size: Times
 ) -> tuple[list[Collective], Indices]:
     """And which of them each span is. Hosts give one module different program ids."""
     sizes = np.zeros(len(labels), np.int64)

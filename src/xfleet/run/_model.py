@@ -45,6 +45,11 @@ class Device(NamedTuple):
     capacity_bytes: int | None = None
     framework: str | None = None
 
+    @property
+    def fullness(self) -> float:
+        """Of its memory, at the peak. 0 if that is not known."""
+        return (self.peak_bytes or 0) / (self.capacity_bytes or np.inf)
+
 
 class Doubt(NamedTuple):
     """A row of the view `doubts`."""
@@ -131,10 +136,8 @@ class StepKind:
     parts: Sequence[Part] = ()
     source: str = "markers"
     is_main: bool = True
-    is_doubted: bool = False
-    """Every host that has it has a grave doubt."""
-    lacks_parts: bool = False
-    """The release that measured it kept only totals."""
+    is_doubted: bool = False  # Every host that has it has a grave doubt.
+    lacks_parts: bool = False  # The release that measured it kept only totals.
 
     @cached_property
     def hosts(self) -> list[str]:
@@ -154,6 +157,17 @@ class StepKind:
     @cached_property
     def numbers(self) -> Times:
         return np.unique(self.steps.number)
+
+    @cached_property
+    def step_of_row(self) -> Indices:
+        """For each row of `steps`, an index into `numbers`."""
+        return np.searchsorted(self.numbers, self.steps.number)
+
+    @cached_property
+    def is_stall(self) -> Mask:
+        """For each of `numbers`: whether it is an outlier on half of the workers or more."""
+        outliers = np.bincount(self.step_of_row, self.steps.is_outlier)
+        return np.greater_equal(2 * outliers, np.bincount(self.step_of_row))
 
     @property
     def count(self) -> int:
@@ -270,15 +284,12 @@ class Run:
     name: str
     hosts: Sequence[Host]
     details: Details
-    kinds: Sequence[StepKind] = ()
-    """The main one first, then the whole capture, then by their time in all."""
+    kinds: Sequence[StepKind] = ()  # The main one, the whole capture, then by their time in all.
     ops: Sequence[Op] = ()
     collectives: CollectiveSpans = field(default_factory=CollectiveSpans)
     devices: Sequence[Device] = ()
-    accelerators: int = 0
-    """How many devices ran ops."""
-    modules: Sequence[Module] = ()
-    """The one that needs most memory first."""
+    accelerators: int = 0  # How many devices ran ops.
+    modules: Sequence[Module] = ()  # The one that needs most memory first.
     doubts: Sequence[Doubt] = ()
     unread_hosts: Sequence[str] = ()
     tags: Mapping[str, str] = field(default_factory=dict)
@@ -287,6 +298,11 @@ class Run:
     @property
     def main_kind(self) -> StepKind | None:
         return next((kind for kind in self.kinds if kind.is_main), None)
+
+    @property
+    def largest_module(self) -> Module | None:
+        """Of those whose buffers are known."""
+        return next((module for module in self.modules if module.buffers), None)
 
     @property
     def framework(self) -> str | None:

@@ -17,10 +17,12 @@ from xfleet.store import InputEntry
 from xfleet.xspace import PS_PER_MS
 
 _DESCRIPTION = "module name category role scope source source_from bound"
+_IF_UNKNOWN = None, "", "", Role.COMPUTE, None, None, None, None
 _AMOUNTS = "occurrences executions self_ps total_ps flops bytes_accessed".split()
 _TOTALS = [*_AMOUNTS, "efficient_ps"]
 _SUMS = "self_ps exposed_ps usual_ps hidden_ps".split()
 _LARGEST_LOG_SIZE = 600  # Past it, a float overflows.
+_Planes = dict[str, PlaneOps]  # By name, with their host's own step numbers.
 
 
 class _Variant(NamedTuple):
@@ -100,15 +102,13 @@ class StoredOps:
             if name == kind.name and (series := self._steps.on_host.get((entry.key, name))):
                 yield from (p._replace(steps=p.steps + series[0].shift) for p in planes.values())
 
-    def _matrices(
-        self, hosts: Collection[str]
-    ) -> Iterator[tuple[InputEntry, str, dict[str, PlaneOps]]]:
-        """For each kind of step on some hosts: its planes by name, with the host's own numbers."""
+    def _matrices(self, hosts: Collection[str]) -> Iterator[tuple[InputEntry, str, _Planes]]:
+        """For each kind of step on some hosts."""
         columns = "step_name device module name step self_ps exposed_ps"
         for entry, rows in self._batch.rows(self._run, STEP_OPS, columns, hosts):
             op, step = self._indices(rows), integers(rows, "step")
             times = [integers(rows, name) for name in ("self_ps", "exposed_ps")]
-            by_kind: dict[str, dict[str, PlaneOps]] = defaultdict(dict)
+            by_kind: dict[str, _Planes] = defaultdict(dict)
             for (name, plane), at in grouped(rows, "step_name", "device"):
                 at = at[op[at] >= 0]
                 ops, row = np.unique(op[at], return_inverse=True)
@@ -156,24 +156,17 @@ def _merged(variants: Sequence[_Variant]) -> Op:
     """Planes may describe an op differently. What the workers say of it comes first."""
     variants = [variant for variant in variants if variant.totals.any()] or variants
     texts = zip(*(variant.description for variant in variants), strict=True)
-    module, name, category, role, scope, source, source_from, bound = (
-        min(filter(None, of_column), default=None) for of_column in texts
-    )
+    description: list[Any] = [
+        min(filter(None, of_column), default=default)
+        for of_column, default in zip(texts, _IF_UNKNOWN, strict=True)
+    ]
     sums, counts = np.sum([variant.totals for variant in variants], axis=0).tolist()
     known = {key: total for key, total, count in zip(_TOTALS, sums, counts, strict=True) if count}
-    efficient_ps, total_ps = known.get("efficient_ps"), known.get("total_ps", 0)
-    return Op(
-        module,
-        name or "",
-        category or "",
-        role or Role.COMPUTE,
-        scope,
-        source,
-        source_from,
-        bound,
-        efficiency=None
-        if efficient_ps is None or not total_ps
-        else round(efficient_ps / total_ps, 4),
+    efficiency, total_ps = None, known.get("total_ps", 0)
+    if "efficient_ps" in known and total_ps:
+        efficiency = round(known["efficient_ps"] / total_ps, 4)
+    return Op(*description)._replace(
+        efficiency=efficiency,
         workers=int(max(counts)),
         occurrences=int(known.get("occurrences", 0)),
         executions=int(known.get("executions", 0)),

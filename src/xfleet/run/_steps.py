@@ -8,19 +8,9 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from xfleet import measures
 from xfleet.lockstep import Floats
-from xfleet.measures import (
-    BUSY_ROLES,
-    IDLE,
-    STEP_PARTS,
-    STEPS,
-    WHOLE_CAPTURE,
-    WorkerSteps,
-    main_kind,
-    outliers,
-    read_strip,
-    trusted_steps,
-)
+from xfleet.measures import BUSY_ROLES, IDLE, STEP_PARTS, STEPS
 from xfleet.run._model import Part, Place, StepJoin, StepKind, Steps, StepTimeline, Worker
 from xfleet.run._rows import Batch, distinct, grouped, integers, worker_at
 from xfleet.store import InputEntry
@@ -69,6 +59,10 @@ class Series:
     def has_gaps_after(self) -> bool:
         return self.entry.versions[STEPS.name] < _GAP_BEFORE_SINCE
 
+    @property
+    def has_restarted(self) -> bool:
+        return bool((self.known("step_num", self.times["step"]) != self.times["step"]).any())
+
     @cached_property
     def period_ps(self) -> Times:
         period, duration, gap = (self.times[f"{name}_ps"] for name in ("period", "duration", "gap"))
@@ -81,7 +75,7 @@ class Series:
     @cached_property
     def is_outlier(self) -> Mask:
         """For each trusted step."""
-        return outliers(self.period_ps[self.is_trusted])
+        return measures.outliers(self.period_ps[self.is_trusted])
 
     @property
     def assumed_gap_ms(self) -> float:
@@ -90,8 +84,8 @@ class Series:
         return max(float(self.period_ps[0] - recorded), 0) / PS_PER_MS
 
     @property
-    def worker_steps(self) -> WorkerSteps:
-        return WorkerSteps(self.times["step"], self.period_ps, self.is_complete)
+    def worker_steps(self) -> measures.WorkerSteps:
+        return measures.WorkerSteps(self.times["step"], self.period_ps, self.is_complete)
 
     def known(self, name: str, otherwise: Times | int = 0) -> Times:
         return np.where(self.times[name] == _UNKNOWN, otherwise, self.times[name])
@@ -113,15 +107,13 @@ class StoredSteps:
         best = min(map(standing, self._series), default=(False, False))
         trusted = [series for series in self._series if standing(series) == best]
         self._is_doubted = best[0]
-        self._main = main_kind(
-            (s.step_name, s.times["duration_ps"]) for s in trusted if s.step_name
-        )
-        self.by_kind: dict[str, list[Series]] = defaultdict(list)
-        """Those of the trusted workers."""
+        durations = ((s.step_name, s.times["duration_ps"]) for s in trusted if s.step_name)
+        self._main = measures.main_kind(durations)
+        self.by_kind: dict[str, list[Series]] = defaultdict(list)  # Of the trusted workers.
         for series in trusted:
             self.by_kind[self.kind_called(series.step_name)].append(series)
         for of_kind in self.by_kind.values():
-            masks = trusted_steps([series.is_complete for series in of_kind])
+            masks = measures.trusted_steps([series.is_complete for series in of_kind])
             for series, mask in zip(of_kind, masks, strict=True):
                 series.is_trusted = mask
         for name in {series.step_name for series in self._series}:
@@ -145,11 +137,8 @@ class StoredSteps:
         return list(dict.fromkeys(rows))
 
     def kinds(self) -> list[StepKind]:
-        trusted = [series for series in self._series if series.is_trusted.any()]
-        parts = {
-            series: list(_summed_parts(series, labels, ms))
-            for series, labels, ms in self._parts(trusted, None)
-        }
+        found = self._parts([each for each in self._series if each.is_trusted.any()], None)
+        parts = {series: list(_summed_parts(series, labels, ms)) for series, labels, ms in found}
         kinds = []
         for name, of_kind in self.by_kind.items():
             series = [each for each in of_kind if each.is_trusted.any()]
@@ -166,10 +155,8 @@ class StoredSteps:
                 lacks_parts=not all(each.has_parts for each in series),
             )
             kinds.append(kind)
-        return sorted(
-            kinds,
-            key=lambda k: (not k.is_main, k.name != WHOLE_CAPTURE, -k.count * k.overall_ms, k.name),
-        )
+        kinds.sort(key=lambda kind: (-kind.count * kind.overall_ms, kind.name))
+        return sorted(kinds, key=lambda kind: (not kind.is_main, not kind.is_whole_capture))
 
     def timelines(self, kind: StepKind, places: Collection[Place]) -> dict[Place, StepTimeline]:
         hosts, strips = {worker.host for worker, _ in places}, {}
@@ -210,9 +197,8 @@ def _series_in(entry: InputEntry, rows: pa.Table) -> Iterator[Series]:
     is_complete = rows["is_complete"].fill_null(True).to_numpy()
     for (plane, name, source), at in grouped(rows, "device", "step_name", "source"):
         own_times = {column: values[at] for column, values in times.items()}
-        yield Series(
-            entry, plane, name, source, own_times, is_complete[at], np.zeros(len(at), bool)
-        )
+        is_trusted = np.zeros(len(at), bool)  # That depends on the other hosts.
+        yield Series(entry, plane, name, source, own_times, is_complete[at], is_trusted)
 
 
 def _join_numbers(of_kind: Sequence[Series]) -> None:
@@ -220,10 +206,7 @@ def _join_numbers(of_kind: Sequence[Series]) -> None:
 
     So each host's middle step is paired with the nearest of that number on one host that restarted.
     """
-    restarted = (
-        s for s in of_kind if (s.known("step_num", s.times["step"]) != s.times["step"]).any()
-    )
-    if (reference := next(restarted, None)) is None:
+    if (reference := next((each for each in of_kind if each.has_restarted), None)) is None:
         return
 
     def start_ns(series: Series) -> Times:
@@ -245,14 +228,10 @@ def _join_numbers(of_kind: Sequence[Series]) -> None:
 def _frame(series: Series, worker: int) -> Steps:
     times, rows = series.times, np.flatnonzero(series.is_trusted)
     gap_ps = series.period_ps - times["duration_ps"]
-    picoseconds = [
-        times["start_ps"] - gap_ps,
-        series.period_ps,
-        gap_ps,
-        series.known("working_ps", times["compute_ps"]),
-        series.known("blocked_ps", times["collective_ps"]),
-        series.known("preparing_ps"),
-    ]
+    work_ps = series.known("working_ps", times["compute_ps"])
+    blocked_ps = series.known("blocked_ps", times["collective_ps"])
+    start_ps, preparing_ps = times["start_ps"] - gap_ps, series.known("preparing_ps")
+    picoseconds = [start_ps, series.period_ps, gap_ps, work_ps, blocked_ps, preparing_ps]
     start, period, gap, work, blocked, preparing = np.array(picoseconds)[:, rows] / PS_PER_MS
     workers, numbers = np.full(len(rows), worker), series.numbers[rows]
     return Steps(workers, numbers, start, period, gap, work, blocked, preparing, series.is_outlier)
@@ -283,10 +262,8 @@ def _with_gaps_before(series: Series, labels: Sequence[PartLabel], ms: Floats) -
 def _timeline(
     series: Series, row: int, strip: bytes, labels: Sequence[PartLabel], ms: Floats
 ) -> StepTimeline:
-    start, gap, duration = (
-        series.times[f"{name}_ps"][row] for name in ("start", "gap", "duration")
-    )
-    in_gap, in_step = read_strip(strip)
+    start, gap, duration = (series.times[f"{n}_ps"][row] for n in ("start", "gap", "duration"))
+    in_gap, in_step = measures.read_strip(strip)
     edges, shares = np.linspace(start, start + duration, len(in_step) + 1), in_step
     if gap:
         edges = np.append(np.linspace(start - gap, start, len(in_gap), endpoint=False), edges)

@@ -10,7 +10,7 @@ from xfleet import XfleetError
 from xfleet.fleet import Fleet, results_of, views_of
 from xfleet.merge import Alignment, MergedTrace
 from xfleet.report import ServerLinks, render_page, steps_around
-from xfleet.store import TRACE_NAME, Catalog, InputEntry, basis_of, module_name, modules_in_use
+from xfleet.store import TRACE_NAME, Catalog, InputEntry, cache_key_of, module_name, modules_in_use
 from xfleet.trace import TraceOptions, opening_view
 from xfleet.words import listed
 
@@ -85,7 +85,7 @@ class Site:
 
     def _version(self) -> str:
         self._fleet.refresh()
-        return basis_of(views_of(self._fleet).catalog.latest.values())
+        return cache_key_of(views_of(self._fleet).catalog.latest.values())
 
     def _render(self, version: str, runs: tuple[str, ...]) -> str:
         results = results_of(self._fleet)

@@ -1,6 +1,6 @@
 """The output folder: immutable shards, made current by commits. docs/store.md has the design."""
 
-from xfleet.store._catalog import Catalog, Shard, basis_of
+from xfleet.store._catalog import Catalog, Shard, cache_key_of
 from xfleet.store._entries import (
     REPLAY_KEY,
     Entry,
@@ -30,10 +30,10 @@ from xfleet.store._forget import Criteria, Forgotten, forget_runs
 from xfleet.store._indexes import (
     FILE_INDEXES,
     NODE_INDEXES,
-    basis_of_new_node_index,
     clashes_of_any_job,
     distinct_things,
     index_files_and_modules,
+    key_of_new_node_index,
     module_rows,
     read_nodes,
     refresh_indexes,

@@ -210,7 +210,7 @@ def _tie_winners(commits: Collection[Commit], latest: dict[str, Entry]) -> list[
     return [c for c in commits if any(e.key in tied and latest[e.key] is e for e in c.entries)]
 
 
-def basis_of(entries: Iterable[Entry], *more: object) -> str:
+def cache_key_of(entries: Iterable[Entry], *more: object) -> str:
     """Changes when any of the entries does, so that what was made from them is known to be old."""
     text = repr([sorted((entry.key, entry.sequence) for entry in entries), *more])
     return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()

@@ -172,7 +172,7 @@ class ReplayEntry(Entry, frozen=True, kw_only=True):
 class RunEntry(Entry, frozen=True, kw_only=True):
     """What is known of a whole run."""
 
-    basis: str
+    cache_key: str = msgspec.field(name="basis")
     """Stands for the entries that it was worked out from."""
     failure: str | None = None
     """Why it has no rows."""
@@ -181,7 +181,7 @@ class RunEntry(Entry, frozen=True, kw_only=True):
 class IndexEntry(Entry, frozen=True, kw_only=True):
     """Files that are snapshots of the current rows."""
 
-    basis: str
+    cache_key: str = msgspec.field(name="basis")
     size: int = 0
     """How many things they list."""
 
@@ -189,7 +189,7 @@ class IndexEntry(Entry, frozen=True, kw_only=True):
 class NoticeEntry(Entry, frozen=True, kw_only=True):
     """What a webhook has been told of a run."""
 
-    basis: str = ""
+    cache_key: str = msgspec.field(name="basis", default="")
     """That of the run's entry at the time."""
     message_id: str = ""
     older_runs: dict[str, int] = {}

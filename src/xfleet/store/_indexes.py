@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from xfleet.measures import MODULES
 from xfleet.nodes import NODES, Node, frame_record, merge_nodes, node_of
-from xfleet.store._catalog import Catalog, Shard, basis_of
+from xfleet.store._catalog import Catalog, Shard, cache_key_of
 from xfleet.store._entries import IndexEntry, SourceEntry, Stamp, next_sequence
 from xfleet.store._files import FILES, file_columns
 from xfleet.store._folder import NODES_FILE, Folder, index_name
@@ -31,7 +31,7 @@ _MODULE_FIELDS = [name for name in MODULES.plain_schema.names if name != "path"]
 def index_files_and_modules(catalog: Catalog) -> int:
     """Rebuilds those two indexes if they are old. Returns how many rows then repeat a module."""
     sources = sorted(catalog.current(SourceEntry).values(), key=lambda entry: entry.key)
-    if _is_fresh(catalog, FILE_INDEXES, basis := _basis_of_files(sources)):
+    if _is_fresh(catalog, FILE_INDEXES, cache_key := _key_of_files(sources)):
         return 0
     modules = module_rows(catalog)
     contents = {
@@ -39,7 +39,7 @@ def index_files_and_modules(catalog: Catalog) -> int:
         index_name(MODULES.name): _avro(MODULES, _MODULE_FIELDS, modules),
     }
     distinct = len({row["sha256"] for row in modules})
-    _publish(catalog, FILE_INDEXES, basis, contents, distinct)
+    _publish(catalog, FILE_INDEXES, cache_key, contents, distinct)
     return len(modules) - distinct
 
 
@@ -56,11 +56,11 @@ def module_rows(catalog: Catalog) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: (row["run"], row["host"], row["name"]))
 
 
-def basis_of_new_node_index(catalog: Catalog) -> str | None:
+def key_of_new_node_index(catalog: Catalog) -> str | None:
     """None if no record file has changed since the nodes were last indexed."""
     sources = (e for e in catalog.current(SourceEntry).values() if e.may_have_rows_in(NODES.name))
-    basis = basis_of(sources, NODES.version)
-    return None if _is_fresh(catalog, NODE_INDEXES, basis) else basis
+    cache_key = cache_key_of(sources, NODES.version)
+    return None if _is_fresh(catalog, NODE_INDEXES, cache_key) else cache_key
 
 
 def read_nodes(folder: Folder, shard: Shard) -> Iterator[Node]:
@@ -76,25 +76,25 @@ def read_nodes(folder: Folder, shard: Shard) -> Iterator[Node]:
             yield node_of(row["record"], devices, row["occurrences_sum"])
 
 
-def write_node_index(catalog: Catalog, basis: str, distinct: Iterable[Node]) -> None:
+def write_node_index(catalog: Catalog, cache_key: str, distinct: Iterable[Node]) -> None:
     nodes = sorted(distinct)
     fields = [name for name in Node._fields if name != "record"]
     contents = {index_name(NODES.name): _avro(NODES, fields, map(Node._asdict, nodes))}
     if nodes:
         contents[NODES_FILE] = b"".join(frame_record(node.record) for node in nodes)
-    _publish(catalog, NODE_INDEXES, basis, contents, len(nodes))
+    _publish(catalog, NODE_INDEXES, cache_key, contents, len(nodes))
 
 
 def refresh_indexes(catalog: Catalog) -> None:
     """Rebuilds those that are old, all in this process."""
     index_files_and_modules(catalog)
-    if basis := basis_of_new_node_index(catalog):
+    if cache_key := key_of_new_node_index(catalog):
         distinct: dict[str, Node] = {}
         for shard in catalog.shards(NODES.name):
             for node in read_nodes(catalog.folder, shard):
                 seen = distinct.get(node.hash)
                 distinct[node.hash] = merge_nodes([seen, node]) if seen else node
-        write_node_index(catalog, basis, distinct.values())
+        write_node_index(catalog, cache_key, distinct.values())
 
 
 def clashes_of_any_job(catalog: Catalog, more: Sequence[str], *, has_nodes: bool) -> list[str]:
@@ -116,17 +116,17 @@ def distinct_things(catalog: Catalog, key: str) -> int:
     return entry.size if isinstance(entry, IndexEntry) else 0
 
 
-def _is_fresh(catalog: Catalog, key: str, basis: str) -> bool:
+def _is_fresh(catalog: Catalog, key: str, cache_key: str) -> bool:
     entry = catalog.latest.get(key)
     return (
         isinstance(entry, IndexEntry)
-        and entry.basis == basis
+        and entry.cache_key == cache_key
         and all(catalog.folder.size_of(name) == stamp.size for name, stamp in entry.files.items())
     )
 
 
 def _publish(
-    catalog: Catalog, key: str, basis: str, contents: Mapping[str, bytes], size: int
+    catalog: Catalog, key: str, cache_key: str, contents: Mapping[str, bytes], size: int
 ) -> None:
     folder = catalog.folder
     if Ownership(catalog).clashes(list(contents)):
@@ -134,27 +134,31 @@ def _publish(
         refuse_clashes(folder, Ownership(catalog).clashes(list(contents)))
     stamps = {name: Stamp.of(data) for name, data in contents.items()}
     entry = IndexEntry(
-        key=key, sequence=next_sequence(catalog.latest.get(key)), basis="", files=stamps, size=size
+        key=key,
+        sequence=next_sequence(catalog.latest.get(key)),
+        cache_key="",
+        files=stamps,
+        size=size,
     )
     if NODES_FILE in contents:  # It has no signature, so only a commit can show that it is ours.
         commit_entries(folder, [entry])
     for name, data in contents.items():
         folder.write_bytes(name, data)
-    commit_entries(folder, [entry.replace(sequence=next_sequence(entry), basis=basis)])
+    commit_entries(folder, [entry.replace(sequence=next_sequence(entry), cache_key=cache_key)])
     catalog.refresh()
     delete_unwanted_files(catalog, modules_too=False)
     delete_superseded_commits(catalog)
 
 
-def _basis_of_files(sources: Iterable[SourceEntry]) -> str:
-    return basis_of(sources, FILES.version, MODULES.version)
+def _key_of_files(sources: Iterable[SourceEntry]) -> str:
+    return cache_key_of(sources, FILES.version, MODULES.version)
 
 
 def _indexed_modules(catalog: Catalog) -> tuple[set[str], list[Any]]:
     """The keys of the entries in the index, and its rows. Nothing unless they are all current."""
     if index := catalog.latest.get(FILE_INDEXES):
         older = [e for e in catalog.current(SourceEntry).values() if e.sequence < index.sequence]
-        if _is_fresh(catalog, FILE_INDEXES, _basis_of_files(older)):
+        if _is_fresh(catalog, FILE_INDEXES, _key_of_files(older)):
             rows = list(fastavro.reader(io.BytesIO(catalog.folder.read(index_name(MODULES.name)))))
             # Another job may have just replaced it.
             if len(rows) == sum((entry.rows or {}).get(MODULES.name, 0) for entry in older):

@@ -77,7 +77,7 @@ def _claims_to_indexes(catalog: Catalog, commits: list[Commit]) -> Iterator[Comm
         if key not in catalog.latest:
             stamps = _stamps(catalog.folder, names)
             ours = {n: s for n, s in stamps.items() if n == NODES_FILE or _may_be_avro(s)}
-            entry = IndexEntry(key=key, sequence=0, basis="", files=ours)
+            entry = IndexEntry(key=key, sequence=0, cache_key="", files=ours)
             yield Commit(id=new_commit_id(), entries=[entry])
 
 

@@ -54,7 +54,7 @@ _ADVICE: dict[str, Advice] = {
         "pytorch": "Give each launch more work: `torch.compile`, CUDA graphs, or a larger batch.",
         None: "Give each call more work: fewer and larger ops, or a larger batch.",
     },
-    "python": ("Make that code faster, or run it beside the step and not between steps."),
+    "python": "Make that code faster, or run it beside the step and not between steps.",
     "waiting": {
         "jax": "Fetch results and call `block_until_ready` less often, to let the host run ahead.",
         None: "Fetch results and wait for other hosts less often, so that the host runs ahead.",
@@ -68,31 +68,22 @@ _ADVICE: dict[str, Advice] = {
         "with `with_stack=True`, to see what runs.",
         None: "Annotate the code around the step, to see what runs.",
     },
-    "copies": (
-        "Keep that data on the device if it fits, copy less of it, or start the copy "
-        "earlier so that it runs under compute."
-    ),
+    "copies": "Keep that data on the device if it fits, copy less of it, or start the copy "
+    "earlier so that it runs under compute.",
     "communication": {
         "jax": "Send less, with another sharding or 16-bit gradients, or let XLA's latency-hiding "
         "scheduler run collectives under compute.",
         None: "Send less, with 16-bit gradients or a larger batch, or overlap it with compute.",
     },
-    "late_peers": (
-        "See what the last worker does before that: `xfleet merge` shows hosts together."
-    ),
-    "pipeline": (
-        "That is mostly a pipeline's bubble: even out its stages, or use more microbatches."
-    ),
-    "compute_bound": ("It can only gain from less arithmetic, or from narrower types."),
-    "memory_bound": (
-        "Move fewer bytes: narrower types, a layout that needs no transpose, or fusing it "
-        "with its neighbours."
-    ),
-    "far_from_peak": (
-        "It is far from both peaks. Try larger shapes that are multiples of 128, or 16 bits."
-    ),
-    "costly": ("Start there: make it smaller, run it less often, or use narrower types."),
-    "minor": ("Leave it for later: it is a small part of the step."),
+    "late_peers": "See what the last worker does before that: `xfleet merge` shows hosts together.",
+    "pipeline": "It is mostly a pipeline's bubble: even out its stages, or use more microbatches.",
+    "compute_bound": "It can only gain from less arithmetic, or from narrower types.",
+    "memory_bound": "Move fewer bytes: narrower types, a layout that needs no transpose, or "
+    "fusing it with its neighbours.",
+    "far_from_peak": "It is far from both peaks. Try larger shapes that are multiples of 128, "
+    "or 16 bits.",
+    "costly": "Start there: make it smaller, run it less often, or use narrower types.",
+    "minor": "Leave it for later: it is a small part of the step.",
     "nearly_full": {
         "jax": "Recompute activations with `jax.checkpoint`, donate arguments, shard more, or use "
         "a smaller batch.",
@@ -153,9 +144,8 @@ def advice_for(finding: Finding) -> str:
     if finding.reason == "missing_ranks":
         if finding.hosts:
             return "Record again. The view `files` says what is wrong."
-        return (
-            f"Record all {evidence['ranks']:,} ranks." if "ranks" in evidence else RECORD_ALL_HOSTS
-        )
+        ranks = evidence.get("ranks")
+        return f"Record all {ranks:,} ranks." if ranks else RECORD_ALL_HOSTS
     # Only one host or device can be blamed on its hardware.
     is_about_many = finding.reason == "all_ops" and finding.kind not in ("slow_host", "slow_device")
     if finding.reason not in _ADVICE or is_about_many:
@@ -165,11 +155,8 @@ def advice_for(finding: Finding) -> str:
 
 def how_to_settle(finding: Finding) -> str:
     """What to record, to remove a doubt or to make a tentative straggler firm."""
-    return (
-        _for_framework(_ADVICE[why], None)
-        if (why := finding.evidence.get("tentative"))
-        else finding.advice
-    )
+    why = finding.evidence.get("tentative")
+    return _for_framework(_ADVICE[why], None) if why else finding.advice
 
 
 def how_to_mark_steps(framework: str | None) -> str:

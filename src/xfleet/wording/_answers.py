@@ -70,7 +70,7 @@ def _conclusion(summary: Summary, findings: Sequence[Finding]) -> str:
     if reason == "one_host":
         return f"{summary.name} has one host. `xfleet explain` says where its time goes."
     if reason != "healthy":
-        why = "it has no steps" if reason == "no_steps" else "no host has a sound profile"
+        why = "it has no steps" if reason == "no_steps" else "no profile can be trusted"
         return f"Cannot tell which host is slow in {summary.name}: {why}."
     who, size = ("host", hosts) if hosts > 1 else ("device", workers)
     kind = step_called(next(iter(summary.series)))

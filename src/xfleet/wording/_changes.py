@@ -4,17 +4,7 @@ import math
 from collections.abc import Iterator
 
 from xfleet import thresholds
-from xfleet.analysis import (
-    REMAINDER,
-    Account,
-    JobTrend,
-    KindTrend,
-    Obstacle,
-    OpTimes,
-    Pair,
-    PastRun,
-    Summary,
-)
+from xfleet.analysis import Account, JobTrend, KindTrend, Obstacle, OpTimes, Pair, PastRun, Summary
 from xfleet.words import code, counted, listed, ms, scaled, step_called
 
 # As shares of the change.
@@ -58,7 +48,7 @@ def _unclear(pair: Pair) -> str:
             f"It would take about {pair.steps_needed:,} steps in each run to tell"
         )
     doubted = listed([each.run for each in (pair.before, pair.after) if each.is_doubted])
-    unsound = f"no profile of {doubted} is sound. Record again"
+    unsound = f"no profile of {doubted} can be trusted. Record again"
     return f"unclear, since {_WHY_UNCLEAR.get(pair.why_unclear, unsound)}"
 
 
@@ -69,7 +59,7 @@ def _largest_change(pair: Pair, account: Account) -> str:
     op = f"{top.name}{f' ({top.source})' if top.source else ''}: {top.growth_ms:+,.2f} ms"
     if share < thresholds.LEAST_CAUSE:
         return f" It is spread over many ops, of which the largest part is in {op}."
-    if top.name == REMAINDER:
+    if top is account.rows[-1]:
         return f" The largest part ({top.growth_ms:+,.2f} ms) is idle time or waiting for peers."
     if -account.rows[-1].growth_ms / growth > _HIDDEN:
         return f" The largest change is in {op}, but some of that is hidden."
@@ -87,9 +77,11 @@ def stall_sentences(pair: Pair) -> Iterator[str]:
         yield f"Typically it takes {ms(after.step_ms)} against {ms(before.step_ms)}."
     for series in (before, after):
         if steps := series.steps[series.is_stall].tolist():
-            causes = listed(list(series.causes))
+            causes, where = listed(list(series.causes)), "in"
+            if all(step in series.after_steps for step in steps):
+                where, steps = "after", [series.after_steps[step] for step in steps]
             yield (
-                f"{series.run} stalls in or just before {counted(len(steps), 'step')} "
+                f"{series.run} stalls {where} {counted(len(steps), 'step')} "
                 f"({listed(steps)}), {f'mainly in {causes}' if causes else 'with no known cause'}. "
                 f"Together its stalls add {ms(series.stall_ms)} a step."
             )

@@ -1,15 +1,12 @@
 """A finding in words. Each function sees only the evidence, so no other number can get in."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
-from xfleet.analysis import Finding
+from xfleet.analysis import Evidence, Finding
 from xfleet.measures import WHOLE_CAPTURE
 from xfleet.wording._advice import advice_for
 from xfleet.words import code, counted, listed, ms, scaled, step_called
-
-Evidence = Mapping[str, Any]
 
 _NAMES_LISTED = 5
 _MOST_OF_IT = 0.8  # Of the cost. With less of a gain, the sentence says why.
@@ -79,9 +76,8 @@ def _activity(work: Evidence) -> str:
 
 def _transfer(reason: str, e: Evidence) -> str:
     text = f"Devices wait for copies for {_cost(e)}.{_longest(e, 'moves')}"
-    return text + (
-        f" There are {e['others_like_it']:,} more like it." if e["others_like_it"] > 1 else ""
-    )
+    others = e["others_like_it"]
+    return f"{text} There are {others:,} more like it." if others > 1 else text
 
 
 def _collective(reason: str, e: Evidence) -> str:
@@ -119,9 +115,8 @@ def _op(reason: str, e: Evidence) -> str:
         text += f" It comes from {op['source']}."
     if "efficiency" in op:
         peak = "FLOP/s" if op["bound"] == "compute" else "bandwidth"
-        text += (
-            f" It is {op['bound']}-bound, at {op['efficiency']:.0%} of the device's stated {peak}"
-        )
+        text += f" It is {op['bound']}-bound, at {op['efficiency']:.0%} "
+        text += f"of the device's stated {peak}"
         return text + (", so that figure is low or caches help." if op["efficiency"] > 1 else ".")
     if "flops_per_second" in op:
         text += f" It runs at {scaled(op['flops_per_second'], 'FLOP/s')}."
@@ -190,9 +185,8 @@ def _holdup(kind: str, reason: str, e: Evidence) -> str:
         text = f"{who} is a straggler{how_often}: {why}."
     text += f" {_price(e)}"
     if tentative := e.get("tentative"):
-        taken = (
-            f"no collective is known here, so {code(e.get('unknown_wait', ''))} is taken for one"
-        )
+        wait = code(e.get("unknown_wait", ""))
+        taken = f"no collective is known here, so {wait} is taken for one"
         text += f" This is tentative: {_WHY_TENTATIVE.get(tentative, taken)}."
     return text
 
@@ -201,10 +195,8 @@ def _why_late(reason: str, e: Evidence) -> str:
     if reason == "all_ops" and "work_ratio" in e:
         return f"all its ops take {e['work_ratio']:.2f} times as long as its peers'"
     if "ms" in (cause := e.get("cause", {})):
-        on_peers = (
-            f"{ms(cause['peers_ms'])} on its peers" if cause["peers_ms"] else "no time on its peers"
-        )
-        return f"{code(cause['name'])} takes {ms(cause['ms'])} there and {on_peers}"
+        usual = ms(cause["peers_ms"]) if cause["peers_ms"] else "no time"
+        return f"{code(cause['name'])} takes {ms(cause['ms'])} there and {usual} on its peers"
     if reason == "late_start":
         return "it begins its first step after its peers"
     return "no op or annotation shows why"
@@ -225,16 +217,13 @@ def _price(e: Evidence) -> str:
 
 
 def _memory(reason: str, e: Evidence) -> str:
-    text = (
-        f"{e['worker']['device']} of {e['worker']['host']} peaks at {scaled(e['peak_bytes'], 'B')} "
-    )
-    text += f"of its {scaled(e['capacity_bytes'], 'B')} ({e['fullness']:.0%})"
+    worker, peak, capacity = e["worker"], scaled(e["peak_bytes"], "B"), e["capacity_bytes"]
+    text = f"{worker['device']} of {worker['host']} peaks at {peak} "
+    text += f"of its {scaled(capacity, 'B')} ({e['fullness']:.0%})"
     text += f", and {e['other_devices']:,} more are nearly full." if e["other_devices"] else "."
     if buffer := e.get("buffer"):
-        module, op = e["module"], code(buffer.get("op", "no op"))
-        text += (
-            f" The largest module, {code(module['name'])}, needs {scaled(module['bytes'], 'B')}."
-        )
+        module, op = code(e["module"]["name"]), code(buffer.get("op", "no op"))
+        text += f" The largest module, {module}, needs {scaled(e['module']['bytes'], 'B')}."
         text += f" Its largest buffer has {scaled(buffer['bytes'], 'B')}: "
         text += f"{buffer.get('shape', 'one')} of {op}{_from(buffer)}."
         text += " `xfleet modules --buffers` lists them all."
@@ -259,18 +248,16 @@ def _no_markers(e: Evidence) -> str:
 def _missing_ranks(e: Evidence) -> str:
     if "hosts" in e:
         return f"{e['run']} lacks {_names(e['hosts'])}, which could not be read."
-    whole = (
-        f"its job's {e['ranks']:,} ranks"
-        if "ranks" in e
-        else f"the {e['devices']:,} devices that share a collective"
-    )
-    return f"{e['run']} has only {e['recorded']:,} of {whole}."
+    text = f"{e['run']} has only {e['recorded']:,} of"
+    if "ranks" in e:
+        return f"{text} its job's {e['ranks']:,} ranks."
+    return f"{text} the {e['devices']:,} devices that share a collective."
 
 
 def _few_workers(e: Evidence) -> str:
-    why = f"too few hosts share its steps ({e['workers']}), and none plainly stands out"
+    why = f"too few workers share its steps ({e['workers']}), and none plainly stands out"
     if e["hides_share"] < 1:
-        why += f", though neither can cost over {e['hides_share']:.1%} of a step"
+        why += f", though neither of these can cost over {e['hides_share']:.1%} of a step"
     return _cannot_tell(e, why)
 
 
@@ -291,7 +278,7 @@ _DOUBTS: dict[str, Callable[[Evidence], str]] = {
     ),
     "work_outside_steps": lambda e: (
         f"{e['run']} does much of its work outside its "
-        f"{counted(e['steps'], step_called(e['name']))} of {ms(e['typical_ms'])}, "
+        f"{counted(e['steps'], step_called(e['name']))} of {ms(e['ms'])}, "
         "so its capture is taken as a whole."
     ),
     "no_steps": lambda e: f"{e['run']} has no steps, so its capture is taken as a whole.",

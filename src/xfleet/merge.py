@@ -1,0 +1,228 @@
+"""One trace of several hosts of a run, side by side on one clock."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from xfleet import BadInputError, UsageError, XfleetError, trace
+from xfleet.inputs import decode_settings
+from xfleet.measures import WHOLE_CAPTURE, Spans, step_spans
+from xfleet.readers import ProfileFile
+from xfleet.results import Results, ResultViews
+from xfleet.store import TRACE_NAME, Folder, InputEntry
+from xfleet.trace import Format, Process, TraceOptions, Window
+from xfleet.words import counted
+from xfleet.xspace import MAX_PS, Profile
+
+StepRange = tuple[int | None, int | None]
+
+_HOSTS_AT_ONCE = 2
+_PERFETTO_ENDINGS = ".pftrace", ".perfetto-trace", ".perfetto_trace", ".perfetto"
+# Each host's time zero, by the clock of the host that the offsets are from.
+_CLOCKS = """
+    SELECT files.host, wall_clock_ns IS NOT NULL AS has_clock,
+           has_clock OR clock_offset_ps IS NOT NULL AS is_placed,
+           coalesce(wall_clock_ns, min(wall_clock_ns) OVER (), 0)
+               - coalesce(clock_offset_ps, 0) // 1000 AS zero_ns
+    FROM stored.files LEFT JOIN stored.clock_offsets AS clock
+    ON files.run = clock.run AND files.host = its_host
+    QUALIFY list_contains($hosts, files.host)
+"""
+_STEPS = f"""
+    SELECT host, device, step_name, step, is_main_kind, coalesce(shift, 0), start_ps - gap_ps,
+           start_ps, start_ps + duration_ps AS end_ps, end_ps + coalesce(lead(gap_ps) OVER (
+               PARTITION BY host, device, step_name ORDER BY start_ps
+           ), 0)
+    FROM all_steps LEFT JOIN step_joins USING (run, host, step_name)
+    WHERE list_contains($hosts, host) AND step_name <> '{WHOLE_CAPTURE}'
+"""
+
+
+class _Step(NamedTuple):
+    host: str
+    device: str
+    kind: str
+    number: int
+    is_main_kind: bool
+    shift: int  # Of its number, against the host's own.
+    origin_ps: int  # When the gap before it began.
+    start_ps: int
+    end_ps: int
+    next_ps: int
+
+    def is_in(self, steps: StepRange) -> bool:
+        first, last = steps
+        return (first is None or first <= self.number) and (last is None or self.number <= last)
+
+
+class Alignment:
+    """Some hosts on one clock, and when their steps ran. It needs only the tables."""
+
+    def __init__(
+        self, results: Results, run: str, hosts: Sequence[str] = (), step_name: str | None = None
+    ) -> None:
+        """By default, the slowest host and a median one, and the main kind of step."""
+        self.folder, self.run = results.catalog.folder, run
+        views = ResultViews(results.catalog.copy(), [run])
+        entries = {entry.host or "": entry for entry in results.profiles[run]}
+        if not hosts:
+            overview = results.overviews([run]).get(run)
+            hosts = (overview and overview.slowest_and_median()) or sorted(entries)[:2]
+        self.hosts = hosts = list(dict.fromkeys(hosts))
+        if unknown := [host for host in hosts if host not in entries]:
+            raise XfleetError(f"{run} has no host {unknown[0]} whose profile could be read")
+        self.entries = [entries[host] for host in hosts]
+
+        clocks = {row["host"]: row for row in views.rows(_CLOCKS, hosts=hosts)}
+        zero_ns = min(clock["zero_ns"] for clock in clocks.values())
+        self.zero_ns = zero_ns if any(clock["has_clock"] for clock in clocks.values()) else None
+        self.shifts_ps = {host: 1000 * (c["zero_ns"] - zero_ns) for host, c in clocks.items()}
+        self.unaligned = [host for host in hosts if hosts[1:] and not clocks[host]["is_placed"]]
+        if max(self.shifts_ps.values()) > MAX_PS:
+            raise XfleetError(f"the clocks of {', '.join(hosts)} are more than 53 days apart")
+
+        self._steps = [_Step(*row.values()) for row in views.rows(_STEPS, hosts=hosts)]
+        self._of_the_kind = [
+            s for s in self._steps if (s.kind == step_name if step_name else s.is_main_kind)
+        ]
+        if step_name and not self._of_the_kind:
+            kinds = ", ".join(sorted({step.kind for step in self._steps})) or "none"
+            raise XfleetError(f"those hosts have no steps named {step_name}; there are: {kinds}")
+
+    def span_of(self, number: int, within: StepRange) -> Window | None:
+        """When a step runs on the one clock, with the gaps around it that lie within that range."""
+        around = [(s, self.shifts_ps[s.host]) for s in self._of_the_kind if s.is_in(within)]
+        if not (own := [(step, shift) for step, shift in around if step.number == number]):
+            return None
+        return (
+            max(min(s.origin_ps + by for s, by in own), min(s.start_ps + by for s, by in around)),
+            min(max(s.next_ps + by for s, by in own), max(s.end_ps + by for s, by in around)),
+        )
+
+    def windows_of(self, host: str, ranges: Sequence[StepRange]) -> Iterator[Window]:
+        """When its workers run those steps, on its own clock."""
+        for steps in ranges:
+            if chosen := [s for s in self._of_the_kind if s.host == host and s.is_in(steps)]:
+                yield min(s.start_ps for s in chosen), max(s.end_ps for s in chosen)
+
+    def in_own_numbers(self, host: str, ranges: Sequence[StepRange]) -> list[StepRange]:
+        """None of them, unless they are of the main kind, which is all that a profile knows."""
+        step = next((step for step in self._of_the_kind if step.host == host), None)
+        if not (step and step.is_main_kind):
+            return []
+        return [((a or 0) - step.shift, None if b is None else b - step.shift) for a, b in ranges]
+
+    def steps_by_device(self, host: str) -> dict[str, Spans]:
+        steps = [step for step in self._steps if step.host == host]
+        found = {}
+        for device in {step.device for step in steps}:
+            rows = ((s.kind, s.number, s.start_ps, s.end_ps) for s in steps if s.device == device)
+            kinds, numbers, *times = zip(*sorted(rows), strict=True)
+            found[device] = step_spans(kinds, numbers, *map(np.array, times))
+        return found
+
+
+class _Host(NamedTuple):
+    processes: list[Process]
+    events: int
+    events_dropped: int
+    note: str
+
+
+def format_for(name: str) -> Format:
+    """The one that the end of a file's name calls for."""
+    if name.endswith(".pb.gz"):
+        raise UsageError("a merged trace is *.pftrace, *.pftrace.gz, *.json, *.json.gz or *.pb")
+    if name.removesuffix(".gz").endswith(_PERFETTO_ENDINGS):
+        return "perfetto"
+    return "proto" if name.endswith(".pb") else "json"
+
+
+class MergedTrace:
+    def __init__(self, alignment: Alignment, options: TraceOptions) -> None:
+        # It is for looking at, and older viewers drop events that partly overlap.
+        self._alignment, self._options = alignment, replace(options, spread_overlaps=True)
+        with ThreadPoolExecutor(_HOSTS_AT_ONCE) as pool:
+            self._hosts = list(pool.map(self._convert, alignment.hosts, alignment.entries))
+        self.events = sum(host.events for host in self._hosts)
+        self.events_dropped = sum(host.events_dropped for host in self._hosts)
+        self.notes = [host.note for host in self._hosts if host.note]  # On what else it lacks.
+        if not self.events:
+            none = f"{', '.join(alignment.hosts)} of {alignment.run} have no events in those steps"
+            raise XfleetError(". ".join([none, *self.notes]))
+        if unaligned := ", ".join(alignment.unaligned):
+            self.notes.append(f"Not aligned, for lack of a wall clock: {unaligned}.")
+
+    def write(self, file: IO[bytes], *, gzipped: bool, first_device: str | None = None) -> None:
+        """Each host's processes begin with `first_device`, if it has one of that name."""
+
+        def in_order(host: _Host) -> list[Process]:
+            return sorted(host.processes, key=lambda process: process.plane.name != first_device)
+
+        processes = trace.side_by_side(
+            (name, self._alignment.shifts_ps[name], in_order(host))
+            for name, host in zip(self._alignment.hosts, self._hosts, strict=True)
+        )
+        metadata = dict[str, int | str](events=self.events, events_dropped=self.events_dropped)
+        if self._alignment.zero_ns:
+            metadata["wall_clock_ns"] = str(self._alignment.zero_ns)
+        trace.write_trace(file, self._options.format, processes, metadata, gzipped)
+
+    def _convert(self, host: str, entry: InputEntry) -> _Host:
+        alignment, ranges = self._alignment, self._options.steps
+        windows = list(alignment.windows_of(host, ranges))
+        profile, note = _source_of(alignment.folder, entry, windows)
+        if not note and (own := alignment.in_own_numbers(host, ranges)):
+            # The tables have the steps of its devices, and the host may be well ahead of those.
+            windows += trace.windows_of_steps(profile, own)
+        traces = trace.convert_within(profile, self._options, windows if ranges else None)
+        processes = trace.processes_of(traces, steps=alignment.steps_by_device(host))
+        return _Host(processes, traces.events, traces.events_dropped, note)
+
+
+def _source_of(folder: Folder, entry: InputEntry, windows: list[Window]) -> tuple[Profile, str]:
+    """A host's profile, or else its stored traces and a note on what they lack.
+
+    It has at least the events in those windows, or with none, all.
+    """
+    if profile := _unchanged_profile(folder, entry):
+        return profile, ""
+    gone = f"profile of {entry.host} has changed or cannot be read at {entry.path}"
+    names = [n for n in entry.files if TRACE_NAME.fullmatch(n) and n != entry.stalls_file]
+    files = [folder.file_inside(name) for name in names]
+    stalls = folder.file_inside(entry.stalls_file) if entry.stalls_file else None
+    if not files or None in files:
+        raise XfleetError(f"the {gone}, and the folder has no trace of it")
+    try:
+        profile = trace.read_traces(
+            folder.storage, [file for file in files if file], windows, stalls
+        )
+    except BadInputError as error:
+        raise XfleetError(f"the {gone}, and {error}") from None
+    return profile, f"The {gone}, so this is its stored trace, {_what_it_lacks(entry)}."
+
+
+def _unchanged_profile(folder: Folder, entry: InputEntry) -> Profile | None:
+    """A colleague may have no right to its bucket, or another file at its path."""
+    with suppress(XfleetError, OSError):
+        if found := folder.storage.stat(entry.path):
+            profile = (file := ProfileFile(folder.storage, entry.path, found.size)).read()
+            if file.digest == entry.digest if entry.digest else found.size == entry.size:
+                return profile
+    return None
+
+
+def _what_it_lacks(entry: InputEntry) -> str:
+    options, whole = decode_settings(entry.settings).traces or TraceOptions(), TraceOptions()
+    flags = {"planes": "--planes", "window_ps": "--time_window", "steps": "--steps"}
+    cuts = [f"by {flags[key]}" for key in flags if getattr(options, key) != getattr(whole, key)]
+    if entry.events_dropped:
+        since = (entry.dropped_from_ps or 0) / 1e9
+        which = "the shortest" if options.trim == "longest" else f"from {since:,.3f} ms on"
+        cuts.append(f"by {counted(entry.events_dropped, 'event')}, {which}")
+        cuts[-1] += ", except in its stalled steps" if entry.stalls_file else ""
+    return f"which was trimmed {' and '.join(cuts)}" if cuts else "which has all its events"
