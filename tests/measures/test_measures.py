@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from tests.support.planes import gpu, rows, step, tpu, xla
 from tests.support.spaces import event, host, line, plane
+from xfleet.measures import NOT_RUN
 from xfleet.measures._intervals import Intervals
 from xfleet.measures.ops import _plane_ops
 from xfleet.measures.time import _plane_times
@@ -188,6 +189,29 @@ def test_a_python_builtin_counts_with_its_caller():
         ("data.py:7 tokenize", 50),
         ("read", 10),
         ("time sleep", 30),
+    ]
+
+
+def test_the_source_of_a_python_call_has_its_file_and_line():
+    main = host(step(0, 0, 100), event("$data.py:7 tokenize", 0, 60), event("$time sleep", 60, 30))
+    assert rows("ops", "name source", main) == [
+        ("data.py:7 tokenize", "data.py:7"),
+        ("time sleep", None),
+    ]
+
+
+def test_a_host_has_the_time_of_its_slowest_device_but_the_wait_of_its_quickest():
+    def device(number, *ops):
+        steps = [event("0", 0, 100), event("1", 100, 100)]
+        return tpu([event(*op) for op in ops], steps, name=f"/device:TPU:{number}")
+
+    first = device(0, ("dot", 0, 60), ("all-reduce", 60, 10), ("dot", 100, 70), ("add", 170, 5))
+    second = device(1, ("dot", 0, 40), ("all-reduce", 40, 30), ("dot", 100, 80), ("add", 180, 5))
+    found = rows("host_ops", "name self_ps exposed_ps by_step", first, second)
+    assert [(*sums, np.frombuffer(cells, np.int64).tolist()) for *sums, cells in found] == [
+        ("dot", 250, 250, [60, 80]),
+        ("all-reduce", 40, 40, [10, NOT_RUN]),
+        ("add", 10, 10, [NOT_RUN, 5]),
     ]
 
 

@@ -9,40 +9,49 @@ from tests.support.jobs import ingest
 from tests.support.planes import gpu, rows, step, tpu, xla
 from tests.support.spaces import MS, event, host, line, plane, space
 from tests.support.traces import read_json
+from xfleet.measures import measure_profile
+from xfleet.xspace import decode_profile
 
 
 def marker(name, number, start, duration, **stats):
     return event(name, start, duration, _r=1, step_num=number, **stats)
 
 
+def main_steps(*planes):
+    steps = measure_profile(decode_profile(space(*planes)))["steps"]
+    return [(row["step_name"], row["step"]) for row in steps.to_pylist()]
+
+
 def began_at(nanoseconds):
     return plane("Task Environment", stats={"profile_start_time": 1_767 * 10**15 + nanoseconds})
 
 
-def test_a_period_has_the_gaps_but_not_the_steps_of_other_kinds():
+def test_a_period_has_the_gap_before_its_step_but_no_step_of_another_kind():
     main = host(
         *(step(n, start, 10) for n, start in enumerate([0, 12, 100, 116])),
         *(marker("eval", n, 30 + 10 * n, 9) for n in range(6)),
     )
     assert rows("steps", "step_name step period_ps", main) == [
-        ("train", 0, 12),
-        ("train", 1, 88 - 6 * 9),
-        ("train", 2, 16),
-        ("train", 3, 10 + 6),  # With the median gap.
+        ("train", 0, 10 + 6),  # With the median of the gaps 2, 11 and 6.
+        ("train", 1, 10 + 2),
+        ("eval", 0, 9 + 8),
+        *(("eval", n, 9 + 1) for n in range(1, 6)),
+        ("train", 2, 10 + 11),
+        ("train", 3, 10 + 6),
     ]
-    assert rows("other_steps", "step_name period_ps", main) == [("eval", 10)] * 6
 
 
 def test_with_no_train_the_kind_with_most_steps_is_the_main_one():
     main = host(marker("prefill", 0, 0, 90), *(marker("decode", n, 90 + n, 1) for n in range(3)))
-    assert rows("steps", "step_name", main) == [("decode",)] * 3
+    assert rows("steps", "step_name", main) == [("prefill",), *[("decode",)] * 3]
+    assert main_steps(main) == [("decode", n) for n in range(3)]
 
 
 def test_kinds_that_nest_are_all_kept():
     main = line(marker("epoch", 0, 0, 100), step(0, 0, 40), step(1, 50, 40))
     source = plane("/host:CPU", main, line(xla("dot", 0, 30), xla("dot", 50, 30), id=2))
-    assert rows("steps", "step_name compute_ps", source) == [("train", 30)] * 2
-    assert rows("other_steps", "step_name compute_ps", source) == [("epoch", 60)]
+    assert rows("steps", "step_name compute_ps", source) == [*[("train", 30)] * 2, ("epoch", 60)]
+    assert main_steps(source) == [("train", 0), ("train", 1)]
 
 
 @pytest.mark.parametrize(
@@ -58,11 +67,12 @@ def test_kinds_that_nest_are_all_kept():
 )
 def test_kinds_on_a_line_of_steps(names, modules, kinds):
     steps, modules = (
-        [event(n, 10 * i, 9) for i, n in enumerate(some)] for some in (names, modules)
+        [event(n, 10 * i, 9) for i, n in enumerate(titles)] for titles in (names, modules)
     )
     device = tpu([event("dot", 10 * i, 9) for i in range(3)], steps, modules)
-    assert rows("steps", "step_name step", device) == [(kinds[0], 7), (kinds[0], 8)]
-    assert rows("other_steps", "step_name", device) == [(kinds[1],)]
+    main, other = kinds
+    assert rows("steps", "step_name", device) == [(main,), (other,), (main,)]
+    assert main_steps(device) == [(main, 7), (main, 8)]
 
 
 def test_the_main_kind_is_that_of_the_run_and_not_of_each_host(tmp_path):
@@ -200,8 +210,8 @@ def test_an_impossible_end_costs_no_step_its_time(wrong):
     planes = host(*main), gpu(*kernels)
     assert rows("steps", "duration_ps compute_ps", *planes) == [(25, 20)] * 10
     assert rows("ops", "total_ps", *planes) == rows("kernels", "total_ps", *planes) == [(200,)]
-    ((problem, is_grave),) = rows("doubts", "problem is_grave", *planes)
-    assert ("impossible ends on 1 " in problem, is_grave) == (True, False)
+    ((problem, is_grave, fault),) = rows("doubts", "problem is_grave fault", *planes)
+    assert ("impossible ends on 1 " in problem, is_grave, fault) == (True, False, "impossible_ends")
 
 
 def test_a_collective_may_wait_long_beside_other_kernels():
@@ -233,11 +243,23 @@ def test_the_parts_of_a_step_add_up_to_its_period(steps, kernels, annotations):
     streams = (line(event(*k), id=i, name=f"Stream #{i}") for i, k in enumerate(kernels))
     planes = host(*markers, *(event(*a) for a in annotations)), plane("/device:GPU:0", *streams)
     parts = rows("step_parts", "step_name step time_ps", *planes)
-    for table in ("steps", "other_steps"):
-        for name, number, period, idle, transfer in rows(
-            table, "step_name step period_ps idle_ps transfer_ps", *planes
-        ):
-            mine = [time for *each, time in parts if each == [name, number]]
-            # The last of a kind has half of each of two gaps, and each part rounds down.
-            assert period - 8 <= sum(mine) <= period
-            assert 0 <= transfer <= idle
+    columns = "step_name step period_ps idle_ps transfer_ps"
+    for name, number, period, idle, transfer in rows("steps", columns, *planes):
+        total = sum(time for *each, time in parts if each == [name, number])
+        # The first step has half of each of two gaps, and each part rounds down.
+        assert period - (8 if number == 0 else 0) <= total <= period
+        assert 0 <= transfer <= idle
+
+
+def test_the_parts_of_a_step_include_the_gap_before_it():
+    main = host(step(0, 0, 10), event("load", 10, 4), step(1, 14, 10), step(2, 32, 10))
+    device = gpu(*(event("k", start, 10) for start in (0, 14, 32)))
+    assert sorted(rows("step_parts", "step activity time_ps", main, device), key=str) == [
+        (0, "input", 2),  # The first step gets half of each of the two middle gaps.
+        (0, "untraced", 4),
+        (0, None, 10),
+        (1, "input", 4),
+        (1, None, 10),
+        (2, "untraced", 8),
+        (2, None, 10),
+    ]

@@ -180,16 +180,16 @@ def test_a_host_is_not_blamed_for_gaps_in_a_program_or_for_another_device():
 
 
 @pytest.mark.parametrize(
-    ("device", "warnings", "problem"),
+    ("device", "warnings", "problem", "fault"),
     [
-        (gpu(event("k", 0, 99)), [b"GPU events were dropped"], "lost events"),
-        (gpu(event("k", 0, 30)), [], "fall silent"),
-        (tpu([event("dot", 0, 99)], stats={"dropped_traces": 4}), [], "lost events"),
-        (gpu(event("k", 0, 99), event("k", 0, -5)), [], "impossible times"),
-        (plane("/device:TPU:0"), [], "no op was recorded"),
+        (gpu(event("k", 0, 99)), [b"GPU events were dropped"], "lost events", "lost_events"),
+        (gpu(event("k", 0, 30)), [], "fall silent", "lost_events"),
+        (tpu([event("dot", 0, 99)], stats={"dropped_traces": 4}), [], "lost events", "lost_events"),
+        (gpu(event("k", 0, 99), event("k", 0, -5)), [], "impossible times", "clamped_times"),
+        (plane("/device:TPU:0"), [], "no op was recorded", "no_device_ops"),
     ],
 )
-def test_grave_doubts(device, warnings, problem):
+def test_grave_doubts(device, warnings, problem, fault):
     main = host(*(step(n, 10 * n, 9) for n in range(10)))
-    ((said, is_grave),) = rows("doubts", "problem is_grave", main, device, warnings=warnings)
-    assert (problem in said, is_grave) == (True, True)
+    (doubt,) = rows("doubts", "problem is_grave fault", main, device, warnings=warnings)
+    assert (problem in doubt[0], *doubt[1:]) == (True, True, fault)
