@@ -5,16 +5,12 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
-Mask = NDArray[np.bool_]
+from xfleet.lockstep._recording import Floats, Indices
 
 
-def spread(deviations: Floats, quantile: float) -> float:
-    """A standard deviation that ignores the values beyond a quantile."""
-    return float(np.quantile(np.abs(deviations), quantile)) / NormalDist().inv_cdf(
-        0.5 + quantile / 2
-    )
+def spread(deviations: Floats) -> float:
+    """A standard deviation that ignores the largest quarter of the deviations."""
+    return float(np.quantile(np.abs(deviations), 0.75)) / NormalDist().inv_cdf(0.875)
 
 
 def lower_median(values: Floats) -> Floats:
@@ -57,11 +53,6 @@ def mean_by(group: Indices, values: Floats, weights: Floats) -> Floats:
     """For each value, the mean of its group. NaN if that has no weight."""
     with np.errstate(invalid="ignore"):
         return (np.bincount(group, values * weights) / np.bincount(group, weights))[group]
-
-
-def ratio(part: Floats, whole: Floats) -> Floats:
-    """1 where the whole is 0."""
-    return np.divide(part, whole, out=np.ones_like(part), where=whole > 0)
 
 
 def quantile_by(group: Indices, values: Floats, quantile: float = 0.5) -> Floats:

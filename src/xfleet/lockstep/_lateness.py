@@ -7,17 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.lockstep._arrays import (
-    Floats,
-    Indices,
-    Mask,
-    lower_median,
-    members_of,
-    numbered,
-    spread,
-)
+from xfleet.lockstep._arrays import lower_median, members_of, numbered, spread
 from xfleet.lockstep._matching import Meetings
-from xfleet.lockstep._recording import Recording
+from xfleet.lockstep._recording import Floats, Indices, Mask, Recording
 
 _PAIRWISE = ("send", "recv", "send-recv", "permute")
 
@@ -33,13 +25,14 @@ def roles_of(recording: Recording) -> Indices:
     spans, (workers, steps) = recording.spans, recording.work.shape
     if not len(spans.step):
         return np.zeros(workers, np.intp)
-    kind = numbered(np.array([each.kind for each in recording.collectives]))[spans.collective]
+    kinds = np.array([each.kind for each in recording.collectives])
+    kind = numbered(kinds)[spans.collective]
     counts = np.zeros((steps, workers, kind.max() + 1))
     np.add.at(counts, (spans.step, spans.worker, kind), 1)
     usual = lower_median(counts[np.unique(spans.step)])
     # The two ends of a pipeline send and receive as often, but begin with a different one.
-    is_pairwise = np.isin([each.kind for each in recording.collectives], _PAIRWISE)
-    chosen = np.flatnonzero(is_pairwise[spans.collective] & (usual[spans.worker, kind] > 0))
+    is_pairwise = np.isin(kinds, _PAIRWISE)[spans.collective]
+    chosen = np.flatnonzero(is_pairwise & (usual[spans.worker, kind] > 0))
     chosen = chosen[np.argsort(spans.start[chosen], kind="stable")]
     first = np.full(workers, -1)
     present, earliest = np.unique(spans.worker[chosen], return_index=True)
@@ -47,9 +40,7 @@ def roles_of(recording: Recording) -> Indices:
     return numbered(first, *usual.T)
 
 
-def with_stage_apart(
-    recording: Recording, meetings: Meetings, role: Indices, late: Mask
-) -> Indices:
+def split_stages(recording: Recording, meetings: Meetings, role: Indices, late: Mask) -> Indices:
     """A pipeline's middle stages look alike. Late workers that fill a group of theirs are one."""
     spans = recording.spans
     is_pairwise = np.isin([each.kind for each in recording.collectives], _PAIRWISE)
@@ -92,7 +83,7 @@ def late_workers(own: Floats, role: Indices, host: Indices, step_ms: float) -> d
     usual = _usual(lag)
     # In each step, one lag of each role is zero by construction.
     freedom = 1 - len(set(role[judged])) / len(judged)
-    noise = spread(lag - usual[:, None], 0.75) / freedom
+    noise = spread(lag - usual[:, None]) / freedom
     error = _error(noise / typical.mean(), steps)
     steady = _stand_out(usual / typical, error, thresholds.TENTATIVE_ALARM_CHANCE)
     firmly = _stand_out(usual / typical, error, thresholds.FIRM_ALARM_CHANCE)
@@ -114,7 +105,7 @@ def slow_majorities(own: Floats, role: Indices, extra_work_ms: ExtraWork) -> dic
         usual = np.median(lag, axis=1)
         order = np.argsort(usual, kind="stable")
         typical = max(float(np.median(own[peers[order[: thresholds.FEWEST_FAST_WORKERS]]])), 1e-12)
-        noise = spread(lag - usual[:, None], 0.75) / max(float(np.median(own[peers])), typical)
+        noise = spread(lag - usual[:, None]) / max(float(np.median(own[peers])), typical)
         error = _error(noise, own.shape[1])
         ordered = usual[order] / typical
         if not (size := _fast_group(ordered, error, thresholds.TENTATIVE_ALARM_CHANCE)):
@@ -131,7 +122,7 @@ def slow_majorities(own: Floats, role: Indices, extra_work_ms: ExtraWork) -> dic
 
 class FastFew(NamedTuple):
     workers: Indices
-    lead_ms: float  # A step, on a typical one of their role.
+    lead_ms: float  # In each step, over a typical worker of their role.
 
 
 def fast_few(own: Floats, role: Indices, extra_work_ms: ExtraWork) -> FastFew | None:
@@ -140,7 +131,7 @@ def fast_few(own: Floats, role: Indices, extra_work_ms: ExtraWork) -> FastFew | 
     for peers in members_of(role):
         lead = np.median(own[peers], axis=0) - own[peers]
         usual, typical = np.median(lead, axis=1), max(float(np.median(own[peers])), 1e-12)
-        error = _error(spread(lead - usual[:, None], 0.75) / typical, own.shape[1])
+        error = _error(spread(lead - usual[:, None]) / typical, own.shape[1])
         is_fast = _stand_out(usual / typical, error, thresholds.TENTATIVE_ALARM_CHANCE)
         if is_fast.any():
             few = FastFew(peers[is_fast], float(usual[is_fast].mean()))

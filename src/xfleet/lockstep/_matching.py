@@ -1,4 +1,7 @@
-"""Finds the spans of different workers that are one execution of a collective: a meeting."""
+"""Finds the spans of different workers that are one execution of a collective: a meeting.
+
+Its members leave it together, which also shows how far each host's clock is ahead.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,17 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.lockstep._arrays import Floats, Indices, Mask, greatest_by, numbered, place_in_run
-from xfleet.lockstep._clocks import guess_offsets, measure_offsets
-from xfleet.lockstep._recording import Candidates, Recording
+from xfleet.lockstep._arrays import evenly, greatest_by, numbered, place_in_run, quantile_by
+from xfleet.lockstep._recording import Collective, Floats, Indices, Mask, Recording
 
+_SAMPLED = 16
+_VOTERS_PER_GROUP = 6
+_MOST_SPANS = 200_000
 _ROUNDS = 3
 _DIRECTIONS = {"send": 1, "recv": -1}
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Meetings(NamedTuple):
-    """An entry for each span, but for `offsets`."""
+    """Each field has an entry for each span, except `offsets`."""
 
     meeting: Indices  # -1 if it has no peer.
     group: Indices  # The same for the meetings of one collective among the same workers.
@@ -30,10 +35,28 @@ class Meetings(NamedTuple):
         return self.meeting >= 0
 
 
+class _Candidates(NamedTuple):
+    """Series that may belong together: they have as many executions in each step.
+
+    An op keeps its peers from step to step, so its executions are compared as whole series.
+    """
+
+    collective: Collective | None
+    """None for sends and receives, whose peers have other names."""
+    spans: Indices
+    """A row for each series."""
+
+    @property
+    def sample(self) -> Indices:
+        """Enough of the columns to tell who ends with whom."""
+        return self.spans[:, evenly(self.spans.shape[1], _SAMPLED)]
+
+
 def match_collectives(recording: Recording) -> Meetings:
     spans = recording.spans
     candidates = _candidates_in(recording) if len(spans.start) else []
-    matcher = _Matcher(recording, candidates, guess := guess_offsets(recording, candidates))
+    guess = _guess_offsets(recording, candidates)
+    matcher = _Matcher(recording, candidates, guess)
     if guess.any() and matcher.is_sound().mean() < thresholds.MATCHED_SHARE_TO_TRUST_OFFSETS:
         # Series may be steady without being peers, so the clocks may have been right after all.
         as_stated = _Matcher(recording, candidates, np.zeros_like(guess))
@@ -42,14 +65,14 @@ def match_collectives(recording: Recording) -> Meetings:
     error = matcher.offsets - matcher.ahead
     if (error := np.nan_to_num(error - error[np.isfinite(error).argmax()])).any():
         matcher = _Matcher(recording, candidates, matcher.ahead + error)
-    meeting, group, offsets = matcher.meeting, matcher.group, matcher.offsets
+    last_start = greatest_by(matcher.meeting + 1, matcher.start)
+    wait = np.minimum(last_start, matcher.end) - matcher.start
+    wait[matcher.meeting < 0] = np.nan
+    transfer = spans.end - spans.start - wait
+    return Meetings(matcher.meeting, matcher.group, wait, transfer, matcher.offsets)
 
-    last_start = greatest_by(meeting + 1, matcher.start)
-    wait = np.where(meeting < 0, np.nan, np.minimum(last_start, matcher.end) - matcher.start)
-    return Meetings(meeting, group, wait, spans.end - spans.start - wait, offsets)
 
-
-def _candidates_in(recording: Recording) -> list[Candidates]:
+def _candidates_in(recording: Recording) -> list[_Candidates]:
     spans, (workers, steps) = recording.spans, recording.work.shape
     firsts = np.flatnonzero(place_in_run(spans.collective, spans.worker) == 0)
     lengths = np.diff(firsts, append=len(spans.step))
@@ -65,14 +88,13 @@ def _candidates_in(recording: Recording) -> list[Candidates]:
     for (index, length, counts), starts in alike.items():
         collective = recording.collectives[index]
         # NCCL's one kernel for all three is an all-to-all only if everyone runs it alike.
-        if collective.kind in ("send", "recv") or (
-            collective.kind == "send-recv" and len(starts) < workers
-        ):
+        is_send_or_recv = collective.kind == "send-recv" and len(starts) < workers
+        if collective.kind in _DIRECTIONS or is_send_or_recv:
             pairwise[length, counts] += starts
         else:
-            found.append(Candidates(collective, np.add.outer(starts, np.arange(length))))
+            found.append(_Candidates(collective, np.add.outer(starts, np.arange(length))))
     for (length, _), starts in pairwise.items():
-        found.append(Candidates(None, np.add.outer(starts, np.arange(length))))
+        found.append(_Candidates(None, np.add.outer(starts, np.arange(length))))
     return [each for each in found if len(each.spans) > 1 or each.collective is None]
 
 
@@ -80,7 +102,7 @@ class _Matcher:
     """Tells by their timing which spans are peers, once the clocks are known."""
 
     def __init__(
-        self, recording: Recording, candidates: Sequence[Candidates], ahead: Floats
+        self, recording: Recording, candidates: Sequence[_Candidates], ahead: Floats
     ) -> None:
         """Takes each host's clock to be so far `ahead`."""
         spans = self._spans = recording.spans
@@ -93,7 +115,7 @@ class _Matcher:
         self._partitions: dict[tuple[bytes, bytes], list[Indices]] = {}
         self.meeting = self._match(candidates)
         self.group = _groups_of(recording, self.meeting)
-        self.offsets = measure_offsets(recording, self.meeting, self.group, ahead)
+        self.offsets = _measure_offsets(recording, self.meeting, self.group, ahead)
 
     def is_sound(self) -> Mask:
         """Which spans are matched. Any two may overlap, so a pair must also end together."""
@@ -105,7 +127,7 @@ class _Matcher:
         """How many spans have soundly joined another."""
         return int(self.is_sound().sum() - np.sum(self.meeting == np.arange(len(self.meeting))))
 
-    def _match(self, candidates: Sequence[Candidates]) -> Indices:
+    def _match(self, candidates: Sequence[_Candidates]) -> Indices:
         """Numbers a meeting by one of its spans."""
         meeting = np.full(len(self.start), -1)
         for each in candidates:
@@ -137,7 +159,7 @@ class _Matcher:
         apart = greatest_by(meeting + 1, self.start) + greatest_by(meeting + 1, -self.end)
         return apart > self._most_slack_ms
 
-    def _groups(self, candidates: Candidates) -> list[Indices]:
+    def _groups(self, candidates: _Candidates) -> list[Indices]:
         assert candidates.collective
         everyone, sample = np.arange(len(candidates.spans)), candidates.sample
         if candidates.collective.group_name:
@@ -220,3 +242,103 @@ def _groups_of(recording: Recording, meeting: Indices) -> Indices:
     members = np.zeros(meeting.max(initial=0) + 2, np.uint64)  # A hash of each meeting's.
     np.add.at(members, meeting, (series.astype(np.uint64) * _SCRAMBLE + 1) ** 3)
     return np.where(meeting < 0, -1, numbered(members)[meeting])
+
+
+class _Votes(NamedTuple):
+    """Each says that one host's clock is so far ahead of another's."""
+
+    behind: Indices
+    ahead: Indices
+    offset: Floats
+    uncertainty: Floats
+
+
+def _guess_offsets(recording: Recording, candidates: Sequence[_Candidates]) -> Floats:
+    """Before anything is matched: two series that end a steady time apart are likely peers."""
+    host = recording.host[recording.spans.worker]
+    alike = defaultdict(list)
+    for each in candidates:
+        workers = recording.spans.worker[each.spans[:, 0]].tobytes()
+        alike[workers, each.collective and each.collective[2:]].append(each)
+    chosen = [group[at] for group in alike.values() for at in evenly(len(group), _VOTERS_PER_GROUP)]
+    votes = [vote for each in chosen for vote in _votes(recording, each, host[each.spans[:, 0]])]
+    return np.nan_to_num(_along_tree(votes, recording.host.max() + 1, everyone=True))
+
+
+def _measure_offsets(
+    recording: Recording, meeting: Indices, group: Indices, guess: Floats
+) -> Floats:
+    """From matched spans. NaN for a host that shares no collective with the others."""
+    spans, hosts = recording.spans, recording.host.max() + 1
+    host, matched = recording.host[spans.worker], np.flatnonzero(meeting >= 0)
+    by_meeting = matched[np.lexsort((host[matched], meeting[matched]))]
+    leader = by_meeting[np.searchsorted(meeting[by_meeting], meeting[by_meeting])]
+    remote = np.flatnonzero(host[by_meeting] != host[leader])
+    if not len(remote):
+        return np.full(hosts, np.nan)
+    remote = remote[evenly(len(remote), _MOST_SPANS)]
+    leader, member = leader[remote], by_meeting[remote]
+    # A host may always leave one collective late, so each votes apart, if it recurs enough.
+    pair = numbered(host[leader], host[member], group[member])
+    pair = numbered(host[leader], host[member], np.where(np.bincount(pair)[pair] < 3, -1, pair))
+    lead = spans.end[member] - spans.end[leader]
+    offset = quantile_by(pair, lead)
+    jitter = quantile_by(pair, np.abs(lead - offset[pair]), 0.75)
+    first = np.unique(pair, return_index=True)[1]
+    behind, ahead = host[leader[first]], host[member[first]]
+    # Ragged ends do not overrule the clocks themselves, nor a guess from steadier ones.
+    for prior in (guess[ahead] - guess[behind], 0):
+        offset = np.where(np.abs(offset - prior) <= 2 * jitter, prior, offset)
+    uncertainty = (jitter + thresholds.LEAST_CLOCK_JITTER_MS) / np.sqrt(np.bincount(pair))
+    return _along_tree([_Votes(behind, ahead, offset, uncertainty)], hosts)
+
+
+def _votes(recording: Recording, candidates: _Candidates, host: Indices) -> Iterator[_Votes]:
+    end = recording.spans.end[candidates.sample]
+    series, length = end.shape
+    is_stated = bool(candidates.collective and candidates.collective.group_name)
+
+    def relative_to(other: Indices) -> _Votes:
+        lead = end - end[other]
+        offset = np.median(lead, axis=1)
+        jitter = np.quantile(np.abs(lead - offset[:, None]), 0.9, axis=1)
+        jitter += thresholds.LEAST_CLOCK_JITTER_MS
+        error = jitter if length > 1 else np.full(series, recording.step_ms)
+        penalty = thresholds.SMALL_OFFSET_PREFERENCE * np.abs(offset)
+        return _Votes(host[other], host, offset, error + penalty)
+
+    if candidates.collective:  # As one group, which is only as likely as its least steady member.
+        votes = relative_to(np.zeros(series, np.intp))
+        worst = 0 if is_stated else votes.uncertainty.max()
+        yield votes._replace(uncertainty=np.full(series, worst))
+    if not is_stated and length > 1 and series > 1 and len(set(host)) > 1:
+        from scipy.spatial import KDTree  # Which takes long to import.
+
+        rhythm = end - np.median(end - end.mean(axis=0), axis=1, keepdims=True)
+        for nearest in KDTree(rhythm).query(rhythm, k=min(series, 3))[1].T:
+            votes = relative_to(nearest)
+            # Among many short series, members are steady by chance.
+            yield votes._replace(uncertainty=votes.uncertainty * series ** (1 / (length - 1)))
+
+
+def _along_tree(votes: Sequence[_Votes], hosts: int, *, everyone: bool = False) -> Floats:
+    """Joins hosts by the most certain votes. The first of the largest part is the reference."""
+    parts, part = [[host] for host in range(hosts)], list(range(hosts))
+    offsets = np.zeros(hosts)
+    if votes:
+        behind, ahead, offset, uncertainty = map(np.concatenate, zip(*votes, strict=True))
+        order = np.argsort(uncertainty, kind="stable")
+        for a, b, ms in zip(*(x[order].tolist() for x in (behind, ahead, offset)), strict=True):
+            if part[a] == part[b]:
+                continue
+            if len(parts[part[a]]) < len(parts[part[b]]):
+                a, b, ms = b, a, -ms
+            moved, parts[part[b]] = parts[part[b]], []
+            offsets[moved] += offsets[a] + ms - offsets[b]
+            parts[part[a]] += moved
+            for host in moved:
+                part[host] = part[a]
+    known = np.full(hosts, np.nan)
+    for members in filter(None, parts if everyone else [max(parts, key=len)]):
+        known[members] = offsets[members] - offsets[min(members)]
+    return known

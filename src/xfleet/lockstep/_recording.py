@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from xfleet.lockstep._arrays import Floats, Indices, evenly
-
-_SAMPLED = 16
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 
 
 class Collective(NamedTuple):
@@ -31,7 +32,7 @@ class Spans(NamedTuple):
     end: Floats
     exposed: Floats
     bytes: Floats  # NaN if unknown.
-    work: Floats  # Two rows: how much of the step's came before its start, and before its end.
+    work: Floats  # Two rows: how much of the step's work came before its start, and its end.
     idle: Floats  # Likewise.
 
     def take(self, rows: Indices) -> "Spans":
@@ -39,18 +40,8 @@ class Spans(NamedTuple):
 
     @classmethod
     def none(cls) -> "Spans":
-        indices, floats = np.empty(0, np.intp), np.empty(0)
-        return cls(
-            indices,
-            indices,
-            indices,
-            floats,
-            floats,
-            floats,
-            floats,
-            np.empty((2, 0)),
-            np.empty((2, 0)),
-        )
+        index, time, pair = np.empty(0, np.intp), np.empty(0), np.empty((2, 0))
+        return cls(index, index, index, time, time, time, time, pair, pair)
 
 
 class Recording(NamedTuple):
@@ -72,20 +63,3 @@ class Recording(NamedTuple):
     @property
     def step_ms(self) -> float:
         return float(np.median(self.period))
-
-
-class Candidates(NamedTuple):
-    """Series that may belong together: they have as many executions in each step.
-
-    An op keeps its peers from step to step, so its executions are compared as whole series.
-    """
-
-    collective: Collective | None
-    """None for sends and receives, whose peers have other names."""
-    spans: Indices
-    """A row for each series."""
-
-    @property
-    def sample(self) -> Indices:
-        """Enough of the columns to tell who ends with whom."""
-        return self.spans[:, evenly(self.spans.shape[1], _SAMPLED)]

@@ -5,20 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.lockstep._arrays import (
-    Floats,
-    Indices,
-    Mask,
-    greatest_by,
-    mean_by,
-    numbered,
-    place_in_run,
-    quantile_by,
-    ratio,
-)
+from xfleet.lockstep._arrays import greatest_by, mean_by, numbered, place_in_run, quantile_by
 from xfleet.lockstep._chains import delays
 from xfleet.lockstep._matching import Meetings
-from xfleet.lockstep._recording import Recording
+from xfleet.lockstep._recording import Floats, Indices, Mask, Recording
 
 NO_SPAN = -1
 
@@ -48,7 +38,7 @@ def _marks_of(recording: Recording, role: Indices) -> Marks:
     duration = spans.end - spans.start
     needed = np.flatnonzero(spans.exposed > thresholds.LEAST_AWAITED_EXPOSURE * duration)
     place, queued = _places(recording, role), _queued(recording)
-    cell, total_work, total_idle = spans.worker * steps + spans.step, recording.work, recording.idle
+    cell = spans.worker * steps + spans.step
     parts = [
         (everyone, cell, spans.start, _work_at_arrival(recording, place, queued), spans.idle[0]),
         (needed, *(each[needed] for each in (cell, spans.end, spans.work[1], spans.idle[1]))),
@@ -64,10 +54,15 @@ def _marks_of(recording: Recording, role: Indices) -> Marks:
         cell,
         is_need,
         key=np.append(place + 1, 0)[span] * 2 + is_need,
-        work=np.minimum(ratio(work[order], total_work.ravel()[cell]), 1),
-        idle=np.minimum(ratio(idle[order], total_idle.ravel()[cell]), 1),
+        work=np.minimum(_ratio(work[order], recording.work.ravel()[cell]), 1),
+        idle=np.minimum(_ratio(idle[order], recording.idle.ravel()[cell]), 1),
         queued=queued,
     )
+
+
+def _ratio(part: Floats, whole: Floats) -> Floats:
+    """1 where the whole is 0."""
+    return np.divide(part, whole, out=np.ones_like(part), where=whole > 0)
 
 
 def _places(recording: Recording, role: Indices) -> Indices:
@@ -85,21 +80,20 @@ def _queued(recording: Recording) -> Indices:
     order = np.lexsort((spans.start, spans.worker))
     before, after = order[:-1], order[1:]
     is_queued = np.abs(spans.start[after] - spans.end[before]) < thresholds.QUEUED_COLLECTIVE_GAP_MS
-    is_queued &= (spans.worker[before] == spans.worker[after]) & (
-        spans.step[before] == spans.step[after]
-    )
+    is_queued &= spans.worker[before] == spans.worker[after]
+    is_queued &= spans.step[before] == spans.step[after]
     is_queued &= spans.work[0, after] > spans.work[0, before]
     return np.stack([before[is_queued], after[is_queued]])
 
 
 def _work_at_arrival(recording: Recording, place: Indices, queued: Indices) -> Floats:
-    """One that was queued was ready earlier: where it begins when it is not, if that is known."""
+    """A queued span was ready earlier: where it begins in the steps in which it is not queued."""
     spans, (before, after) = recording.spans, queued
     work: Floats = spans.work[0].copy()
     total = recording.work[spans.worker, spans.step]
     is_prompt = np.ones(len(work))
     is_prompt[after] = 0
-    usual = np.nan_to_num(mean_by(place, ratio(work, total), is_prompt)) * total
+    usual = np.nan_to_num(mean_by(place, _ratio(work, total), is_prompt)) * total
     work[after] = usual[after].clip(work[before], work[after])
     return work
 
@@ -129,9 +123,8 @@ class Replay:
         self._span = np.append(marks.span, marks.queued.T)
         self._is_need = np.append(marks.is_need, [1, 0] * marks.queued.shape[1]).astype(np.uint8)
         queues = np.flatnonzero(place_in_run(spans.worker[marks.queued[0]]) == 0)
-        self._edges = np.concatenate(
-            [[0], self._closings[:, -1] + 1, len(marks.span) + 2 * queues[1:], [len(self._span)]]
-        )
+        queue_ends = np.append(len(marks.span) + 2 * queues[1:], len(self._span))
+        self._edges = np.concatenate([[0], self._closings[:, -1] + 1, queue_ends])
 
         # A span with no peer meets only itself, and so does a step whose spans are known.
         of_span = np.where(meetings.is_matched, meetings.meeting, np.arange(len(spans.step)))

@@ -1,108 +1,32 @@
 """Who may hold the others up, and what fixing that would change. The replay then prices it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.lockstep._arrays import (
-    Floats,
-    Indices,
-    Mask,
-    lower_median,
-    members_of,
-    quantile_by,
-    spread,
+from xfleet.lockstep._arrays import lower_median, members_of, quantile_by, spread
+from xfleet.lockstep._lateness import (
+    ExtraWork,
+    Lateness,
+    lags,
+    late_workers,
+    slow_majorities,
+    split_stages,
 )
-from xfleet.lockstep._lateness import Lateness
 from xfleet.lockstep._matching import Meetings
-from xfleet.lockstep._recording import Recording
+from xfleet.lockstep._recording import Floats, Indices, Mask, Recording
 
 
 class SlowLink(NamedTuple):
-    workers: Indices
     spans: Indices
     loss: Floats  # In each of them.
     collective: int  # The one that loses most.
     slowdown: float  # How many times as long that takes.
     is_alike: bool  # The others are known to send as much.
-
-
-class _Group(NamedTuple):
-    workers: tuple[int, ...]
-    spans: Indices
-    roles: tuple[int, ...]
-    has_size: bool
-    usual_ms: float
-    quick_ms: float
-
-
-def slow_links(recording: Recording, meetings: Meetings, role: Indices) -> list[SlowLink]:
-    """Groups whose transfers take longer than those of comparable groups: one per set of workers.
-
-    If all the slow groups share rows workers, those are blamed.
-    """
-    found: dict[tuple[int, ...], list[SlowLink]] = defaultdict(list)
-    for comparable in _peer_groups(recording, meetings, role):
-        for group, slowdown, is_alike in _slow_among(comparable):
-            loss = meetings.transfer[group.spans] * (1 - 1 / slowdown)
-            op = recording.spans.collective[group.spans[0]]
-            link = SlowLink(np.array(group.workers), group.spans, loss, op, slowdown, is_alike)
-            found[group.workers].append(link)
-    losses = {workers: sum(link.loss.sum() for link in found[workers]) for workers in found}
-    worst = max(losses.values(), default=0)
-    found = {key: found[key] for key in found if losses[key] > thresholds.MINOR_LINK_LOSS * worst}
-    if len(found) > 1 and (shared := set.intersection(*map(set, found))):
-        found = {tuple(sorted(shared)): [link for links in found.values() for link in links]}
-    return [
-        max(links, key=lambda link: link.loss.sum())._replace(
-            workers=np.array(workers),
-            spans=np.concatenate([link.spans for link in links]),
-            loss=np.concatenate([link.loss for link in links]),
-        )
-        for workers, links in found.items()
-    ]
-
-
-def _peer_groups(recording: Recording, meetings: Meetings, role: Indices) -> Iterator[list[_Group]]:
-    spans, matched = recording.spans, np.flatnonzero(meetings.is_matched)
-    if not len(matched):
-        return
-    group = np.unique(meetings.group[matched], return_inverse=True)[1]
-    usual = quantile_by(group, meetings.transfer[matched])
-    quick = quantile_by(group, meetings.transfer[matched], thresholds.SLOW_LINK_QUANTILE)
-    comparable = defaultdict(list)
-    for index, rows in enumerate(matched[each] for each in members_of(group)):
-        one = rows[meetings.meeting[rows] == meetings.meeting[rows[0]]]
-        if len(rows) == len(one) and recording.work.shape[1] > 1:
-            continue  # They met once, which may be a wrong match.
-        collectives = (recording.collectives[each] for each in set(spans.collective[one].tolist()))
-        ops = {(each.module, each.name, each.group_size) for each in collectives}
-        size, workers = np.nan_to_num(spans.bytes[rows].max()), np.sort(spans.worker[one])
-        roles = tuple(sorted(set(role[workers].tolist())))
-        comparable[frozenset(ops), size].append(
-            _Group(tuple(workers.tolist()), rows, roles, size > 0, usual[index], quick[index])
-        )
-    yield from (groups for groups in comparable.values() if len(groups) > 1)
-
-
-def _slow_among(comparable: list[_Group]) -> Iterator[tuple[_Group, float, bool]]:
-    """Compared with those of the same roles if there are any, since another stage may send less."""
-    by_roles = defaultdict(list)
-    for group in comparable:
-        by_roles[group.roles].append(group)
-    for groups in by_roles.values():
-        sizes = [len(group.workers) for group in comparable if group is not groups[0]]
-        if len(groups) == 1 and len(groups[0].workers) < min(sizes):
-            continue  # It may be waiting for a member that was not recorded.
-        peers = groups if len(groups) > 1 else comparable
-        norm = float(lower_median(np.array([group.usual_ms for group in peers])))
-        for group in groups:
-            if group.quick_ms > thresholds.SLOW_LINK_FACTOR * norm > 0:
-                yield group, group.usual_ms / norm, group.has_size or len(groups) > 1
 
 
 class Kind(StrEnum):
@@ -130,15 +54,118 @@ class Suspect(NamedTuple):
         return float(self.excess.sum(axis=0).mean(axis=1).max())
 
 
-def calm_cells(late: Mapping[int, Lateness], shape: tuple[int, ...]) -> Mask:
-    """By worker and step: those that show what is normal."""
-    is_calm = np.ones(shape, bool)
+def find_suspects(
+    recording: Recording, meetings: Meetings, role: Indices, times: Floats, extra_work_ms: ExtraWork
+) -> tuple[list[Suspect], Indices, Mask]:
+    """`times` has the work, and the idle time that is no wait, each by worker and step.
+
+    Also returns the roles, with any that the suspects show to be new, and the calm cells: the
+    workers and steps that show what is normal.
+    """
+    own = times.sum(axis=0)
+    late = _late_in_any_way(recording, own, role)
+    is_steady = np.isin(np.arange(len(role)), [w for w in late if late[w].is_steady])
+    old_role, role = role, split_stages(recording, meetings, role, is_steady)
+    if role.max() > old_role.max():
+        late = _late_in_any_way(recording, own, role)
+    late |= slow_majorities(own, role, extra_work_ms)
+    is_calm = np.ones(own.shape, bool)
     for worker, lateness in late.items():
         is_calm[worker] = False if lateness.is_steady else ~lateness.steps
-    return is_calm
+    excess = np.stack([_excess_over_peers(each, role, is_calm) for each in times])
+    suspects = [
+        *_slow_links(recording, meetings, role),
+        *_heavy_roles(recording, times - excess * ~is_calm, role),
+        *_late_suspects(late, excess, recording.host),
+    ]
+    return suspects, role, is_calm
 
 
-def excess_over_peers(times: Floats, role: Indices, is_calm: Mask) -> Floats:
+def _late_in_any_way(recording: Recording, own: Floats, role: Indices) -> dict[int, Lateness]:
+    """Noisy ops can drown a stall that is clear in the idle time."""
+    in_idle = late_workers(recording.idle, role, recording.host, recording.step_ms)
+    lag = lags(own, role)
+    return {
+        worker: late
+        for worker, late in in_idle.items()
+        if not (late.is_steady or late.is_rare_and_long)
+        and 2 * lag[worker, late.steps].mean() > late.lag_ms
+    } | late_workers(own, role, recording.host, recording.step_ms)
+
+
+class _Group(NamedTuple):
+    workers: tuple[int, ...]
+    spans: Indices
+    roles: tuple[int, ...]
+    has_size: bool
+    usual_ms: float
+    quick_ms: float
+
+
+def _slow_links(recording: Recording, meetings: Meetings, role: Indices) -> Iterator[Suspect]:
+    """Groups whose transfers take longer than those of comparable groups: one per set of workers.
+
+    If some workers are in all the slow groups, those are blamed.
+    """
+    found: dict[tuple[int, ...], list[SlowLink]] = defaultdict(list)
+    for comparable in _peer_groups(recording, meetings, role):
+        for group, slowdown, is_alike in _slow_among(comparable):
+            loss = meetings.transfer[group.spans] * (1 - 1 / slowdown)
+            op = recording.spans.collective[group.spans[0]]
+            found[group.workers].append(SlowLink(group.spans, loss, op, slowdown, is_alike))
+    losses = {workers: sum(link.loss.sum() for link in found[workers]) for workers in found}
+    worst = max(losses.values(), default=0)
+    found = {key: found[key] for key in found if losses[key] > thresholds.MINOR_LINK_LOSS * worst}
+    if len(found) > 1 and (shared := set.intersection(*map(set, found))):
+        found = {tuple(sorted(shared)): [link for links in found.values() for link in links]}
+    steps = np.ones(recording.work.shape[1], bool)
+    for workers, links in found.items():
+        link = max(links, key=lambda link: link.loss.sum())._replace(
+            spans=np.concatenate([link.spans for link in links]),
+            loss=np.concatenate([link.loss for link in links]),
+        )
+        no_excess = np.zeros((2, len(workers), len(steps)))
+        yield Suspect(Kind.LINK, np.array(workers), steps, no_excess, link.is_alike, link)
+
+
+def _peer_groups(recording: Recording, meetings: Meetings, role: Indices) -> Iterator[list[_Group]]:
+    spans, matched = recording.spans, np.flatnonzero(meetings.is_matched)
+    if not len(matched):
+        return
+    group = np.unique(meetings.group[matched], return_inverse=True)[1]
+    usual = quantile_by(group, meetings.transfer[matched])
+    quick = quantile_by(group, meetings.transfer[matched], thresholds.SLOW_LINK_QUANTILE)
+    comparable = defaultdict(list)
+    for index, rows in enumerate(matched[each] for each in members_of(group)):
+        one = rows[meetings.meeting[rows] == meetings.meeting[rows[0]]]
+        if len(rows) == len(one) and recording.work.shape[1] > 1:
+            continue  # They met once, which may be a wrong match.
+        collectives = (recording.collectives[each] for each in set(spans.collective[one].tolist()))
+        ops = {(each.module, each.name, each.group_size) for each in collectives}
+        size, workers = np.nan_to_num(spans.bytes[rows].max()), np.sort(spans.worker[one])
+        roles = tuple(sorted(set(role[workers].tolist())))
+        found = _Group(tuple(workers.tolist()), rows, roles, size > 0, usual[index], quick[index])
+        comparable[frozenset(ops), size].append(found)
+    yield from (groups for groups in comparable.values() if len(groups) > 1)
+
+
+def _slow_among(comparable: list[_Group]) -> Iterator[tuple[_Group, float, bool]]:
+    """Compared with those of the same roles if there are any, since another stage may send less."""
+    by_roles = defaultdict(list)
+    for group in comparable:
+        by_roles[group.roles].append(group)
+    for groups in by_roles.values():
+        sizes = [len(group.workers) for group in comparable if group is not groups[0]]
+        if len(groups) == 1 and len(groups[0].workers) < min(sizes):
+            continue  # It may be waiting for a member that was not recorded.
+        peers = groups if len(groups) > 1 else comparable
+        norm = float(lower_median(np.array([group.usual_ms for group in peers])))
+        for group in groups:
+            if group.quick_ms > thresholds.SLOW_LINK_FACTOR * norm > 0:
+                yield group, group.usual_ms / norm, group.has_size or len(groups) > 1
+
+
+def _excess_over_peers(times: Floats, role: Indices, is_calm: Mask) -> Floats:
     """Over the calm workers of its role, in the same step."""
     excess = np.zeros_like(times)
     for peers in members_of(role):
@@ -148,7 +175,7 @@ def excess_over_peers(times: Floats, role: Indices, is_calm: Mask) -> Floats:
     return excess
 
 
-def late_suspects(late: Mapping[int, Lateness], excess: Floats, host: Indices) -> Iterator[Suspect]:
+def _late_suspects(late: dict[int, Lateness], excess: Floats, host: Indices) -> Iterator[Suspect]:
     """A host if all its devices are late together, and else each device."""
 
     def suspect(kind: Kind, workers: Indices, lateness: Lateness, is_firm: bool) -> Suspect:
@@ -168,32 +195,23 @@ def late_suspects(late: Mapping[int, Lateness], excess: Floats, host: Indices) -
             yield from (suspect(Kind.DEVICE, np.array([w]), late[w], True) for w in named)
 
 
-def heavy_roles(
-    work: Floats, idle: Floats, role: Indices, recording: Recording
-) -> Iterator[Suspect]:
+def _heavy_roles(recording: Recording, times: Floats, role: Indices) -> Iterator[Suspect]:
     """Work can only move to the other roles, so fixing one brings that to the mean of all."""
-    own, roles = work + idle, members_of(role)
+    own, roles = times.sum(axis=0), members_of(role)
     if len(roles) < 2:
         return
-    usual_work, usual_idle = np.median(work, axis=1), np.median(idle, axis=1)
+    usual_work, usual_idle = np.median(times, axis=2)
     for workers in roles:
         lead = own[workers].mean(axis=0) - own.mean(axis=0)
-        error = spread(lead - np.median(lead), 0.75) / np.sqrt(len(lead))
+        error = spread(lead - np.median(lead)) / np.sqrt(len(lead))
         least = thresholds.HEAVY_ROLE_EXCESS * np.median(own.mean(axis=0))
         if np.median(lead) < max(least, thresholds.HEAVY_ROLE_STANDARD_ERRORS * error):
             continue
         more_work = max(usual_work[workers].mean() - usual_work.mean(), 0)
         more_idle = max(usual_idle[workers].mean() - np.delete(usual_idle, workers).mean(), 0)
-        excess = [
-            times[workers] * more / max(usual[workers].mean(), 1e-12)
-            for times, usual, more in [(work, usual_work, more_work), (idle, usual_idle, more_idle)]
-        ]
+        work = times[0, workers] * more_work / max(usual_work[workers].mean(), 1e-12)
+        idle = times[1, workers] * more_idle / max(usual_idle[workers].mean(), 1e-12)
         # On one host, it may as well be that host. Idle for no known reason, it may be waiting.
         is_explained = 2 * (more_work + np.median(recording.preparing[workers])) > more_idle
         is_firm = len(set(recording.host[workers])) > 1 and bool(is_explained)
-        yield Suspect(Kind.GROUP, workers, lead > 0, np.stack(excess), is_firm)
-
-
-def link_suspect(link: SlowLink, steps: int) -> Suspect:
-    none = np.zeros((2, len(link.workers), steps))
-    return Suspect(Kind.LINK, link.workers, np.ones(steps, bool), none, link.is_alike, link)
+        yield Suspect(Kind.GROUP, workers, lead > 0, np.stack([work, idle]), is_firm)
