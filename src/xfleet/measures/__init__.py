@@ -1,6 +1,5 @@
 """Where a host's time went: by op, by kernel and by step. docs/measures.md has the definitions."""
 
-from xfleet.measures._capture import device_names, steps_of
 from xfleet.measures._devices import Peaks, gpu_flops
 from xfleet.measures._intervals import nesting_order
 from xfleet.measures._likeness import (
@@ -14,10 +13,17 @@ from xfleet.measures._likeness import (
     program_of,
     sketch_of,
 )
-from xfleet.measures._measure import Fault, Measures, stalled_steps, why_not_measured
+from xfleet.measures._measure import (
+    Fault,
+    Measures,
+    device_names,
+    stalled_steps,
+    steps_of,
+    why_not_measured,
+)
 from xfleet.measures._op_tables import KERNELS, OP_SIZES, OPS
 from xfleet.measures._outline import Spans, outline, step_spans
-from xfleet.measures._step_tables import HOST_OPS, IDLE, STEP_OPS, STEP_PARTS, STEPS
+from xfleet.measures._step_tables import HOST_OPS, IDLE, PROFILE_VIEWS, STEP_OPS, STEP_PARTS, STEPS
 from xfleet.measures._sweep import lanes
 from xfleet.measures._tables import (
     COLLECTIVE_SPANS,
@@ -25,7 +31,6 @@ from xfleet.measures._tables import (
     DOUBTS,
     MODULES,
     PROFILE_TABLES,
-    PROFILE_VIEWS,
     measure_profile,
 )
 from xfleet.measures.ops._classify import BUSY_ROLES, OTHER_OPS, Op, Role

@@ -1,17 +1,18 @@
 """What each device is, how fast it can be, and how full its memory got."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xfleet.measures._capture import Capture
-from xfleet.measures.ops._plane_ops import rows_of_kinds
+from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_kinds
 from xfleet.measures.runtimes import _names as names
-from xfleet.xspace import Plane, Times, Value
+from xfleet.measures.time._plane_times import PlaneTimes
+from xfleet.xspace import Plane, Times
 
 # 16-bit operations a core and a cycle, from each compute capability on.
 _NVIDIA_RATES = {(5, 0): 256, (7, 0): 1024, (8, 0): 2048, (8, 6): 1024, (9, 0): 4096, (10, 0): 8192}
@@ -49,45 +50,43 @@ def gpu_flops(
 
 
 def roofline(
-    flops: Times, hbm_bytes: Times, seconds: NDArray[np.float64], peaks: Peaks
+    flops: Times, hbm_bytes: Times, seconds: NDArray[np.float64], device: Device | None
 ) -> tuple[pa.Array, pa.Array]:
     """Which peak each piece of work comes nearest to, and what share of it that is."""
     is_known = (np.minimum(flops, hbm_bytes) >= 0) & (flops | hbm_bytes > 0) & (seconds > 0)
-    is_known &= bool(peaks.flops and peaks.bytes_per_second)
-    computing, moving = flops / (peaks.flops or 1), hbm_bytes / (peaks.bytes_per_second or 1)
+    peak, bandwidth = (device.peak_flops, device.peak_bytes_per_second) if device else (None, None)
+    is_known &= bool(peak and bandwidth)
+    computing, moving = flops / (peak or 1), hbm_bytes / (bandwidth or 1)
     which = pa.array(1 * (computing >= moving), mask=~is_known)
     share = np.maximum(computing, moving) / np.where(is_known, seconds, 1)
     return pa.array(["memory", "compute"]).take(which), pa.array(share, mask=~is_known)
 
 
-def describe_devices(capture: Capture, given: Sequence[Peaks]) -> Iterator[Device]:
-    """The workers, and any other chip that has ops or allocations."""
-    memory, framework = dict(_memory(capture)), _framework(capture)
-    layer = capture.layers[0]
-    for name, plane in capture.all_planes.items():
-        is_used = name in layer.planes and layer.planes[name].tally[:, 0].any()
-        if name in layer.workers or (names.is_chip(plane) and (is_used or plane.name in memory)):
-            own, other = _stated_peaks(plane), _given_peaks(plane, given)
-            size = int(_number(plane.stats, names.MEMORY_SIZE)) or None
-            peak, capacity = memory.get(plane.name, (None, size))
-            yield Device(
-                name,
-                _kind(plane),
-                other.flops or own.flops,
-                other.bytes_per_second or own.bytes_per_second,
-                peak,
-                capacity,
-                framework,
-            )
+def describe_devices(
+    planes: Mapping[str, Plane],
+    times: Mapping[str, PlaneTimes],
+    workers: Collection[str],
+    given: Sequence[Peaks],
+) -> Iterator[Device]:
+    """The workers of one capture, and any other chip that has ops or allocations."""
+    with_events = [each.plane_ops for each in times.values()]
+    memory, framework = dict(_memory(with_events)), _framework(with_events)
+    for name, plane in planes.items():
+        is_used = name in times and times[name].tally[:, 0].any()
+        if name in workers or (names.is_chip(plane) and (is_used or plane.name in memory)):
+            size = int(_number(plane, names.MEMORY_SIZE)) or None
+            peak_bytes, capacity = memory.get(plane.name, (None, size))
+            flops, bandwidth = _peaks(plane, given)
+            yield Device(name, _kind(plane), flops, bandwidth, peak_bytes, capacity, framework)
 
 
-def _number(stats: Mapping[str, Value], name: str) -> float:
-    value = stats.get(name)
+def _number(plane: Plane, stat: str) -> float:
+    value = plane.stats.get(stat)
     return value if isinstance(value, int | float) and 0 < value < 2**63 else 0
 
 
 def _capability(plane: Plane) -> tuple[int, int]:
-    major, minor = (int(_number(plane.stats, stat)) for stat in names.COMPUTE_CAPABILITY)
+    major, minor = (int(_number(plane, stat)) for stat in names.COMPUTE_CAPABILITY)
     return major, minor
 
 
@@ -104,27 +103,21 @@ def _short_name(plane: Plane) -> str:
     return plane.name.removeprefix(names.DEVICE_PLANE) if names.is_device(plane) else "CPU:0"
 
 
-def _stated_peaks(plane: Plane) -> Peaks:
-    def stat(name: str) -> float:
-        return _number(plane.stats, name)
-
+def _peaks(plane: Plane, given: Sequence[Peaks]) -> tuple[float | None, float | None]:
+    """Those given for its name, else the first given for its type, else what the plane states."""
+    name, stat = _short_name(plane), partial(_number, plane)
+    alike = [each for each in given if each.device.partition(":")[0] == name.partition(":")[0]]
+    chosen = max(alike, key=lambda each: each.device == name, default=Peaks())
     is_amd = plane.stats.get(names.VENDOR) == names.AMD
     cores, hertz = stat(names.CORE_COUNT), stat(names.CLOCK_KHZ) * 1e3
     flops = stat(names.PEAK_TERAFLOPS) * 1e12 or gpu_flops(cores, hertz, _capability(plane), is_amd)
     bandwidth = stat(names.PEAK_GIGABYTES) * 1e9 or stat(names.MEMORY_BANDWIDTH)
-    return Peaks(flops=flops, bytes_per_second=bandwidth or None)
+    return chosen.flops or flops, chosen.bytes_per_second or bandwidth or None
 
 
-def _given_peaks(plane: Plane, given: Sequence[Peaks]) -> Peaks:
-    """Those of the same name, else the first of the same type."""
-    name = _short_name(plane)
-    alike = [each for each in given if each.device.partition(":")[0] == name.partition(":")[0]]
-    return max(alike, key=lambda each: each.device == name, default=Peaks())
-
-
-def _memory(capture: Capture) -> Iterator[tuple[str, tuple[int, int | None]]]:
+def _memory(planes: Sequence[PlaneOps]) -> Iterator[tuple[str, tuple[int, int | None]]]:
     """The peak and the capacity of each device's allocator, by the name of its plane."""
-    for host in (each.plane for each in capture.planes.values() if not each.is_device):
+    for host in (each.plane for each in planes if not each.is_device):
         is_allocator = [names.ALLOCATED in kind.signature.stats for kind in host.kinds]
         if not len(rows := rows_of_kinds(host, is_allocator, host.lines)):
             continue
@@ -142,10 +135,10 @@ def _memory(capture: Capture) -> Iterator[tuple[str, tuple[int, int | None]]]:
             yield device, (int(used[at]), int(used[at] + free[at]) if free[at] >= 0 else None)
 
 
-def _framework(capture: Capture) -> str | None:
-    hosts = (each.plane for each in capture.planes.values() if not each.is_device)
+def _framework(planes: Sequence[PlaneOps]) -> str | None:
+    hosts = (each.plane for each in planes if not each.is_device)
     found = {names.framework_of(kind.name) for host in hosts for kind in host.kinds}
-    modules = (m for ops in capture.planes.values() for m in ops.ops.columns["module"].dictionary)
+    modules = (m for each in planes for m in each.op_table.columns["module"].dictionary)
     if any(module.as_py().startswith(names.JAX_MODULES) for module in modules):
         found.add(names.JAX)
     # A JAX job may well read its input with tf.data.

@@ -38,7 +38,7 @@ class Intervals(NamedTuple):
         return cls.of(np.concatenate(starts), np.concatenate(ends))
 
     def within(self, start: Times, end: Times) -> Times:
-        """How much of each of some spans it covers."""
+        """How much it covers of each span from `start` to `end`."""
         if not len(start):
             return end - start
         before = self._covered_before(start.min(), end.max())
@@ -90,7 +90,7 @@ class Labelled(NamedTuple):
         return Labelled(self.start[chosen], self.end[chosen], self.label[chosen])
 
     def paint(self, times: Times, labels: NDArray[np.int32]) -> Mask:
-        """Puts its label at those of some times that it covers, and returns which they are."""
+        """Sets `labels` at the `times` that its spans cover, and returns which those are."""
         if not (len(self.start) and len(times)):
             return np.zeros(len(times), bool)
         span = np.searchsorted(self.start, times, side="right") - 1
@@ -111,7 +111,7 @@ def distinct_times(*arrays: Times) -> Times:
 
 
 def in_pieces(times: Times, overlap: int = 0) -> Iterator[Times]:
-    """To bound the memory that is needed for working on them."""
+    """Slices of `times`, to bound the memory that working on them takes."""
     return (times[at : at + _PIECE + overlap] for at in range(0, len(times) - overlap, _PIECE))
 
 

@@ -24,7 +24,7 @@ _COLLECTIVES_COMPARED = 256
 
 
 def program_of(occurrences: Iterable[tuple[str, str, int]], steps: int, kinds: int) -> Program:
-    """From the name, role and count of the ops of some workers, and their steps and kinds of step.
+    """Takes the name, role and count of some workers' ops, and how many steps and kinds they ran.
 
     It leaves out how long the ops take, so a regression is still the same program. With several
     kinds of step, counts depend on the mix, and only say that an op is there.
@@ -67,7 +67,7 @@ class Sketch(NamedTuple):
 def sketch_of(profile: Profile) -> Sketch | None:
     """None for a profile that has no ops."""
     measures = Measures(profile)
-    workers = [*measures.captures[0].layers[0].workers.values()] if measures.captures else []
+    workers = [*measures.layers[0].workers.values()] if measures.captures else []
     if not workers:
         return None
     worker = max(workers, key=lambda each: each.steps.size)
@@ -75,6 +75,7 @@ def sketch_of(profile: Profile) -> Sketch | None:
     zero = (profile.wall_clock_ns or profile.time_base_ns) / 1e9
     planes = [plane for plane in profile.planes if len(plane)]
     ran = np.flatnonzero(ops.with_role(Role.COMPUTE, Role.COLLECTIVE)).tolist()
+    counts = ((ops.ops[op].name, ops.ops[op].role.value, int(worker.tally[op, 0])) for op in ran)
     ends = np.sort(ops.spans(ops.op_rows(ops.with_role(Role.COLLECTIVE)))[1])
 
     modules = {m.name: facts for m in measures.modules if (facts := analyse(m.sha256, m.data))}
@@ -86,11 +87,7 @@ def sketch_of(profile: Profile) -> Sketch | None:
         began=zero + min(int(plane.start_ps.min()) for plane in planes) / 1e12,
         ended=zero + max(int((p.start_ps + p.duration_ps).max()) for p in planes) / 1e12,
         has_wall_clock=profile.wall_clock_ns is not None,
-        program=program_of(
-            ((ops.ops[op].name, ops.ops[op].role.value, int(worker.tally[op, 0])) for op in ran),
-            steps.size,
-            len(set(steps.name)),
-        ),
+        program=program_of(counts, steps.size, len(set(steps.name))),
         step_starts=zero + steps.start / 1e12,
         collective_ends=zero + ends / 1e12,
         signatures=frozenset(facts.signature for facts in modules.values()),

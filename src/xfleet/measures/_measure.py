@@ -1,22 +1,33 @@
-"""One host's measures, with its outlier steps and what is wrong with its profile."""
+"""Works out where a host's time went, and what is wrong with its profile."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from xfleet import limits, thresholds
 from xfleet.hlo import HloProtoMap
-from xfleet.measures._capture import Capture, named_captures
-from xfleet.measures._devices import Peaks, describe_devices
+from xfleet.measures._devices import Device, Peaks, describe_devices
+from xfleet.measures._intervals import Intervals
 from xfleet.measures.ops._classify import Role
+from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_line
 from xfleet.measures.runtimes import _names as names
-from xfleet.measures.steps._steps import outliers
-from xfleet.measures.time._activities import Activity
+from xfleet.measures.steps._find import find_steps
+from xfleet.measures.steps._steps import (
+    MARKERS,
+    TRAINING,
+    WHOLE_CAPTURE,
+    Steps,
+    main_kind_among,
+    outliers,
+)
+from xfleet.measures.time._activities import Activity, Timeline, host_timeline, idle_by_slot
 from xfleet.measures.time._plane_times import PlaneTimes
-from xfleet.xspace import CLAMPED, Profile
+from xfleet.xspace import CLAMPED, MAX_PS, Plane, Profile, Times, captures_in
 
+_LARGE_PLANE_EVENTS = 750_000
 _STALLS = {Activity.CHECKPOINT: "saves a checkpoint", Activity.COMPILING: "compiles"}
 
 
@@ -31,13 +42,150 @@ class Measures:
         is_left_out = why_not_measured(profile) is not None
         captures = [] if is_left_out else named_captures(profile)
         self.captures = [Capture(planes, self.modules) for planes in captures]
-        self.planes = {n: t for each in self.captures for n, t in each.layers[0].planes.items()}
-        self.devices = {
-            device.device: device
-            for each in self.captures
-            for device in describe_devices(each, peaks)
-        }
-        self.doubts = [NOT_MEASURED] if is_left_out else _find_doubts(profile, self.captures)
+        self.layers = [layer for capture in self.captures for layer in capture.layers]
+        self.planes = {n: t for each in self.captures for n, t in each.main.planes.items()}
+        self.devices = {d.device: d for each in self.captures for d in each.devices(peaks)}
+        doubts = [_NOT_MEASURED] if is_left_out else _doubts_of_profile(profile, self.captures)
+        self.doubts = list(dict.fromkeys(doubts))
+
+
+class Layer:
+    """The times of every plane, cut by one timeline of steps."""
+
+    def __init__(
+        self, planes: Mapping[str, PlaneOps], steps: Sequence[Steps], host: Timeline
+    ) -> None:
+        self.planes = dict(zip(planes, map(_add_up, planes.values(), steps), strict=True))
+        chips = {name: times for name, times in self.planes.items() if _is_working(times)}
+        hosts = {name: t for name, t in self.planes.items() if not t.plane_ops.is_device}
+        self.workers = chips or hosts  # With no accelerator, the host runs the ops.
+        self.with_steps = {name: w for name, w in self.workers.items() if w.steps.size}
+        self.main_kind = main_kind_among(worker.steps for worker in self.workers.values())
+        busy = Intervals.union(worker.busy for worker in self.workers.values())
+        self.idle = {name: idle_by_slot(w, host, busy) for name, w in self.with_steps.items()}
+        self.runs_ahead = any(map(_ends_after_its_steps, self.with_steps.values()))
+        self.whole_capture = _whole_capture(self, busy)
+        for times in self.planes.values():
+            times.hide_behind(busy)
+            times.busy = Intervals.union([])  # It can be as large as the events.
+
+
+class Capture:
+    """One XSpace. A file usually holds just one."""
+
+    def __init__(self, planes: Mapping[str, Plane], modules: HloProtoMap) -> None:
+        """`planes` go by the names that they have in the tables."""
+        self.planes, ops = planes, plane_ops_of(planes, modules)
+        hosts = (plane_ops for plane_ops in ops.values() if not plane_ops.is_device)
+        timeline = host_timeline(max(hosts, key=lambda host: len(host.plane), default=None))
+        _release_memory(ops.values())
+        self.layers = [Layer(ops, steps, timeline) for steps in find_steps([*ops.values()])]
+        self.main = self.layers[0]  # Which has the main kind of step.
+        self.stalls_outside_steps = _stalls_outside(self.main, timeline)
+        if whole := self.main.whole_capture:
+            self.layers.append(Layer(ops, [whole] * len(ops), timeline))
+        del timeline
+        _release_memory(ops.values())
+
+    def devices(self, peaks: Sequence[Peaks]) -> Iterator[Device]:
+        return describe_devices(self.planes, self.main.planes, self.main.workers, peaks)
+
+
+def plane_ops_of(planes: Mapping[str, Plane], modules: HloProtoMap) -> dict[str, PlaneOps]:
+    """The ops of each plane that has events."""
+    filled = {name: plane for name, plane in planes.items() if len(plane)}
+    horizon = MAX_PS
+    if any(map(names.is_device, filled.values())):
+        # No kernel outlasts the last event's start by as much again as the capture has lasted.
+        horizon = 2 * max(int(plane.start_ps.max()) for plane in filled.values())
+    return {name: PlaneOps(plane, modules, horizon) for name, plane in filled.items()}
+
+
+def _add_up(plane_ops: PlaneOps, steps: Steps) -> PlaneTimes:
+    times = PlaneTimes(plane_ops, steps)
+    _release_memory([plane_ops])
+    return times
+
+
+def _release_memory(planes: Iterable[PlaneOps]) -> None:
+    if any(len(each.plane) > _LARGE_PLANE_EVENTS for each in planes):
+        pa.system_memory_pool().release_unused()  # malloc keeps the gaps that NumPy left.
+
+
+def _is_working(times: PlaneTimes) -> bool:
+    """A chip that was only copied to, or used only before the steps, takes no part in the job."""
+    if not times.plane_ops.is_chip:
+        return False
+    if not times.steps.size:
+        return bool(times.self_ps[times.plane_ops.with_role(Role.COMPUTE, Role.COLLECTIVE)].any())
+    has_step_line = len(rows_of_line(times.plane_ops.plane, names.STEP_LINE)) > 0
+    return has_step_line or bool(times.work_by_slot.any())
+
+
+def _ends_after_its_steps(worker: PlaneTimes) -> bool:
+    """Whether more of its ops run after its marked steps than in them."""
+    if worker.steps.source != MARKERS:
+        return False
+    after = worker.busy.within(worker.steps.end[-1:], np.array([MAX_PS]))
+    return bool(after[0] > worker.busy_by_slot.sum())
+
+
+def _stalls_outside(layer: Layer, host: Timeline) -> list[Activity]:
+    """What the host does for long before the first step or after the last, in no step's period."""
+    if not (timelines := [worker.steps for worker in layer.with_steps.values()]):
+        return []
+    first, last = min(s.start[0] for s in timelines), max(s.end[-1] for s in timelines)
+    edges = np.array([0, first, last, MAX_PS])
+    least = thresholds.STALL_OUTSIDE_STEPS_SHARE * (last - first)
+    return [each for each in _STALLS if host.spans_of(each).between(edges)[::2].sum() > least]
+
+
+def _whole_capture(layer: Layer, busy: Intervals) -> Steps | None:
+    """One step from the first op to the last, if the steps leave out most of what happened."""
+    if not len(busy.start):
+        return None
+    whole = Steps.of(WHOLE_CAPTURE, None, busy.start[:1], busy.end[-1:], WHOLE_CAPTURE)
+    if not (workers := layer.with_steps.values()):
+        return whole
+    if TRAINING.search(layer.main_kind or ""):
+        return None
+    steps = max((worker.steps for worker in workers), key=lambda steps: steps.size)
+    if steps.size == 1 and 2 * (steps.end - steps.start)[0] < (whole.end - whole.start)[0]:
+        return whole
+    inside = sum(w.steps.over_periods(w.busy_by_slot).sum() for w in workers)
+    total = sum(np.sum(worker.busy.end - worker.busy.start) for worker in workers)
+    is_sparse = inside < thresholds.LEAST_UNMARKED_STEP_COVERAGE * total
+    return whole if steps.source != MARKERS and is_sparse else None
+
+
+def steps_of(profile: Profile) -> list[tuple[Times, Times, Times]]:
+    """The numbers, starts and ends of the main kind of step, on each plane that has events."""
+    found = []
+    for planes in named_captures(profile):
+        for steps in find_steps([*plane_ops_of(planes, HloProtoMap()).values()])[0]:
+            rows = np.flatnonzero(steps.name == main_kind_among([steps]))
+            found.append((steps.numbers()[rows], steps.start[rows], steps.end[rows]))
+    return found
+
+
+def device_names(planes: Sequence[Plane]) -> list[str]:
+    """The planes' names, with `#2` and so on after one that repeats."""
+    unique: dict[str, None] = {}
+    repeats: dict[str, int] = {}
+    for plane in planes:
+        name = plane.name
+        while name in unique:
+            repeats[plane.name] = repeats.get(plane.name, 1) + 1
+            name = f"{plane.name}#{repeats[plane.name]}"
+        unique[name] = None
+    return list(unique)
+
+
+def named_captures(profile: Profile) -> list[dict[str, Plane]]:
+    """The planes of each capture, by the names that they have in the tables."""
+    planes = sorted(profile.planes, key=lambda plane: not len(plane))
+    name_of = dict(zip(planes, device_names(planes), strict=True))
+    return [{name_of[plane]: plane for plane in each} for each in captures_in(profile.planes)]
 
 
 def why_not_measured(profile: Profile) -> str | None:
@@ -51,10 +199,9 @@ def why_not_measured(profile: Profile) -> str | None:
 
 def stalled_steps(measures: Measures, neighbours: int = 0) -> Iterator[tuple[int, int]]:
     """When each outlier runs, with the gaps around it and so many steps on either side."""
-    layers = (layer for capture in measures.captures for layer in capture.layers)
-    for steps in (worker.steps for layer in layers for worker in layer.workers.values()):
-        if not steps.size:
-            continue
+    for steps in (
+        worker.steps for layer in measures.layers for worker in layer.with_steps.values()
+    ):
         periods, origins = steps.periods, steps.origins
         next_starts = np.append(steps.start[1:], steps.end[-1:])
         for _, rows in steps.by_kind():
@@ -81,85 +228,53 @@ class Doubt(NamedTuple):
     fault: Fault
     problem: str
     """It follows the name of a host in a sentence."""
-    is_grave: bool
+    is_grave: bool = False
     """Whether the host's times are to be left out of every verdict."""
     is_warning: bool = False
     """Whether only measuring shows it, so that the view `files` should have it too."""
 
 
-NOT_MEASURED = Doubt(Fault.NOT_MEASURED, "has too many planes to be measured", is_grave=True)
+_NOT_MEASURED = Doubt(Fault.NOT_MEASURED, "has too many planes to be measured", is_grave=True)
 
 
-def _find_doubts(profile: Profile, captures: Sequence[Capture]) -> list[Doubt]:
-    doubts = [doubt for capture in captures for doubt in _of_capture(capture)]
+def _doubts_of_profile(profile: Profile, captures: Sequence[Capture]) -> Iterator[Doubt]:
     warnings = profile.warnings
     is_warned = any(w.startswith("profiler") and names.LOST_EVENTS.search(w) for w in warnings)
     if is_warned or any(map(names.has_dropped_events, profile.planes)):
-        doubts = [Doubt(Fault.LOST_EVENTS, "lost events: the profiler dropped them", is_grave=True)]
-    if CLAMPED in profile.warnings:
-        doubts.append(
-            Doubt(Fault.CLAMPED_TIMES, "has impossible times, which were clamped", is_grave=True)
-        )
+        yield Doubt(Fault.LOST_EVENTS, "lost events: the profiler dropped them", is_grave=True)
+    else:
+        yield from (doubt for capture in captures for doubt in _doubts_of_capture(capture))
+    if CLAMPED in warnings:
+        yield Doubt(Fault.CLAMPED_TIMES, "has impossible times, which were clamped", is_grave=True)
     if any(plane.unnamed_kinds for plane in profile.planes):
-        doubts.append(
-            Doubt(
-                Fault.TOO_MANY_NAMES,
-                "has too many names, so its shortest ops share one",
-                is_grave=False,
-            )
-        )
+        yield Doubt(Fault.TOO_MANY_NAMES, "has too many names, so its shortest ops share one")
     if profile.damage:
-        doubts.append(
-            Doubt(
-                Fault.DAMAGED_FILE,
-                "has a damaged file, so some planes may be missing",
-                is_grave=False,
-            )
-        )
-    return list(dict.fromkeys(doubts))
+        yield Doubt(Fault.DAMAGED_FILE, "has a damaged file, so some planes may be missing")
 
 
-def _of_capture(capture: Capture) -> Iterator[Doubt]:
-    layer = capture.layers[0]
-    has_chips = any(map(names.is_chip, capture.all_planes.values()))
-    if has_chips and not any(worker.plane_ops.is_chip for worker in layer.workers.values()):
-        hosts = (worker.plane_ops for worker in layer.workers.values())
-        runs_xla = any(op.module for host in hosts for op in host.ops)
-        yield Doubt(
-            Fault.NO_DEVICE_OPS,
-            "has devices, but no op was recorded on them",
-            is_grave=not runs_xla,
-        )
-    for name, times in layer.planes.items():
+def _doubts_of_capture(capture: Capture) -> Iterator[Doubt]:
+    workers = [worker.plane_ops for worker in capture.main.workers.values()]
+    if any(map(names.is_chip, capture.planes.values())) and not any(w.is_chip for w in workers):
+        runs_xla = any(op.module for host in workers for op in host.ops)
+        problem = "has devices, but no op was recorded on them"
+        yield Doubt(Fault.NO_DEVICE_OPS, problem, is_grave=not runs_xla)
+    for name, times in capture.main.planes.items():
         if times.plane_ops.has_kernels and (wrong := len(times.plane_ops.corrections.rows)):
             problem = f"has impossible ends on {wrong:,} of the kernels of {name}"
-            yield Doubt(
-                Fault.IMPOSSIBLE_ENDS,
-                f"{problem}, which count at their usual length",
-                False,
-                is_warning=True,
-            )
+            problem += ", which count at their usual length"
+            yield Doubt(Fault.IMPOSSIBLE_ENDS, problem, is_warning=True)
     for activity in capture.stalls_outside_steps:
         when = "for long before its first step or after its last, which no step time includes"
-        yield Doubt(Fault.STALL_OUTSIDE_STEPS, f"{_STALLS[activity]} {when}", is_grave=False)
-    if layer.runs_ahead:
-        yield Doubt(
-            Fault.RUNS_AHEAD, "runs most of its ops after its last step has ended", is_grave=False
-        )
-    if any(map(_falls_silent, layer.workers.values())):
-        yield Doubt(
-            Fault.LOST_EVENTS,
-            "lost events: its devices fall silent while its steps go on",
-            True,
-            True,
-        )
+        yield Doubt(Fault.STALL_OUTSIDE_STEPS, f"{_STALLS[activity]} {when}")
+    if capture.main.runs_ahead:
+        yield Doubt(Fault.RUNS_AHEAD, "runs most of its ops after its last step has ended")
+    if any(w.plane_ops.is_chip and _falls_silent(w) for w in capture.main.with_steps.values()):
+        problem = "lost events: its devices fall silent while its steps go on"
+        yield Doubt(Fault.LOST_EVENTS, problem, is_grave=True, is_warning=True)
 
 
 def _falls_silent(worker: PlaneTimes) -> bool:
-    if not worker.plane_ops.is_chip or not worker.steps.size:
-        return False
-    work = worker.exposed_by_slot[Role.COMPUTE] + worker.exposed_by_slot[Role.COLLECTIVE]
-    last = np.flatnonzero(np.append(1, work))[-1] // 2  # How many steps began before it.
+    last = np.flatnonzero(np.append(1, worker.work_by_slot))[-1] // 2  # Steps begun by its last op.
     kinds = worker.steps.name
     silent = np.isin(kinds[last:], list(set(kinds[:last]))).sum()
     allowed = max(thresholds.SILENT_STEPS_ALLOWED, thresholds.MOST_SILENT_STEP_SHARE * len(kinds))

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xfleet.measures._devices import Peaks, roofline
+from xfleet.measures._devices import roofline
 from xfleet.measures._intervals import Rows
 from xfleet.measures._measure import Measures
-from xfleet.measures.ops._classify import Ops, Role
+from xfleet.measures.ops._classify import Role
 from xfleet.measures.ops._facts import kernel_names, op_facts
-from xfleet.measures.ops._plane_ops import add_to_tally, new_tally
+from xfleet.measures.ops._plane_ops import PlaneOps, add_to_tally, new_tally
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.time._plane_times import PlaneTimes
 from xfleet.tables import FLOAT, INTEGER, LABEL, TEXT, Column, Columns, Table, repeated
@@ -22,12 +22,8 @@ from xfleet.xspace import Times
 
 DEVICE = Column("device", LABEL, "The plane, such as `/device:TPU:0` or `/host:CPU`")
 MODULE = Column("module", LABEL, "The op's module, as `modules` names it")
-OP = [
-    DEVICE,
-    MODULE,
-    Column("name", LABEL, "The op, annotation or function"),
-    Column("category", LABEL, "Its opcode or type"),
-]
+NAME = Column("name", LABEL, "The op, annotation or function")
+OP = [DEVICE, MODULE, NAME, Column("category", LABEL, "Its opcode or type")]
 ROLE = Column("role", LABEL, "`compute`, `collective`, `transfer`, `host` or `wait`")
 SELF = Column("self_ps", INTEGER, "Time in which it was the innermost op")
 
@@ -40,9 +36,9 @@ _TOTAL = Column("total_ps", INTEGER, "Their time, with what ran inside them")
 _EXTREMES = [Column("min_ps", INTEGER, "The shortest"), Column("max_ps", INTEGER, "The longest")]
 
 
-def identify(device: str, ops: Ops, indices: NDArray[np.integer]) -> Columns:
-    """The columns `OP` and `ROLE` of `ops[indices]`. The index after the last is `OTHER_OPS`."""
-    columns = {name: values.take(indices) for name, values in ops.columns.items()}
+def identify(device: str, plane_ops: PlaneOps, indices: NDArray[np.integer]) -> Columns:
+    """The columns `OP` and `ROLE` of some ops. The index after the last is `OTHER_OPS`."""
+    columns = {name: values.take(indices) for name, values in plane_ops.op_table.columns.items()}
     return {"device": repeated(device, len(indices)), **columns}
 
 
@@ -53,7 +49,7 @@ def _ops(measures: Measures) -> Iterator[Columns]:
         occurrences, total, shortest, longest = times.tally[ran].T
         only_aggregates = shortest > longest
         columns = {
-            **identify(device, times.plane_ops.ops, ran),
+            **identify(device, times.plane_ops, ran),
             "occurrences": occurrences,
             "total_ps": total,
             "self_ps": times.self_ps[ran],
@@ -66,13 +62,12 @@ def _ops(measures: Measures) -> Iterator[Columns]:
 
 
 def _fact_columns(measures: Measures, device: str, times: PlaneTimes, ran: Rows) -> Columns:
-    about = measures.devices.get(device)
-    peaks = Peaks(device, about.peak_flops, about.peak_bytes_per_second) if about else Peaks()
     facts, executions = op_facts(times.plane_ops, ran, times.tally, measures.modules)
     # The time of a copy or a collective is mostly spent elsewhere, or in waiting.
     computing_ps = times.plane_ops.with_role(Role.COMPUTE)[ran] * times.tally[ran, 1]
     seconds = computing_ps / 1e12 / executions.clip(1)
-    bound, efficiency = roofline(facts.flops, facts.hbm_bytes, seconds, peaks)
+    about = measures.devices.get(device)
+    bound, efficiency = roofline(facts.flops, facts.hbm_bytes, seconds, about)
     return {
         "executions": executions,
         "flops": _total(executions, facts.flops),
@@ -100,7 +95,6 @@ _FACTS = [
     Column("bound", TEXT, "`compute` or `memory`: the peak that it comes nearer to"),
     Column("efficiency", FLOAT, "Its share of that peak"),
 ]
-
 
 OPS = Table(
     name="ops",
@@ -161,7 +155,7 @@ def _kernels(measures: Measures) -> Iterator[Columns]:
             add_to_tally(tally, of_kind[plane.kind[line.rows]], gpu.durations(line.rows))
         ran = np.flatnonzero((tally[:, 0] > 0) & (gpu.op_of_kind[kind] >= 0))
         ran = ran[gpu.in_file_order(of_kind, ran)]
-        op = identify(device, gpu.ops, gpu.op_of_kind[kind[ran]])
+        op = identify(device, gpu, gpu.op_of_kind[kind[ran]])
         yield {
             "device": op["device"],
             "module": op["module"],

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xfleet.hlo import HloProtoMap
-from xfleet.measures._capture import named_captures, plane_ops_of
+from xfleet.measures._measure import named_captures, plane_ops_of
 from xfleet.measures.ops._classify import Role
 from xfleet.measures.ops._facts import scopes_of
 from xfleet.measures.ops._plane_ops import PlaneOps
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.runtimes._user_code import scope_path
-from xfleet.measures.steps._find import find_steps, runs_among
+from xfleet.measures.steps._find import find_steps, runs_by_module
 from xfleet.measures.steps._steps import Steps
 from xfleet.xspace import Mask, Plane, Profile, Times
 
@@ -84,12 +84,8 @@ class _Deriver:
 
     @cached_property
     def _executions(self) -> Spans:
-        plane_ops, found = self._plane_ops, []
-        modules = np.array([op.module for op in plane_ops.ops], object)
-        for module in filter(None, dict.fromkeys(modules)):
-            start, end = runs_among(plane_ops, plane_ops.op_rows(modules == module))
-            found.append(Spans([module], np.zeros(len(start), np.int64), start, end))
-        return _joined(found)
+        runs = runs_by_module(self._plane_ops).items()
+        return _joined([Spans([module], np.zeros_like(at[0]), *at) for module, at in runs])
 
     def _ops(self) -> Spans:
         """An op's kernels follow one another on a stream. The same one again is a new execution."""
@@ -119,10 +115,8 @@ class _Deriver:
         op, is_new = plane_ops.op_of_kind[plane_ops.plane.kind[rows]], self._is_past_an_edge(start)
         levels = []
         for depth in range(min(max(map(len, paths), default=0), _DEEPEST_SCOPE)):
-            titles, title = np.unique(
-                np.array([path[depth] if path[depth:] else "" for path in paths], object),
-                return_inverse=True,
-            )
+            parts = np.array([path[depth] if path[depth:] else "" for path in paths], object)
+            titles, title = np.unique(parts, return_inverse=True)
             is_new |= _changes(title[op])
             is_wanted = self._is_shown[rows] & (titles != "")[title[op]]
             levels.append(_runs(Spans(titles.tolist(), title[op], start, end), is_new, is_wanted))

@@ -7,26 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from xfleet.measures._capture import Layer
 from xfleet.measures._measure import Measures
-from xfleet.measures._op_tables import DEVICE, MODULE, OP, ROLE, SELF, identify
+from xfleet.measures._op_tables import DEVICE, MODULE, NAME, OP, ROLE, SELF, identify
 from xfleet.measures.ops._classify import BUSY_ROLES
 from xfleet.measures.steps._steps import NO_NUMBER
 from xfleet.measures.time._activities import Activity, Doing
 from xfleet.measures.time._op_sums import WorkerSteps, as_cells, ops_by_step, sum_ops
 from xfleet.measures.time._plane_times import PlaneTimes, complete_steps
-from xfleet.tables import (
-    BOOLEAN,
-    BYTES,
-    INTEGER,
-    LABEL,
-    TEXT,
-    Column,
-    Columns,
-    Table,
-    labels,
-    repeated,
-)
+from xfleet.tables import BOOLEAN, BYTES, INTEGER, LABEL, Column, Columns, Table, labels, repeated
 
 IDLE = "idle"
 _CELLS_AT_A_TIME = 1 << 17
@@ -38,7 +26,7 @@ _STEP_NAME = Column("step_name", LABEL, "Its kind, such as `train` or `eval`")
 _IS_MAIN = Column("is_main_kind", BOOLEAN, "Whether that is the run's main kind")
 
 
-def step_view(table: str, main_kind_only: bool = False, hidden: str = "") -> str:
+def _step_view(table: str, main_kind_only: bool = False, hidden: str = "") -> str:
     """The rows of a stored table, with the step numbers and the main kind of the whole run."""
     is_main = "coalesce(own.step_name = main_kind, own.step_name IS NULL)"
     kind = f", coalesce(own.step_name, main_kind, 'step') AS step_name, {is_main} AS is_main_kind"
@@ -53,12 +41,9 @@ def step_view(table: str, main_kind_only: bool = False, hidden: str = "") -> str
     """
 
 
-def _layers(measures: Measures) -> Iterator[Layer]:
-    return (layer for capture in measures.captures for layer in capture.layers)
-
-
 def _steps(measures: Measures) -> Iterator[Columns]:
-    for layer in _layers(measures):
+    clock_ns = pa.scalar(measures.profile.wall_clock_ns, INTEGER)
+    for layer in measures.layers:
         for device, (doings, idle) in layer.idle.items():
             steps = (times := layer.workers[device]).steps
             compute, collective, transfer = (times.exposed_by_slot[role] for role in BUSY_ROLES)
@@ -78,13 +63,11 @@ def _steps(measures: Measures) -> Iterator[Columns]:
                 "is_complete": complete_steps(times),
                 "step_num": pa.array(steps.marked_as, mask=steps.marked_as == NO_NUMBER),
                 "step_name": pa.array(steps.name, pa.string()).dictionary_encode(),
-                "clock_ns": pa.repeat(
-                    pa.scalar(measures.profile.wall_clock_ns, INTEGER), steps.size
-                ),
+                "clock_ns": pa.repeat(clock_ns, steps.size),
                 "working_ps": steps.over_periods(compute + transfer),
                 "blocked_ps": steps.over_periods(collective),
                 "preparing_ps": steps.over_periods(preparing),
-                "strip": times.strips.by_step(),
+                "strip": as_cells(times.strips.by_step()),
             }
 
 
@@ -120,20 +103,13 @@ STEPS = Table(
         Column("strip", BYTES, "A coarse timeline of it and of the gap before: see `read_strip`"),
     ],
     build=_steps,
-    view=step_view("steps", main_kind_only=True, hidden=_NOT_IN_VIEWS),
+    view=_step_view("steps", main_kind_only=True, hidden=_NOT_IN_VIEWS),
     former_parts=["other_steps"],
-)
-ALL_STEPS = replace(
-    STEPS,
-    name="all_steps",
-    row="A step of any kind, on a device",
-    view=step_view("steps", hidden=_NOT_IN_VIEWS),
-    view_columns=[_IS_MAIN],
 )
 
 
 def _step_ops(measures: Measures) -> Iterator[Columns]:
-    for layer in _layers(measures):
+    for layer in measures.layers:
         for device, times in layer.planes.items():
             if times.steps.size:
                 yield from _ops_in(device, times)
@@ -149,7 +125,7 @@ def _ops_in(device: str, times: PlaneTimes) -> Iterator[Columns]:
         self_ps, exposed_ps = times.by_step(part)
         op, step = np.nonzero(self_ps)
         yield {
-            **identify(device, times.plane_ops.ops, ops[part][op]),
+            **identify(device, times.plane_ops, ops[part][op]),
             "step": numbers[step],
             "self_ps": self_ps[op, step],
             "exposed_ps": exposed_ps[op, step],
@@ -170,25 +146,13 @@ STEP_OPS = Table(
         _STEP_NAME,
     ],
     build=_step_ops,
-    view=step_view("step_ops", main_kind_only=True),
+    view=_step_view("step_ops", main_kind_only=True),
     former_parts=["other_step_ops"],
-)
-ALL_STEP_OPS = replace(
-    STEP_OPS,
-    name="all_step_ops",
-    row="An op in a step of any kind",
-    view=step_view("step_ops"),
-    view_columns=[_IS_MAIN],
 )
 
 
 def _host_ops(measures: Measures) -> Iterator[Columns]:
-    workers = [
-        (name, t)
-        for layer in _layers(measures)
-        for name, t in layer.workers.items()
-        if t.steps.size
-    ]
+    workers = [worker for layer in measures.layers for worker in layer.with_steps.items()]
     workers = [(name, times) for name, times in workers if times.plane_ops.is_chip] or workers
     steps_of: dict[str, dict[str, WorkerSteps]] = defaultdict(dict)
     for name, times in workers:
@@ -196,15 +160,16 @@ def _host_ops(measures: Measures) -> Iterator[Columns]:
         for kind, rows in times.steps.by_kind():
             steps_of[kind][name] = WorkerSteps._make(column[rows] for column in columns)
 
-    planes = [plane for layer in _layers(measures) for plane in layer.planes.items()]
+    planes = [plane for layer in measures.layers for plane in layer.planes.items()]
     planes.sort(key=lambda plane: plane not in workers)
     for kind, steps in steps_of.items():
         matrices = (ops_by_step(name, t, kind) for name, t in planes if kind in t.steps.name)
         sums = sum_ops(matrices, steps)
+        every_op = np.arange(len(sums.ops))
         yield {
             "step_name": repeated(kind, len(sums.ops)),
-            "module": pa.array([op.module for op in sums.ops], TEXT).dictionary_encode(),
-            "name": pa.array([op.name for op in sums.ops], TEXT).dictionary_encode(),
+            "module": labels([op.module for op in sums.ops], every_op),
+            "name": labels([op.name for op in sums.ops], every_op),
             "self_ps": sums.self_ps,
             "exposed_ps": sums.exposed_ps,
             "usual_ps": sums.usual_ps,
@@ -220,7 +185,7 @@ HOST_OPS = Table(
     columns=[
         _STEP_NAME,
         MODULE,
-        Column("name", LABEL, "The op, annotation or function"),
+        NAME,
         SELF,
         Column("exposed_ps", INTEGER, "The part of that which holds the steps up"),
         Column("usual_ps", INTEGER, "The part of that which is not in an outlier"),
@@ -233,21 +198,19 @@ HOST_OPS = Table(
 
 
 def _step_parts(measures: Measures) -> Iterator[Columns]:
-    for layer in _layers(measures):
+    for layer in measures.layers:
         for device, (doings, idle) in layer.idle.items():
             steps = (times := layer.workers[device]).steps
             cells = steps.over_periods(np.vstack([*times.exposed_by_slot.values(), idle]))
             parts = [(role, None, None, None, None) for role in BUSY_ROLES]
             described = zip(*parts, *((IDLE, *doing) for doing in doings), strict=True)
+            fields = zip(["part", *Doing._fields], described, strict=True)
             part, step = np.nonzero(cells > 0)
             yield {
                 "device": repeated(device, len(step)),
                 "step_name": pa.array(steps.name).dictionary_encode().take(step),
                 "step": steps.numbers()[step],
-                **{
-                    name: labels(values, part)
-                    for name, values in zip(["part", *Doing._fields], described, strict=True)
-                },
+                **{name: labels(values, part) for name, values in fields},
                 "time_ps": cells[part, step],
             }
 
@@ -268,6 +231,18 @@ STEP_PARTS = Table(
         Column("time_ps", INTEGER, "How long"),
     ],
     build=_step_parts,
-    view=step_view("step_parts"),
+    view=_step_view("step_parts"),
     view_columns=[_IS_MAIN],
 )
+
+
+def _all_kinds(table: Table[Measures], row: str, hidden: str = "") -> Table[Measures]:
+    view = _step_view(table.name, hidden=hidden)
+    return replace(table, name=f"all_{table.name}", row=row, view=view, view_columns=[_IS_MAIN])
+
+
+# `all_steps` and `all_step_ops`, which have no rows of their own.
+PROFILE_VIEWS = [
+    _all_kinds(STEPS, "A step of any kind, on a device", _NOT_IN_VIEWS),
+    _all_kinds(STEP_OPS, "An op in a step of any kind"),
+]

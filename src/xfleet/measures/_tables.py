@@ -7,27 +7,9 @@ import pyarrow.compute as pc
 
 from xfleet.measures._measure import Measures
 from xfleet.measures._op_tables import DEVICE, KERNELS, MODULE, OP_SIZES, OPS
-from xfleet.measures._step_tables import (
-    ALL_STEP_OPS,
-    ALL_STEPS,
-    HOST_OPS,
-    STEP_OPS,
-    STEP_PARTS,
-    STEPS,
-)
+from xfleet.measures._step_tables import HOST_OPS, STEP_OPS, STEP_PARTS, STEPS
 from xfleet.measures.time._collectives import span_columns
-from xfleet.tables import (
-    BOOLEAN,
-    FLOAT,
-    INTEGER,
-    LABEL,
-    TEXT,
-    Column,
-    Columns,
-    Table,
-    by_column,
-    repeated,
-)
+from xfleet.tables import BOOLEAN, FLOAT, INTEGER, LABEL, TEXT, Column, Columns, Table, by_column
 from xfleet.xspace import Profile
 
 
@@ -101,13 +83,11 @@ DOUBTS = Table(
 
 def _collective_spans(measures: Measures) -> Iterator[Columns]:
     for capture in measures.captures:
+        kind = capture.main.main_kind
         for layer in capture.layers:
             for device, times in layer.workers.items():
-                if (times.steps.name[times.collectives.step] == capture.main_kind).any():
-                    spans = span_columns(
-                        times, capture.main_kind, measures.modules, len(layer.workers)
-                    )
-                    yield {"device": repeated(device, len(spans["step"])), **spans}
+                if kind in times.steps.name[times.collectives.step]:
+                    yield span_columns(device, times, kind, measures.modules, len(layer.workers))
 
 
 COLLECTIVE_SPANS = Table(
@@ -152,8 +132,6 @@ PROFILE_TABLES: list[Table[Measures]] = [
     DEVICES,
     DOUBTS,
 ]
-# These have no rows of their own.
-PROFILE_VIEWS: list[Table[Measures]] = [ALL_STEPS, ALL_STEP_OPS]
 
 
 def measure_profile(profile: Profile) -> Mapping[str, pa.Table]:
@@ -167,7 +145,7 @@ def measure_profile(profile: Profile) -> Mapping[str, pa.Table]:
         kind of step, as the views do. An empty table is left out.
     """
     measures, tables = Measures(profile), {}
-    main_kinds = pa.array([capture.main_kind for capture in measures.captures], TEXT)
+    main_kinds = pa.array([capture.main.main_kind for capture in measures.captures], TEXT)
     for table in (OPS, KERNELS, STEPS, STEP_OPS):
         rows = pa.Table.from_batches(table.batches(measures), table.own_schema)
         if "step_name" in rows.column_names:

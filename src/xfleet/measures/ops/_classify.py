@@ -1,6 +1,6 @@
 """Which op each kind of event is, if it is one. Planes with the same kinds share the answer."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from enum import StrEnum
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -33,10 +33,6 @@ class Op(NamedTuple):
     name: str
     category: str
     role: Role
-
-
-def _device_op(kind: Kind, modules: HloProtoMap) -> Op:
-    return _hlo_op(kind, names.hlo_op_name(kind), modules)
 
 
 def _kernel_op(kind: Kind, modules: HloProtoMap) -> Op:
@@ -154,7 +150,9 @@ class Setting(NamedTuple):
     in_tf_data: Collection[int]
 
 
-class Ops:
+class OpTable:
+    """The distinct ops among some kinds of event, and the op of each kind, or -1."""
+
     def __init__(self, kinds: Kinds, modules: HloProtoMap, setting: Setting) -> None:
         found = [_op_of(kind, modules, setting) for kind in kinds]
         for kind in setting.on_traceme:
@@ -165,23 +163,14 @@ class Ops:
                 found[kind] = op._replace(role=Role.HOST), found[kind][1]
         distinct = sorted({op for op, _ in found if op}, key=_precedence)
         ops = {op[:2]: op for op in distinct}
-        self._ops = sorted(ops.values(), key=lambda op: (op.module or "", op.name))
-        index = {op[:2]: number for number, op in enumerate(self._ops)}
-        self._roles = np.array([_ROLE_NUMBERS[op.role] for op in self._ops], np.uint8)
+        self.ops = sorted(ops.values(), key=lambda op: (op.module or "", op.name))
+        index = {op[:2]: number for number, op in enumerate(self.ops)}
+        self._roles = np.array([_ROLE_NUMBERS[op.role] for op in self.ops], np.uint8)
 
         self.of_kind = np.array([index[op[:2]] if op else -1 for op, _ in found], np.int32)
         self.is_aggregate = np.array([k.signature.occurrences is not None for k in kinds], bool)
         self.span_types = np.array([span_type for _, span_type in found], np.uint8)
         self.span_types[self.is_aggregate] = SpanType.MARKER
-
-    def __len__(self) -> int:
-        return len(self._ops)
-
-    def __iter__(self) -> Iterator[Op]:
-        return iter(self._ops)
-
-    def __getitem__(self, index: int) -> Op:
-        return self._ops[index]
 
     def with_role(self, *roles: Role) -> Mask:
         chosen: Mask = np.array([role in roles for role in Role])[self._roles]
@@ -190,13 +179,8 @@ class Ops:
     @cached_property
     def columns(self) -> dict[str, pa.DictionaryArray]:
         """The fields of the ops, and then those of `OTHER_OPS`."""
-        values = (pa.array(each, TEXT) for each in zip(*self._ops, OTHER_OPS, strict=True))
+        values = (pa.array(each, TEXT) for each in zip(*self.ops, OTHER_OPS, strict=True))
         return {n: v.dictionary_encode() for n, v in zip(Op._fields, values, strict=True)}
-
-
-def ops_of(kinds: Kinds, modules: HloProtoMap, setting: Setting) -> Ops:
-    given = setting, [(module.program_id, module.sha256) for module in modules]
-    return kinds.once(Ops, lambda: Ops(kinds, modules, setting), given)
 
 
 def _op_of(kind: Kind, modules: HloProtoMap, setting: Setting) -> tuple[Op | None, SpanType]:
@@ -204,8 +188,9 @@ def _op_of(kind: Kind, modules: HloProtoMap, setting: Setting) -> tuple[Op | Non
         return _host_op(kind, modules)
     if names.COUNTER_VALUE in kind.signature.stats:
         return None, SpanType.MARKER
-    find = _kernel_op if setting.has_kernels else _device_op
-    return find(kind, modules), SpanType.OP
+    if setting.has_kernels:
+        return _kernel_op(kind, modules), SpanType.OP
+    return _hlo_op(kind, names.hlo_op_name(kind), modules), SpanType.OP
 
 
 def _precedence(op: Op) -> tuple[bool, bool, str, str]:

@@ -51,10 +51,11 @@ def op_facts(
     order = np.argsort(plane_ops.time_of_kind(), kind="stable")
     main = np.zeros(len(plane_ops.ops) + 1, np.intp)
     main[plane_ops.op_of_kind[order]] = order
-    kinds, given = plane_ops.plane.kinds, (plane_ops.ops, ran.tobytes(), main[ran].tobytes())
+    kinds = plane_ops.plane.kinds
+    given = plane_ops.op_table, ran.tobytes(), main[ran].tobytes()
     described = kinds.once(_Described, lambda: _Described(plane_ops, ran, main, modules), given)
     order = plane_ops.in_file_order(plane_ops.op_of_kind, ran) if described.may_borrow else ran[:0]
-    facts = described.facts(order)
+    facts = kinds.once(OpFacts, lambda: described.facts(order), (described, order.tobytes()))
     if not plane_ops.has_kernels:
         return facts, tally[ran, 0]
     executions = _executions_of_kernels(plane_ops, main, ran[facts.runs_once])
@@ -82,15 +83,11 @@ class _Described:
         self.may_borrow = any(not self._origins[index].source for index in self._operands)
         costs = [[-1 if n is None or not 0 <= n < 2**63 else n for n in f[1:4]] for f in facts]
         self._rest = *np.array(costs, np.int64).T, np.array([f.runs_once for f in facts], bool)
-        self._last: tuple[bytes, OpFacts] | None = None
 
     def facts(self, order: Rows) -> OpFacts:
         """A copy that feeds several ops borrows the source of the first in that `order`."""
-        if (last := self._last) is None or last[0] != order.tobytes():
-            origins = zip(*self._borrowing(order.tolist()), strict=True)
-            texts = (pa.array(column, TEXT) for column in origins)
-            last = self._last = order.tobytes(), OpFacts._make([*texts, *self._rest])
-        return last[1]
+        origins = zip(*self._borrowing(order.tolist()), strict=True)
+        return OpFacts._make([*(pa.array(column, TEXT) for column in origins), *self._rest])
 
     def _borrowing(self, order: Sequence[int]) -> list[Origin]:
         origins = list(self._origins)
@@ -98,10 +95,9 @@ class _Described:
         for index in filter(self._operands.__contains__, order):
             by_module[self._ops[index].module][self._ops[index].name] = index
         for indices in by_module.values():
-            borrowed = with_borrowed_sources(
-                {name: origins[index] for name, index in indices.items()},
-                {name: self._operands[index] for name, index in indices.items()},
-            )
+            own = {name: origins[index] for name, index in indices.items()}
+            operands = {name: self._operands[index] for name, index in indices.items()}
+            borrowed = with_borrowed_sources(own, operands)
             for name, index in indices.items():
                 origins[index] = borrowed[name]
         return origins

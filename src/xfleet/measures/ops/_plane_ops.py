@@ -11,12 +11,11 @@ from xfleet import thresholds
 from xfleet.hlo import HloProtoMap
 from xfleet.measures._intervals import Rows, nesting_order
 from xfleet.measures._sweep import SpanType, Sweep
-from xfleet.measures.ops._classify import Role, Setting, kinds_in_tf_data, ops_of
+from xfleet.measures.ops._classify import OpTable, Role, Setting, kinds_in_tf_data
 from xfleet.measures.runtimes import _names as names
 from xfleet.xspace import MAX_PS, Line, Mask, Plane, Times
 
 _PAIRING_CHUNK = 1 << 18
-
 _CHUNK = 1 << 15
 
 
@@ -26,28 +25,13 @@ class Corrections(NamedTuple):
     rows: Rows  # Ascending.
     duration: Times
 
-    @classmethod
-    def joined(cls, parts: Sequence["Corrections"]) -> "Corrections":
-        none = np.empty(0, np.int64)
-        rows, duration = map(np.concatenate, zip(cls(none, none), *parts, strict=True))
-        return cls(rows[order := np.argsort(rows)], duration[order])
 
-    def durations(self, plane: Plane, rows: slice | Rows) -> Times:
-        """Of some events, in ascending order."""
-        recorded: Times = plane.duration_ps[rows]
-        if not len(self.rows):
-            return recorded
-        if isinstance(rows, slice):
-            inside = (self.rows >= rows.start) & (self.rows < rows.stop)
-            places = self.rows[inside] - rows.start
-        else:
-            places = np.searchsorted(rows, self.rows)
-            inside = np.append(rows, -1)[places] == self.rows
-            places = places[inside]
-        if len(places):
-            recorded = recorded.copy()
-            recorded[places] = self.duration[inside]
-        return recorded
+_NO_CORRECTIONS = Corrections(np.empty(0, np.intp), np.empty(0, np.int64))
+
+
+def _in_row_order(*parts: Corrections) -> Corrections:
+    rows, duration = map(np.concatenate, zip(_NO_CORRECTIONS, *parts, strict=True))
+    return Corrections(rows[order := np.argsort(rows)], duration[order])
 
 
 def _overruns(gpu: Plane, streams: Sequence[Line], may_wait: Mask, horizon_ps: int) -> Corrections:
@@ -71,7 +55,7 @@ def _overruns(gpu: Plane, streams: Sequence[Line], may_wait: Mask, horizon_ps: i
         is_wrong = (count > 0) & (duration[odd] > thresholds.KERNEL_OVERRUN_FACTOR * usual)
         rows = odd[is_wrong] + line.rows.start
         found.append(Corrections(rows, usual[is_wrong].astype(np.int64)))
-    return Corrections.joined(found)
+    return _in_row_order(*found)
 
 
 def _until_completion(host: Plane) -> Corrections:
@@ -82,12 +66,11 @@ def _until_completion(host: Plane) -> Corrections:
     prefix = names.OP_END
     ended = {k.name.removeprefix(prefix) for k in host.kinds if k.name.startswith(prefix)}
     if not ended:
-        return Corrections.joined([])
+        return _NO_CORRECTIONS
     number = {name: index + 1 for index, name in enumerate(ended)}
     # Positive for an op, and the same but negative for its end.
-    code = np.array(
-        [number.get(k.name) or -number.get(k.name[len(prefix) :], 0) for k in host.kinds], np.int32
-    )
+    codes = [number.get(k.name) or -number.get(k.name[len(prefix) :], 0) for k in host.kinds]
+    code = np.array(codes, np.int32)
     firsts = range(0, len(host), _PAIRING_CHUNK)
     apart = np.concatenate([_unpaired(host, code, at) for at in firsts])
     ops, ends = apart[code[host.kind[apart]] > 0], apart[code[host.kind[apart]] < 0]
@@ -97,7 +80,7 @@ def _until_completion(host: Plane) -> Corrections:
     ops, ends = ops[op], ends[end]
     length = _done_at(host, ends, host.start_ps[ops] + host.duration_ps[ops]) - host.start_ps[ops]
     is_longer = length > host.duration_ps[ops]
-    return Corrections.joined([Corrections(ops[is_longer], length[is_longer])])
+    return _in_row_order(Corrections(ops[is_longer], length[is_longer]))
 
 
 def _done_at(host: Plane, ends: Rows, handed_over: Times) -> Times:
@@ -136,7 +119,7 @@ class Segments(NamedTuple):
 
 
 class PlaneOps:
-    def __init__(self, plane: Plane, modules: HloProtoMap, horizon_ps: int = MAX_PS) -> None:
+    def __init__(self, plane: Plane, modules: HloProtoMap, horizon_ps: int) -> None:
         """No kernel can have ended after `horizon_ps`."""
         self.plane = plane
         self.is_device = names.is_device(plane)
@@ -146,37 +129,46 @@ class PlaneOps:
             self.lines, self.has_kernels = names.op_lines(plane)
             traceme = [line for line in plane.lines if line.name == names.TRACEME_LINE]
         self.lines = [*self.lines, *traceme]  # A TPU's wait for its peers is among those spans.
-        setting = Setting(
-            self.is_device,
-            self.has_kernels,
-            on_traceme={k for line in traceme for k in np.unique(plane.kind[line.rows]).tolist()},
-            in_tf_data=[] if self.is_device else np.flatnonzero(kinds_in_tf_data(plane)).tolist(),
-        )
-        self.ops = ops_of(plane.kinds, modules, setting)
-        self.op_of_kind, self.span_types = self.ops.of_kind, self.ops.span_types
-        self.is_aggregate = self.ops.is_aggregate
-        self.corrections = self._corrections(horizon_ps)
-
-    def _corrections(self, horizon_ps: int) -> Corrections:
+        on_traceme = {k for line in traceme for k in np.unique(plane.kind[line.rows]).tolist()}
+        in_tf_data = [] if self.is_device else np.flatnonzero(kinds_in_tf_data(plane)).tolist()
+        setting = Setting(self.is_device, self.has_kernels, on_traceme, in_tf_data)
+        given = setting, [(module.program_id, module.sha256) for module in modules]
+        table = plane.kinds.once(OpTable, lambda: OpTable(plane.kinds, modules, setting), given)
+        self.op_table, self.ops, self.with_role = table, table.ops, table.with_role
+        self.op_of_kind, self.span_types = table.of_kind, table.span_types
+        self.is_aggregate = table.is_aggregate
         if self.has_kernels:
-            may_wait = self.kinds_of(self.with_role(Role.COLLECTIVE))
-            return _overruns(self.plane, self.lines, may_wait, horizon_ps)
-        return Corrections.joined([]) if self.is_device else _until_completion(self.plane)
+            may_wait = self._kinds_of(self.with_role(Role.COLLECTIVE))
+            self.corrections = _overruns(plane, self.lines, may_wait, horizon_ps)
+        else:
+            self.corrections = _NO_CORRECTIONS if self.is_device else _until_completion(plane)
 
     def durations(self, rows: slice | Rows) -> Times:
-        return self.corrections.durations(self.plane, rows)
+        """The corrected lengths of some events, in ascending order of row."""
+        durations: Times = self.plane.duration_ps[rows]
+        wrong, corrected = self.corrections
+        if not len(wrong):
+            return durations
+        if isinstance(rows, slice):
+            inside = (wrong >= rows.start) & (wrong < rows.stop)
+            places = wrong[inside] - rows.start
+        else:
+            places = np.searchsorted(rows, wrong)
+            inside = np.append(rows, -1)[places] == wrong
+            places = places[inside]
+        if len(places):
+            durations = durations.copy()
+            durations[places] = corrected[inside]
+        return durations
 
     def spans(self, rows: Rows) -> tuple[Times, Times]:
         """The starts and the ends of some events, in ascending order of row."""
         return self.plane.start_ps[rows], self.plane.start_ps[rows] + self.durations(rows)
 
-    def kinds_of(self, chosen: Mask) -> Mask:
+    def _kinds_of(self, chosen: Mask) -> Mask:
         """The kinds of event that some ops have, apart from aggregates."""
         kinds: Mask = np.append(chosen, False)[self.op_of_kind] & ~self.is_aggregate
         return kinds
-
-    def with_role(self, *roles: Role) -> Mask:
-        return self.ops.with_role(*roles)
 
     def in_file_order(self, of_kind: NDArray[np.integer], groups: Rows) -> Rows:
         """Indices that sort some groups of kinds, such as ops, by their first event."""
@@ -192,7 +184,7 @@ class PlaneOps:
 
     def op_rows(self, chosen: Mask) -> Rows:
         """The events of some ops."""
-        return np.sort(rows_of_kinds(self.plane, self.kinds_of(chosen), self.lines), kind="stable")
+        return np.sort(rows_of_kinds(self.plane, self._kinds_of(chosen), self.lines), kind="stable")
 
     @property
     def has_own_clock(self) -> bool:
@@ -216,11 +208,8 @@ class PlaneOps:
                 times.clip(0, MAX_PS, out=times)
         span_types = self._span_types_on(line)
         # Most threads hold only the runtime's spans, and what looks like annotations inside them.
-        may_count = (
-            (self.op_of_kind >= 0)
-            & (span_types != SpanType.MARKER)
-            & (span_types != SpanType.CALLBACK)
-        )
+        may_count = (span_types != SpanType.MARKER) & (span_types != SpanType.CALLBACK)
+        may_count &= self.op_of_kind >= 0
         if not any(may_count[kind[at : at + _CHUNK]].any() for at in range(0, len(kind), _CHUNK)):
             return
         yield from swept(Sweep(self.op_of_kind, span_types, edges, tally), start, duration, kind)
@@ -230,7 +219,7 @@ class PlaneOps:
             return self.span_types
         # Other threads spend their lives in some Python call, which explains nothing.
         span_types = np.where(self.span_types == SpanType.PYTHON, SpanType.MARKER, self.span_types)
-        if names.is_runtime_thread(line):
+        if names.RUNTIME_THREAD.match(line.name):
             span_types[span_types == SpanType.ANNOTATION] = SpanType.CALLBACK
         return span_types.astype(np.uint8)
 
@@ -245,7 +234,7 @@ class PlaneOps:
             first = kinds[:_CHUNK]
             return bool(is_marker[first].any()), bool(is_call[first].any()), len(kinds)
 
-        users = (line for line in self.lines if not names.is_runtime_thread(line))
+        users = (line for line in self.lines if not names.RUNTIME_THREAD.match(line.name))
         return max(users, key=priority, default=None)
 
     def _whole_events(

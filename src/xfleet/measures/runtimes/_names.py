@@ -30,6 +30,7 @@ ANY_OP_LINE = "(XLA|TensorFlow|Framework) Ops"
 ANY_SCOPE_LINE = r"\w+ Name Scope"
 TF_DATA_THREAD = "tf_data"  # The start of its name.
 TF_DATA_CONSUMER = "get_next"  # In the name of the one that the step waits for.
+# A part of a chip, or of the links between chips.
 HELPER_PLANE = _any_of(r"SparseCore|^/device:(CUSTOM|TPU_NON_CORE)|^#Chip")
 RUNTIME_THREAD = _any_of(
     "tf_|pjrt|tfrt|py_xla|xla|llvm|Host Threads|EventFD|switchto|collective_ops|Threadpool",
@@ -233,16 +234,11 @@ LOST_EVENTS = _any_of(r"\bdrop(ped|s)?\b|overflow|buffers? (is |are |was )?full"
 
 
 def is_device(plane: Plane) -> bool:
-    return plane.name.startswith(DEVICE_PLANE) or is_helper(plane)
-
-
-def is_helper(plane: Plane) -> bool:
-    """Whether it is a part of a chip, or of the links between chips."""
-    return HELPER_PLANE.search(plane.name) is not None
+    return plane.name.startswith(DEVICE_PLANE) or HELPER_PLANE.search(plane.name) is not None
 
 
 def is_chip(plane: Plane) -> bool:
-    return is_device(plane) and not is_helper(plane)
+    return plane.name.startswith(DEVICE_PLANE) and not HELPER_PLANE.search(plane.name)
 
 
 def has_dropped_events(plane: Plane) -> bool:
@@ -254,10 +250,6 @@ def is_marker(kind: Kind) -> bool:
     """The runtime has roots of its own, such as `FunctionRun`, which only starts a graph."""
     stats = kind.signature.stats
     return STEP_NUMBER in stats or ("_r" in stats and not RUNTIME_SPAN.search(kind.name))
-
-
-def is_runtime_thread(line: Line) -> bool:
-    return RUNTIME_THREAD.match(line.name) is not None
 
 
 def op_lines(device: Plane) -> tuple[list[Line], bool]:

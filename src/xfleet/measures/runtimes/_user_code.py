@@ -37,9 +37,8 @@ def frame_of(name: str) -> Frame | None:
     if found := names.PYTORCH_FRAME.fullmatch(name):
         path, line, function = found.groups()
         with_slashes = path.replace("\\", "/")
-        is_wrapper = names.PYTORCH_WRAPPER_PATH.search(with_slashes) or (
-            posixpath.basename(with_slashes) in names.WRAPPER_FILES
-        )
+        in_package = names.PYTORCH_WRAPPER_PATH.search(with_slashes)
+        is_wrapper = in_package or posixpath.basename(with_slashes) in names.WRAPPER_FILES
         span_type = SpanType.MARKER if is_wrapper else SpanType.PYTHON
         return Frame(f"{path}.py:{line}", function, span_type)
     return None

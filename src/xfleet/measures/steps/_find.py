@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +31,7 @@ from xfleet.measures.steps._steps import (
 from xfleet.xspace import MAX_PS, Plane, Times
 
 # Past these, the rarest kinds are left out.
-MOST_KINDS = 32
+_MOST_KINDS = 32
 _MOST_TIMELINES = 4
 
 
@@ -51,23 +50,27 @@ def find_steps(planes: Sequence[PlaneOps]) -> list[list[Steps]]:
         else None
         for each in planes
     ]
-    if any(own) and not (markers or has_calls):
-        timelines = []
-    return [
-        _on_each_plane(planes, timelines[0] if timelines else None, own),
-        *(_on_each_plane(planes, steps, [None] * len(planes)) for steps in timelines[1:]),
-    ]
+    if first is None or (any(own) and not (markers or has_calls)):
+        return [_following_the_chips(planes, own)]
+    others = (_following_the_host(planes, [None] * len(planes), steps) for steps in timelines[1:])
+    return [_following_the_host(planes, own, first), *others]
 
 
-def _on_each_plane(
-    planes: Sequence[PlaneOps], of_host: Steps | None, own: Sequence[Steps | None]
+def _following_the_host(
+    planes: Sequence[PlaneOps], own: Sequence[Steps | None], of_host: Steps
 ) -> list[Steps]:
-    if of_host is not None:
-        launches = _launches(planes, of_host)
-        return [
-            steps or _following_the_host(plane_ops, of_host, launches)
-            for plane_ops, steps in zip(planes, own, strict=True)
-        ]
+    """Each plane's own steps if it has them, and else the host's, as that plane lags them."""
+    launches = _launches(planes, of_host)
+
+    def follow(plane_ops: PlaneOps) -> Steps:
+        if plane_ops.has_kernels and launches:
+            return _as_executed(of_host, plane_ops, *launches)
+        return of_host if plane_ops.is_device else _as_dispatched(of_host, plane_ops)
+
+    return [steps or follow(plane_ops) for plane_ops, steps in zip(planes, own, strict=True)]
+
+
+def _following_the_chips(planes: Sequence[PlaneOps], own: Sequence[Steps | None]) -> list[Steps]:
     chips = ((p, steps) for p, steps in zip(planes, own, strict=True) if p.is_chip)
     of_chips = {chip: steps or _executions(chip) for chip, steps in chips}
     # The work of the host and of helpers is then told apart by the steps of the chips.
@@ -75,12 +78,8 @@ def _on_each_plane(
     return [of_chips.get(p) or (most if most.size else _executions(p)) for p in planes]
 
 
-class _Launches(NamedTuple):
-    correlation_id: Times  # Sorted.
-    step: Times  # An index of the host's steps.
-
-
-def _launches(planes: Sequence[PlaneOps], steps: Steps) -> _Launches | None:
+def _launches(planes: Sequence[PlaneOps], steps: Steps) -> tuple[Times, Rows] | None:
+    """The sorted correlation ids of the launches inside the host's steps, and the step of each."""
     for host in (plane_ops.plane for plane_ops in planes if not plane_ops.is_device):
         launching = [names.is_launch(kind) for kind in host.kinds]
         if len(rows := rows_of_kinds(host, launching, host.lines)):
@@ -88,24 +87,18 @@ def _launches(planes: Sequence[PlaneOps], steps: Steps) -> _Launches | None:
             inside = (step >= 0) & (host.start_ps[rows] < steps.end[step])
             ids = host.integers(names.CORRELATION_ID, rows[inside])
             order = np.argsort(ids, kind="stable")
-            return _Launches(ids[order], step[inside][order]) if len(ids) else None
+            return (ids[order], step[inside][order]) if len(ids) else None
     return None
 
 
-def _following_the_host(plane_ops: PlaneOps, steps: Steps, launches: _Launches | None) -> Steps:
-    if plane_ops.has_kernels and launches:
-        return _as_executed(steps, launches, plane_ops)
-    return steps if plane_ops.is_device else _as_dispatched(steps, plane_ops)
-
-
-def _as_executed(steps: Steps, launches: _Launches, gpu: PlaneOps) -> Steps:
+def _as_executed(steps: Steps, gpu: PlaneOps, launch_ids: Times, launched_in: Rows) -> Steps:
     """A GPU lags its host: there, a step lasts until the kernels launched in it have ended."""
     rows = gpu.op_rows(np.ones(len(gpu.ops), bool))
     ids = gpu.plane.integers(names.CORRELATION_ID, rows)
-    launch = np.searchsorted(launches.correlation_id, ids).clip(max=len(launches.step) - 1)
-    known = (launches.correlation_id[launch] == ids) & (ids >= 0)
+    launch = np.searchsorted(launch_ids, ids).clip(max=len(launched_in) - 1)
+    known = (launch_ids[launch] == ids) & (ids >= 0)
     end = steps.end.copy()
-    np.maximum.at(end, launches.step[launch[known]], gpu.spans(rows[known])[1])
+    np.maximum.at(end, launched_in[launch[known]], gpu.spans(rows[known])[1])
     return steps.lasting_until(end)
 
 
@@ -117,7 +110,7 @@ def _as_dispatched(steps: Steps, cpu: PlaneOps) -> Steps:
     runs = _executions(cpu)
     if len(set(steps.name)) > 1:  # Each kind may have a program of its own.
         is_xla = np.array([bool(op.module) and op.role != Role.WAIT for op in cpu.ops], bool)
-        runs = Steps.of("", None, *runs_among(cpu, cpu.op_rows(is_xla)), runs.source)
+        runs = Steps.of("", None, *_runs_among(cpu, cpu.op_rows(is_xla)), runs.source)
     per_step, left_over = divmod(runs.size, steps.size)
     if not per_step or left_over or (runs.start[::per_step] < steps.start).any():
         return steps
@@ -130,7 +123,7 @@ def _marked_steps(host: PlaneOps) -> list[Steps]:
     titles, (start, end) = _kind_names(host.plane, rows), host.spans(rows)
     numbers = host.plane.integers(names.STEP_NUMBER, rows, NO_NUMBER)
     kinds = []
-    for name, _ in Counter(titles).most_common(MOST_KINDS):
+    for name, _ in Counter(titles).most_common(_MOST_KINDS):
         chosen = titles == name
         kinds.append(Steps.of(name, numbers[chosen], start[chosen], end[chosen], MARKERS))
     main = main_kind_among(kinds)
@@ -169,7 +162,7 @@ def _function_calls(host: PlaneOps) -> list[Steps]:
         name_of_kind: Sequence[str | None] = list(map(sign, plane.kinds))
         if len(rows := rows_of_kinds(plane, list(map(bool, name_of_kind)), lines)):
             titles = np.array(name_of_kind, object)[plane.kind[rows]]
-            kept = np.isin(titles, [name for name, _ in Counter(titles).most_common(MOST_KINDS)])
+            kept = np.isin(titles, [name for name, _ in Counter(titles).most_common(_MOST_KINDS)])
             start, end = host.spans(rows[kept])
             if sign is names.tf_graph_run:
                 _extend_over_executors(host, rows[kept], end)
@@ -209,9 +202,8 @@ def _step_line(device: PlaneOps, host: PlaneOps | None, marked: Steps | None) ->
     marker = _markers_by_group(plane, rows, host.plane, marked)
     if (marker < 0).all() and len(rows) == marked.size:
         marker = np.arange(len(rows))
-    if (is_known := marker >= 0).any():
+    if len(known := np.flatnonzero(marker >= 0)):
         # The capture may have begun or ended inside a marker, which is then not recorded.
-        known = np.flatnonzero(is_known)
         nearest = np.arange(len(rows)).clip(known[0], known[-1])
         beyond, marker = np.arange(len(rows)) - nearest, marker[nearest]
         kept = (marker >= 0) & ((abs(beyond) <= 1) | (not device.has_kernels))
@@ -219,7 +211,7 @@ def _step_line(device: PlaneOps, host: PlaneOps | None, marked: Steps | None) ->
             number = marked.marked_as[marker]
             number = np.where(number == NO_NUMBER, number, number + beyond)
     else:
-        marker, kept = (np.searchsorted(marked.start, start, "right") - 1).clip(0), ~is_known
+        marker, kept = (np.searchsorted(marked.start, start, "right") - 1).clip(0), marker < 0
         number = _numbers_in_names(plane, rows) if NO_NUMBER in number else number
     name = np.where(name == "", marked.name[marker], name)
     if len(rows) == marked.size == 1:  # With no second step, only the marker shows the idle time.
@@ -277,17 +269,18 @@ def _executions(plane_ops: PlaneOps) -> Steps:
     if not time:
         return NO_STEPS
     main = _main_of(time)
-    modules = np.array([op.module for op in plane_ops.ops], object)
-    runs = [
-        runs_among(plane_ops, plane_ops.op_rows(modules == module))
-        for module in dict.fromkeys(modules)
-        if module and _program(module) == main
-    ]
-    start, end = np.hstack(runs)
+    start, end = np.hstack([*runs_by_module(plane_ops, main).values()])
     return Steps.of(_kind_name(main), None, start, end, EXECUTIONS)
 
 
-def runs_among(plane_ops: PlaneOps, rows: Rows) -> tuple[Times, Times]:
+def runs_by_module(plane_ops: PlaneOps, only: str | None = None) -> dict[str, tuple[Times, Times]]:
+    """When each module's executions began and ended: of one program, or else of all."""
+    modules = np.array([op.module for op in plane_ops.ops], object)
+    chosen = (m for m in dict.fromkeys(modules) if m and only in (None, _program(m)))
+    return {m: _runs_among(plane_ops, plane_ops.op_rows(modules == m)) for m in chosen}
+
+
+def _runs_among(plane_ops: PlaneOps, rows: Rows) -> tuple[Times, Times]:
     """When each execution began and ended, given the events of its ops."""
     start, end = plane_ops.spans(rows)
     if not len(rows):

@@ -78,13 +78,10 @@ class Steps(NamedTuple):
         return numbers
 
     def joined(self, other: "Steps") -> "Steps":
-        return Steps.of(
-            np.append(self.name, other.name),
-            np.append(self.marked_as, other.marked_as),
-            np.append(self.start, other.start),
-            np.append(self.end, other.end),
-            self.source,
-        )
+        names = np.append(self.name, other.name)
+        numbers = np.append(self.marked_as, other.marked_as)
+        start, end = np.append(self.start, other.start), np.append(self.end, other.end)
+        return Steps.of(names, numbers, start, end, self.source)
 
     def lasting_until(self, end: Times) -> "Steps":
         """No step ends earlier than it did. One that ends later puts off the start of the next."""
@@ -140,9 +137,8 @@ def main_kind_among(timelines: Iterable[Steps]) -> str | None:
 
 def trusted_steps(is_complete: Sequence[Mask]) -> Sequence[Mask]:
     """For one kind on some workers: the complete steps, or all if the capture cut them all."""
-    return (
-        is_complete if any(each.any() for each in is_complete) else [~each for each in is_complete]
-    )
+    is_any_complete = any(each.any() for each in is_complete)
+    return is_complete if is_any_complete else [~each for each in is_complete]
 
 
 def outliers(periods: Times) -> Mask:

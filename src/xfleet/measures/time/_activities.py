@@ -19,9 +19,9 @@ from xfleet.xspace import MAX_PS, Line, Times
 
 _VAGUE_LAYERS = 2  # The spans of the first layers of activity say no more than the cause does.
 _LONGEST_NAME = 80
+_TIME_ZERO = np.zeros(1, np.int64)
 _OF_THE_USER = {SpanType.ANNOTATION, SpanType.PYTHON}
 _OF_THE_RUNTIME = {SpanType.RUNTIME, SpanType.OP}
-
 _MOST_DOINGS = 32  # Past it, the briefest are told apart only by their activity.
 
 
@@ -37,9 +37,7 @@ class Activity(StrEnum):
     IN_PROGRAM = "inside a program"
 
 
-NOT_THE_HOSTS = (Activity.OTHER_DEVICES, Activity.IN_PROGRAM)  # It is not the reason for these.
-
-
+NOT_THE_HOSTS = (Activity.OTHER_DEVICES, Activity.IN_PROGRAM)  # The host does not cause these.
 _PASSIVE = (Activity.WAITING, Activity.UNTRACED)
 
 
@@ -65,10 +63,9 @@ class Timeline(NamedTuple):
         return Intervals.of(self.edges[:-1][is_match], self.edges[1:][is_match])
 
 
-NOTHING_TRACED = Timeline(np.zeros(1, np.int64), np.zeros(1, np.int32), [Doing(Activity.UNTRACED)])
-
-
-def host_timeline(host: PlaneOps) -> Timeline:
+def host_timeline(host: PlaneOps | None) -> Timeline:
+    if host is None:
+        return Timeline(_TIME_ZERO, np.zeros(1, np.int32), [Doing(Activity.UNTRACED)])
     spans = _HostSpans(host)
     calls = spans.on_main(spans.is_runtimes)
     compiling = spans.anywhere(names.COMPILING_SPAN.fullmatch)
@@ -89,7 +86,7 @@ def host_timeline(host: PlaneOps) -> Timeline:
     functions = spans.users_functions()
     causes = [functions, calls, waits, spans.annotations()]
     layers = [*(layer for _, layer in activities), *causes]
-    edges = distinct_times(NOTHING_TRACED.edges, *(times for each in layers for times in each[:2]))
+    edges = distinct_times(_TIME_ZERO, *(times for each in layers for times in each[:2]))
 
     numbers: dict[tuple[int, ...], int] = {}
     pieces = []
@@ -120,14 +117,12 @@ def host_timeline(host: PlaneOps) -> Timeline:
 def _numbered(columns: NDArray[np.int32], numbers: dict[tuple[int, ...], int]) -> NDArray[np.int32]:
     """Gives equal columns one number, adding those that are new to `numbers`."""
     rows = np.ascontiguousarray(columns.T)
-    as_bytes = pa.FixedSizeBinaryArray.from_buffers(
-        pa.binary(4 * rows.itemsize), len(rows), [None, pa.py_buffer(rows)]
-    )
+    row_type = pa.binary(4 * rows.itemsize)
+    as_bytes = pa.Array.from_buffers(row_type, len(rows), [None, pa.py_buffer(rows)])
     encoded = as_bytes.dictionary_encode()
     distinct = np.frombuffer(encoded.dictionary.buffers()[1], np.int32, len(encoded.dictionary) * 4)
-    found = [
-        numbers.setdefault(tuple(row), len(numbers)) for row in distinct.reshape(-1, 4).tolist()
-    ]
+    keys = map(tuple, distinct.reshape(-1, 4).tolist())
+    found = [numbers.setdefault(key, len(numbers)) for key in keys]
     return np.array(found, np.int32).take(np.asarray(encoded.indices, np.intp))
 
 
@@ -138,11 +133,13 @@ class _HostSpans:
         self._host, self._kinds = host, host.plane.kinds
         self._main = [host.main_line] if host.main_line else []
         self._types: list[int] = host.span_types.tolist()
-        # A launch is named after its kernel, which is none of what we look for, and long to search.
+        # A launch is named after its kernel, which we never look for, and is slow to search.
         self._short_names = [
             "" if names.is_launch(kind) else kind.name[-_LONGEST_NAME:] for kind in self._kinds
         ]
         self._frames = [frame_of(kind.name) for kind in self._kinds]
+        # What a framework calls is not the user's, however its files are named.
+        self._frame_types = [frame.type if frame else SpanType.MARKER for frame in self._frames]
 
     def name_of(self, kind: int) -> str | None:
         if kind < 0:
@@ -159,9 +156,6 @@ class _HostSpans:
 
     def is_runtimes(self, kind: int) -> bool:
         return self._types[kind] in _OF_THE_RUNTIME
-
-    def is_frameworks(self, kind: int) -> bool:
-        return self._frame_type(kind) == SpanType.RUNTIME or self.is_runtimes(kind)
 
     def is_wait(self, kind: int) -> bool:
         name = self._kinds[kind].name
@@ -193,13 +187,15 @@ class _HostSpans:
     @cached_property
     def framework(self) -> Labelled:
         """When the main thread is in the framework's Python, or its runtime."""
-        return self.on_main(self.is_frameworks)
+        return self.on_main(
+            lambda k: self._frame_types[k] == SpanType.RUNTIME or self.is_runtimes(k)
+        )
 
     def on_main(self, is_chosen: Callable[[int], bool]) -> Labelled:
         return self._outermost(self._chosen_on_main(is_chosen), self._main)
 
     def anywhere(self, search: Callable[[str], object], *, besides_main: bool = False) -> Labelled:
-        """But not in tf.data's own threads, which work ahead and hold nothing up."""
+        """On any thread but tf.data's own, which work ahead and hold nothing up."""
         lines = [
             line
             for line in self._host.lines
@@ -215,8 +211,9 @@ class _HostSpans:
         return self._innermost(is_annotation.tolist(), span_types.tolist())
 
     def users_functions(self) -> Labelled:
-        span_types = [self._frame_type(kind) for kind in range(len(self._kinds))]
-        return self._innermost([each == SpanType.PYTHON for each in span_types], span_types)
+        return self._innermost(
+            [each == SpanType.PYTHON for each in self._frame_types], self._frame_types
+        )
 
     @cached_property
     def _kinds_on_main(self) -> list[int]:
@@ -232,10 +229,6 @@ class _HostSpans:
     def _steps(self) -> Labelled:
         return self.on_main(lambda kind: names.is_whole_step(self._kinds[kind]))
 
-    def _frame_type(self, kind: int) -> SpanType:
-        """What a framework calls is not the user's, however its files are named."""
-        return frame.type if (frame := self._frames[kind]) else SpanType.MARKER
-
     def _outermost(self, chosen: Sequence[bool], lines: list[Line]) -> Labelled:
         if not any(chosen):
             return NO_SPANS
@@ -247,9 +240,8 @@ class _HostSpans:
             return NO_SPANS
         plane, rows = self._host.plane, self._main[0].rows
         labels = np.where(chosen, np.arange(len(chosen)), -1).astype(np.int32)
-        sweep = Sweep(
-            labels, np.array(span_types, np.uint8), NO_SPANS.start, new_tally(len(labels))
-        )
+        tally = new_tally(len(labels))
+        sweep = Sweep(labels, np.array(span_types, np.uint8), NO_SPANS.start, tally)
         pieces = swept(sweep, plane.start_ps[rows], plane.duration_ps[rows], plane.kind[rows])
         start, end, label = np.hstack([np.array(piece[:3]) for piece in pieces])
         return Labelled(start, end, label.astype(np.int32))
@@ -286,13 +278,11 @@ def idle_by_slot(
     most = min(_MOST_DOINGS, MOST_CELLS // len(in_program), np.count_nonzero(totals))
     detailed = set(np.argsort(-totals, kind="stable")[:most].tolist())
     rows = {Doing(Activity.IN_PROGRAM): 0, Doing(Activity.OTHER_DEVICES): 1}
-    row_of_label = [
-        rows.setdefault(doing if index in detailed else Doing(doing.activity), len(rows))
-        if totals[index]
-        else 0
-        for index, doing in enumerate(host.doings)
-    ]
+    row_of_label = np.zeros(len(host.doings), np.intp)
+    for index in np.flatnonzero(totals).tolist():
+        doing = host.doings[index] if index in detailed else Doing(host.doings[index].activity)
+        row_of_label[index] = rows.setdefault(doing, len(rows))
     cells = np.zeros((len(rows), len(in_program)), np.int64)
     cells[:2] = in_program, for_others
-    np.add.at(cells.ravel(), np.array(row_of_label)[label] * cells.shape[1] + slot, idle)
+    np.add.at(cells.ravel(), row_of_label[label] * cells.shape[1] + slot, idle)
     return list(rows), cells

@@ -29,13 +29,6 @@ class CollectiveFacts(NamedTuple):
     started_by: str | None
     members_here: int = 1  # A host's CPU may stand for several devices.
 
-    @property
-    def message_bytes(self) -> int | Times:
-        """As NCCL counts them: for a reduce-scatter, what each member is left with."""
-        if self.kind != "reduce-scatter":
-            return self.operand_bytes
-        return self.operand_bytes // self.group_size if self.group_size else 0
-
 
 def _collective_facts(
     plane_ops: PlaneOps, rows: Rows, modules: HloProtoMap, chips: int
@@ -101,7 +94,7 @@ def _global_id(plane_ops: PlaneOps, rows: Rows, *, is_whole_job: bool) -> int | 
 
 
 def span_columns(
-    times: PlaneTimes, step_name: str | None, modules: HloProtoMap, chips: int
+    device: str, times: PlaneTimes, step_name: str | None, modules: HloProtoMap, chips: int
 ) -> Columns:
     """A row for each execution of a collective, in the steps of one kind."""
     plane_ops, steps, events = times.plane_ops, times.steps, times.collectives
@@ -111,10 +104,12 @@ def span_columns(
     facts = [_collective_facts(plane_ops, events.rows[rows], modules, chips) for rows in of_kind]
     size = np.zeros(len(kind), np.int64)
     for rows, each in zip(of_kind, facts, strict=True):
-        size[rows] = each.message_bytes
+        size[rows] = each.operand_bytes
+        if each.kind == "reduce-scatter":  # NCCL counts what each member is left with.
+            size[rows] = size[rows] // each.group_size if each.group_size else 0
 
     # A span runs from the start of its first event to the end of the one that ends last.
-    opener = _openers(events.times, ops, facts, of_kind, is_host=not plane_ops.is_device)
+    opener = _openers(times, ops, facts, of_kind)
     by_end = np.lexsort((events.times[1], opener))
     last = by_end[np.diff(opener[by_end], append=-1) != 0]
     last = last[steps.name[events.step[opener[last]]] == step_name]
@@ -126,6 +121,7 @@ def span_columns(
     np.add.at(exposed, opener, blocked[1] - blocked[0])
     work, idle = compute + transfer, events.times - events.origin - compute - blocked - transfer
     return {
+        "device": repeated(device, len(first)),
         "step_name": repeated(step_name, len(first)),
         "step": steps.numbers()[events.step[first]],
         "module": labels([op.module for op in ops], kind),
@@ -146,22 +142,17 @@ def span_columns(
 
 
 def _openers(
-    times: Times,
-    ops: Sequence[Op],
-    facts: Sequence[CollectiveFacts],
-    of_kind: Sequence[Rows],
-    *,
-    is_host: bool,
+    plane: PlaneTimes, ops: Sequence[Op], facts: Sequence[CollectiveFacts], of_kind: Sequence[Rows]
 ) -> Rows:
     """For each event, the first of the execution that it is a part of."""
-    opener = np.arange(times.shape[1])
+    opener = np.arange(len(plane.collectives.rows))
     pieces = defaultdict(list)
     for op, rows in zip(ops, of_kind, strict=True):
         pieces[op.module, op.name].append(rows)
     of_op = {key: np.sort(np.concatenate(parts)) for key, parts in pieces.items()}
-    if is_host:  # It shows on each thread that it uses.
+    if not plane.plane_ops.is_device:  # On a host, it shows on each thread that it uses.
         for rows in of_op.values():
-            start, end = times[:, rows]
+            start, end = plane.collectives.times[:, rows]
             opens = np.append(True, start[1:] >= np.maximum.accumulate(end)[:-1])
             opener[rows] = rows[opens][np.cumsum(opens) - 1]
     for op, each, dones in zip(ops, facts, of_kind, strict=True):

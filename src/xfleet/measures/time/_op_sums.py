@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from xfleet.measures.ops._classify import OTHER_OPS, Op, Role
 from xfleet.measures.steps._steps import outliers, trusted_steps
@@ -63,9 +64,8 @@ def ops_by_step(plane: str, times: PlaneTimes, kind: str) -> OpsByStep:
 
 def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> OpSums:
     """`workers` are by the names of their planes, which must come before the other planes."""
-    trusted = dict(
-        zip(workers, trusted_steps([w.is_complete for w in workers.values()]), strict=True)
-    )
+    is_complete = [worker.is_complete for worker in workers.values()]
+    trusted = dict(zip(workers, trusted_steps(is_complete), strict=True))
     steps = np.unique(np.concatenate([worker.number for worker in workers.values()]))
     trusted_anywhere = np.concatenate([workers[name].number[trusted[name]] for name in workers])
 
@@ -95,22 +95,18 @@ def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> 
         exposed = np.full((len(rows), len(steps)), NOT_RUN)
         exposed[:, columns] = np.where(plane.self_ps > 0, plane.exposed_ps, NOT_RUN)[:, own]
         is_collective = np.array([ops[row].role == Role.COLLECTIVE for row in rows.tolist()], bool)
+        waits = rows[is_collective]
         # As unsigned numbers, NOT_RUN is the greatest.
-        least = np.minimum(
-            *(
-                each.view(np.uint64)
-                for each in (by_step[rows[is_collective]], exposed[is_collective])
-            )
-        )
+        least = np.minimum(by_step[waits].view(np.uint64), exposed[is_collective].view(np.uint64))
         by_step[rows] = np.maximum(by_step[rows], exposed)
-        by_step[rows[is_collective]] = least.view(np.int64)
+        by_step[waits] = least.view(np.int64)
 
     (ran,) = np.nonzero((by_step != NOT_RUN).any(axis=1))
     self_ps, exposed_ps, usual_ps, hidden_ps = np.ascontiguousarray(totals[ran].T)
     return OpSums([ops[at] for at in ran], self_ps, exposed_ps, usual_ps, hidden_ps, by_step[ran])
 
 
-def as_cells(by_step: Times) -> pa.Array:
+def as_cells(by_step: NDArray[np.integer]) -> pa.Array:
     """Each row as bytes, which Parquet reads and writes far faster than lists."""
     row = pa.binary(by_step.shape[1] * by_step.itemsize)
     return pa.Array.from_buffers(row, len(by_step), [None, pa.py_buffer(by_step)]).cast(pa.binary())

@@ -5,7 +5,6 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from xfleet import thresholds
@@ -20,14 +19,11 @@ from xfleet.xspace import Line, Mask, Times
 MOST_CELLS = 1_000_000
 MOST_EVENTS = 20_000  # Of collectives, on a plane. Past it, later steps keep only totals.
 _FEWEST_ROWS = 32
-_NO_SLOT = np.zeros(1, np.int64)
-
-
-ByLine = dict[int, list[Intervals]]  # By a line's first row.
-
 _MOST_BINS = 48
 _BINS_IN_ALL = 1 << 16
 _FULL = 255
+
+ByLine = dict[int, list[Intervals]]  # By a line's first row.
 
 
 class CollectiveEvents(NamedTuple):
@@ -77,6 +73,7 @@ class PlaneTimes:
         pieces = self._sweep()
         self._hide_side_streams(pieces[Role.COMPUTE])
         self.busy = Intervals.union([])
+        self.busy_by_slot = np.zeros(1, np.int64)
         self.exposed_by_slot: dict[Role, Times] = {}
         self.strips = Strips(steps)
         self.collectives = CollectiveEvents.of(plane_ops, steps)
@@ -88,16 +85,19 @@ class PlaneTimes:
             if len(self.busy.start):
                 self._hide(plane_ops.with_role(role), lines, self.busy)
             self.busy = Intervals.union([self.busy, *chain(*pieces.pop(role).values())])
-            self.busy_by_slot = (
-                np.pad(self.busy.between(self._edges), 1) if steps.size else _NO_SLOT
-            )
+            if steps.size:
+                self.busy_by_slot = np.pad(self.busy.between(self._edges), 1)
+                self.strips.add(self.busy)
             self.exposed_by_slot[role] = self.busy_by_slot - sum(self.exposed_by_slot.values())
-            self.strips.add(self.busy)
             covered = self.collectives.covered_by(self.busy)
             self.exposed_by_collective[role] = covered - sum(self.exposed_by_collective.values())
         if plane_ops.has_own_clock:
             self._retime_ops()
         self._add_aggregates()
+
+    @property
+    def work_by_slot(self) -> Times:
+        return self.exposed_by_slot[Role.COMPUTE] + self.exposed_by_slot[Role.COLLECTIVE]
 
     def by_step(self, rows: slice) -> tuple[Times, Times]:
         """The self time and the exposed time of some rows."""
@@ -131,17 +131,15 @@ class PlaneTimes:
                     if line not in self._lines_with[role][-1:]:
                         self._lines_with[role].append(line)
                     if role in pieces:
-                        pieces[role][line.rows.start].append(
-                            Intervals.of(segments.start[chosen], segments.end[chosen])
-                        )
+                        ran = Intervals.of(segments.start[chosen], segments.end[chosen])
+                        pieces[role][line.rows.start].append(ran)
         return pieces
 
     def _hide_side_streams(self, computing: ByLine) -> None:
         """A kernel holds nothing up while the GPU's busiest stream computes too."""
         if self.plane_ops.has_kernels and len(computing) > 1:
-            main = max(
-                computing, key=lambda at: sum((p.end - p.start).sum() for p in computing[at])
-            )
+            time = {at: sum((p.end - p.start).sum() for p in computing[at]) for at in computing}
+            main = max(time, key=time.__getitem__)
             others = [line for line in self._lines_with[Role.COMPUTE] if line.rows.start != main]
             ops = self.plane_ops.with_role(Role.COMPUTE)
             self._hide(ops, others, Intervals.union(computing[main]))
@@ -243,14 +241,12 @@ class Strips:
 
     def add(self, busy: Intervals) -> None:
         """Takes when the next role, or any before it, runs."""
-        if self._size:
-            share = busy.between(self._edges) / np.maximum(np.diff(self._edges), 1)
-            self._busy.append(np.rint(_FULL * share).astype(np.uint8))
+        share = busy.between(self._edges) / np.maximum(np.diff(self._edges), 1)
+        self._busy.append(np.rint(_FULL * share).astype(np.uint8))
 
-    def by_step(self) -> pa.Array:
-        data = np.diff(np.column_stack(self._busy), prepend=np.uint8(0)).tobytes()
-        each = pa.binary(len(data) // self._size)
-        return pa.Array.from_buffers(each, self._size, [None, pa.py_buffer(data)]).cast(pa.binary())
+    def by_step(self) -> NDArray[np.uint8]:
+        shares = np.diff(np.column_stack(self._busy), prepend=0)
+        return shares.astype(np.uint8).reshape(self._size, -1)
 
 
 def read_strip(strip: bytes) -> NDArray[np.float64]:
