@@ -50,7 +50,7 @@ def test_input_output_and_queries(request, kind, sample_output, tmp_path):
     )
 
     with serving(output, flags=flags) as server:
-        assert b"worker-3 holds up" in server.ask("/").body
+        assert b"worker-3 is a straggler" in server.ask("/").body
         assert "train 105" in read_perfetto(server.ask("/trace?run=slow&step=105").body).names
         stored = trace.format("slow [é]")
         assert server.ask(quote(f"/{stored}")).body == folder.read(f"out [1]/{stored}")

@@ -48,7 +48,7 @@ def test_faults_in_one_request_in_ten_change_nothing(bucket, monkeypatch):
 
     assert min(injected[fault] for fault in (429, 503, STALL, CUT)) > 2
     assert results(f"{bucket.root}/out", bucket.flags) == results(clean, bucket.flags)
-    assert b"worker-3 holds up" in bucket.folder.read("out/report.html")
+    assert b"worker-3 is a straggler" in bucket.folder.read("out/report.html")
 
 
 def test_a_long_listing_and_many_deletes_get_to_their_ends(bucket, monkeypatch):

@@ -40,5 +40,5 @@ def test_the_streaming_job_emits_while_it_runs(request, engine, tmp_path):
         eventually(lambda: len(files_in(output)) == 7)
         xfleet("run", logs, "--output", tmp_path / "batch")
         eventually(lambda: results(output) == results(tmp_path / "batch"))
-        eventually(lambda: any("worker-3 holds up" in text for text in texts))
+        eventually(lambda: any("worker-3 is a straggler" in text for text in texts))
         assert job.poll() is None

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.commands import ROOT, SAMPLE_PROFILE, put, query, xfleet
 from tests.support.folders import FORMAT_1
-from tests.support.jobs import ingest
+from tests.support.jobs import ingest, write_run
 from tests.support.planes import gpu, step, tpu
 from tests.support.spaces import MS, Opaque, event, host, plane, space
 from xfleet.hlo import HloProtoMap
@@ -106,6 +106,12 @@ def test_every_budget_adds_up_and_findings_are_in_order(shared_output, planted, 
         worth = "coalesce(gain_ms, cost_ms)"
         growing = f"{worth} > lag({worth}) OVER (PARTITION BY run ORDER BY rank) OR share > 1.001"
         assert query(output, f"FROM findings QUALIFY {growing}") == []
+
+
+def test_a_stragglers_extra_op_takes_nothing_from_the_time_of_the_others(tmp_path):
+    write_run(tmp_path / "run", {"dot": 10}, late={"extra": 5}, noise=0)
+    found = findings(ingest(tmp_path), "run")
+    assert [(f["cause"], f["cost_ms"]) for f in found if f["kind"] == "op"] == [("dot", 10)]
 
 
 def test_advice_fits_the_framework_and_one_host_is_enough(shared_output):

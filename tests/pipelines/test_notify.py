@@ -32,7 +32,7 @@ def test_a_slow_run_is_posted_again_until_it_is_taken_and_the_url_is_kept_secret
 
     assert texts[0] == texts[1]
     assert texts[0].startswith("xfleet: slow-host\n• Against baseline: ")
-    assert "worker-3 holds up" in texts[0]
+    assert "worker-3 is a straggler" in texts[0]
     assert "slow-host was not posted" in (tmp_path / "said").read_text()
     assert not any(b"s3cret" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
@@ -84,7 +84,7 @@ def test_a_late_host_of_an_older_run_and_a_late_baseline_are_news(tmp_path):
     def read_and_send(*inputs):
         assert xfleet("run", *inputs, "--output", output, "--no_report").status == 0
         send_notices(Catalog(Folder.at(Storage(), output)), Webhook(url), 0, pytest.fail)
-        return [("holds up" in text, "Against baseline" in text) for text in texts]
+        return [("is a straggler" in text, "Against baseline" in text) for text in texts]
 
     with webhook() as (url, texts):
         assert read_and_send(logs / "slow-host/worker-[123]*") == []

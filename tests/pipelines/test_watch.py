@@ -45,7 +45,7 @@ def test_files_dropped_over_time_and_a_restart_give_what_one_batch_gives(tmp_pat
         assert xfleet("stragglers", output, "--format=json").rows[0]["host"] == "worker-3"
         assert xfleet("run", logs, "--output", tmp_path / "batch").status == 0
         report = output / "report.html"  # It is the last to be written.
-        eventually(lambda: report.exists() and "worker-3 holds up" in report.read_text())
+        eventually(lambda: report.exists() and "worker-3 is a straggler" in report.read_text())
         assert results(output) == results(tmp_path / "batch")
 
         job.send_signal(signal.SIGINT)

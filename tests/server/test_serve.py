@@ -135,7 +135,7 @@ def test_the_page_follows_the_folder_and_keeps_its_place(browser, tmp_path):
         assert server.ask("/", **{"If-None-Match": version}).status == 304
         write_run(tmp_path / "second", {"dot": 10}, late={"extra": 5})
         ingest(tmp_path)
-        expect(page.locator("#findings")).to_contain_text("host-0 holds up second")
+        expect(page.locator("#findings")).to_contain_text("host-0 is a straggler: `extra`")
         expect(page.locator("#found li")).to_have_count(2)
 
 

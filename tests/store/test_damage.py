@@ -25,7 +25,7 @@ def test_a_query_names_the_shard_and_the_remedy_and_others_still_work(whole, out
     shutil.copytree(whole[1], output)
     for table, command, *arguments in [
         ("steps", "sql", "FROM steps"),
-        ("steps", "diff", "cpu", "gpu"),
+        ("summaries", "diff", "cpu", "gpu"),
         ("findings", "report"),
     ]:
         (shard,) = (output / "tables" / table).iterdir()

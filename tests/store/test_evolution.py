@@ -14,16 +14,19 @@ from tests.support.folders import (
     FORMAT_2_COMPLETE,
     contents,
     copy_format_1_inputs,
+    copy_format_2_inputs,
     cut,
     relocated,
 )
 from tests.support.spaces import event, host, space
 from xfleet.measures import PROFILE_TABLES
 from xfleet.measures._op_tables import OPS
+from xfleet.results._tables import RUN_TABLES, all_tables
 from xfleet.store import _tidy
 from xfleet.tables import INTEGER, TEXT, Column, Table
 
 VIEWS = ["files", "modules", "nodes", "ops", "kernels", "steps", "step_ops", "events"]
+RETIRED_RESULTS = {"op_times", "overviews", "straggler_verdicts", "stragglers"}
 
 
 def plane_rows(measures):
@@ -155,14 +158,38 @@ def test_a_complete_folder_of_format_2_has_every_released_table_and_loses_no_row
     before = contents(shutil.copytree(FORMAT_2_COMPLETE, output))
     stored = {path.name: pq.read_table(path).num_rows for path in (output / "tables").iterdir()}
     assert len(stored) == 29
-    for table, rows in stored.items():
-        assert query(output, f"SELECT count(*) FROM stored.{table}") == [(rows,)], table
+    for table in all_tables():
+        if table not in RUN_TABLES and table.name in stored:
+            rows = sum(stored.pop(name) for name in table.stored_names)
+            assert query(output, f"SELECT count(*) FROM stored.{table.name}") == [(rows,)], table
+    # The rest are results, which are worked out again from those rows.
+    assert stored.keys() - {table.name for table in RUN_TABLES} == RETIRED_RESULTS
+    for table in ("runs", "step_kinds", "budgets", "scopes", "sources", "buffers", "collectives"):
+        assert query(output, f"SELECT count(*) FROM stored.{table}") == [(stored[table],)], table
+    for table, columns in [("findings", "run, kind, hosts"), ("runs", "run, hosts, steps, tags")]:
+        as_stored = f"SELECT {columns} FROM read_parquet('{output}/tables/{table}/*')"
+        assert query(output, f"{as_stored} EXCEPT SELECT {columns} FROM {table}") == []
+    culprits = pq.read_table(output / "tables/stragglers")["culprit"].to_pylist()
+    assert [row["host"] for row in xfleet("stragglers", output, "--format=json").rows] == culprits
     views = results(output)
     assert contents(output) == before
 
     assert xfleet("run", logs / "nodes", "--output", output).status == 0
     after = results(output)
     assert [name for name in views if views[name] != after[name]] == ["files", "nodes"]
+
+
+def test_rows_with_the_gap_after_a_step_give_the_answers_of_new_rows(tmp_path):
+    xfleet("run", copy_format_2_inputs(tmp_path / "in"), "--output", new := tmp_path / "new")
+    for answers in (
+        "SELECT run, step_ms, overall_ms FROM runs",
+        "SELECT run, part, activity, cost_ms FROM budgets",
+        "SELECT run, id, cost_ms, gain_ms FROM findings",
+    ):
+        chosen = f"{answers} WHERE run LIKE 'nightly/%' ORDER BY ALL"
+        expected = [pytest.approx(row, abs=1e-3) for row in query(new, chosen)]
+        assert expected
+        assert query(FORMAT_2_COMPLETE, chosen) == expected
 
 
 def test_format_1_takes_more_inputs_and_keeps_those_that_are_gone(logs, output):

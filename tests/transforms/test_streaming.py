@@ -64,7 +64,7 @@ def test_windows_repeats_and_late_data_give_what_a_batch_gives(tmp_path, sample_
 
     assert commits(job) == [4, 6]
     assert results(tmp_path) == results(sample_output)
-    assert "worker-3 holds up" in (tmp_path / "report.html").read_text()
+    assert "worker-3 is a straggler" in (tmp_path / "report.html").read_text()
 
 
 def test_a_restart_reads_only_what_changed(tmp_path):

@@ -5,14 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from xfleet import thresholds
 from xfleet.analysis._op_times import OpCost, op_times
 from xfleet.analysis._parts import host_work
 from xfleet.analysis._statistics import ranked
-from xfleet.analysis._stragglers import stragglers
-from xfleet.lockstep import Kind
+from xfleet.analysis._stragglers import usual_rows
 from xfleet.measures import BUSY_ROLES, IDLE, Role, scope_path
 from xfleet.run import Op, Part, Run, StepKind, per_run
 
@@ -22,10 +19,8 @@ class Breakdown(NamedTuple):
 
     kind: StepKind
     slow_hosts: list[str]
-    usual_parts: list[Part]
-    """Without the outliers and the slow hosts, which have findings of their own."""
-    ops: list[OpCost]
-    """Ops that run side by side share the time, so each role adds up to at most its part."""
+    usual_parts: list[Part]  # Without the outliers and the slow hosts.
+    ops: list[OpCost]  # Those that run side by side share the time, to fit in their part.
 
     def usual_ms(self, part: str) -> float:
         return sum(each.ms for each in self.usual_parts if each.part == part)
@@ -81,8 +76,7 @@ def breakdowns(run: Run) -> list[Breakdown]:
 
 
 def breakdown(run: Run, kind: StepKind) -> Breakdown:
-    slow = {h for f in stragglers(run) if kind.is_main and f.kind == Kind.HOST for h in f.hosts}
-    is_usual = ~kind.steps.is_outlier & ~np.isin(kind.hosts, list(slow))[kind.host_of_row]
+    is_usual, slow = usual_rows(run, kind)
     samples = max(int(is_usual.sum()), 1)
     usual_parts = [
         part._replace(ms=part.ms / samples)
@@ -99,7 +93,7 @@ def breakdown(run: Run, kind: StepKind) -> Breakdown:
         for cost in costs:
             ms, most = cost.exposed_ms * exposed, cost.most_ms * exposed
             ops.append(cost._replace(exposed_ms=ms, most_ms=most, usual_ms=cost.usual_ms * usual))
-    return Breakdown(kind, sorted(slow), usual_parts, ops)
+    return Breakdown(kind, slow, usual_parts, ops)
 
 
 def _to_fit(amounts: Sequence[float], most: float) -> float:

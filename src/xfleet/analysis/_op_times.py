@@ -14,7 +14,7 @@ import numpy as np
 from xfleet import thresholds
 from xfleet.analysis._causes import compiled_alike
 from xfleet.analysis._statistics import Mean, means_of
-from xfleet.analysis._stragglers import stragglers
+from xfleet.analysis._stragglers import stragglers, usual_rows
 from xfleet.lockstep import Floats, Indices, Kind
 from xfleet.measures import BUSY_ROLES, NOT_RUN, Role, without_program_id
 from xfleet.run import HostOps, Op, Run, StepKind, per_run
@@ -29,7 +29,7 @@ class OpCost(NamedTuple):
     op: Op
     exposed_ms: float
     self_ms: float
-    usual_ms: float  # Exposed, in the steps that are no outliers.
+    usual_ms: float  # Exposed, without the outliers and the slow hosts.
     step: int  # Of those, the one in which it is longest.
     hosts: int  # How many run it.
     most_on: str
@@ -108,14 +108,15 @@ def _threads(kind: StepKind, costs: Sequence[OpCost]) -> float:
 class _Costs:
     def __init__(self, run: Run, kind: StepKind) -> None:
         self._ops, self._kind = run.ops, kind
+        self._is_usual, self._slow_hosts = usual_rows(run, kind)
         self._sums = np.zeros((4, len(run.ops)))  # Exposed, self and usual time, and hosts.
         self._longest = _Greatest(len(run.ops))  # Labelled with the step.
         self._most = _Greatest(len(run.ops))  # Labelled with the host.
 
     def add(self, host: HostOps) -> None:
         steps, rows, ran = self._kind.steps, self._kind.rows_on[host.host], host.self_ps > 0
-        op = host.op[ran]
-        self._sums[:, op] += np.array([host.exposed_ps, host.self_ps, host.usual_ps, ran])[:, ran]
+        op, usual_ps = host.op[ran], host.usual_ps * (host.host not in self._slow_hosts)
+        self._sums[:, op] += np.array([host.exposed_ps, host.self_ps, usual_ps, ran])[:, ran]
         is_odd = steps.is_outlier[rows] | self._kind.is_stall[self._kind.step_of_row[rows]]
         usual = np.setdiff1d(steps.number[rows], steps.number[rows[is_odd]])
         usual = usual if len(usual) else np.unique(steps.number[rows])
@@ -126,9 +127,8 @@ class _Costs:
 
     def result(self) -> list[OpCost]:
         kind = self._kind
-        usual_samples = kind.samples - int(kind.steps.is_outlier.sum())
         exposed, self_ms = (self._sums[:2] / kind.samples / PS_PER_MS).tolist()
-        usual = (self._sums[2] / usual_samples / PS_PER_MS).tolist()
+        usual = (self._sums[2] / max(self._is_usual.sum(), 1) / PS_PER_MS).tolist()
         return [
             OpCost(
                 self._ops[at],

@@ -74,6 +74,16 @@ def stragglers(run: Run) -> list[Finding]:
     return [_finding(lockstep, *each) for each in lockstep.causes] if lockstep else []
 
 
+def usual_rows(run: Run, kind: StepKind) -> tuple[Mask, list[str]]:
+    """The steps that are no outliers, without the slow hosts; and those hosts.
+
+    Both have findings of their own, so the other findings leave them out.
+    """
+    found = (finding for finding in stragglers(run) if kind.is_main and finding.kind == Kind.HOST)
+    slow = sorted({host for finding in found for host in finding.hosts})
+    return ~kind.steps.is_outlier & ~np.isin(kind.hosts, slow)[kind.host_of_row], slow
+
+
 def _recording(run: Run, kind: StepKind) -> tuple[list[Worker], Times, Recording]:
     frame = kind.steps
     row_of = np.full((len(kind.workers), kind.count), -1)
