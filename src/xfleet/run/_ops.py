@@ -80,17 +80,19 @@ class StoredOps:
         for entry, kind, planes in self._matrices(hosts):
             if series := self._steps.on_host.get((entry.key, kind)):
                 workers = {each.plane: each.worker_steps for each in series}
-                matrices = (
-                    measures.OpsByStep(name, [self._described(at) for at in plane.op], *plane[2:])
-                    for name, plane in sorted(planes.items(), key=lambda p: p[0] not in workers)
-                )
+                names = sorted(planes, key=lambda name: name not in workers)
+                matrices = (self._as_matrix(name, planes[name]) for name in names)
                 ops, *sums = measures.sum_ops(matrices, workers)
                 op = np.array([self._index[each[:2]] for each in ops], np.intp)
                 yield self._host_ops(series, op, *sums)
 
-    def _described(self, index: int) -> measures.Op:
-        op = self.ops[index]
-        return measures.Op(op.module, op.name, op.category, Role(op.role))
+    def _as_matrix(self, name: str, plane: PlaneOps) -> measures.OpsByStep:
+        """The rows do not say which ops are of the gaps: those that only the first step lacks."""
+        ops = (self.ops[at] for at in plane.op)
+        described = [measures.Op(op.module, op.name, op.category, Role(op.role)) for op in ops]
+        matrix, ran = measures.OpsByStep(name, described, *plane[2:]), plane.self_ps > 0
+        matrix.fill_first_gap(~ran[:, :1].any(axis=1) & ran[:, 1:].all(axis=1))
+        return matrix
 
     def _host_ops(self, series: Sequence[Series], op: Indices, *sums: Any) -> HostOps:
         steps, is_known = np.unique(np.concatenate([each.numbers for each in series])), op >= 0

@@ -144,14 +144,16 @@ class _Spool:
         self.void: list[str] = []
         self._schema, self._commit_id = schema, commit_id
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        integers = [field.name for field in schema if field.type == INTEGER]
         self._writer = pq.ParquetWriter(
             self._file,
             schema,
             compression="snappy",
+            column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
             write_statistics=["run", "host"],
             write_batch_size=1 << 14,
             store_schema=False,
-            use_dictionary=[field.name for field in schema if field.type != INTEGER],
+            use_dictionary=[name for name in schema.names if name not in integers],
         )
         self._empty()
 

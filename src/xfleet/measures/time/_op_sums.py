@@ -24,6 +24,11 @@ class OpsByStep(NamedTuple):
     self_ps: Times
     exposed_ps: Times
 
+    def fill_first_gap(self, in_gaps: Mask) -> None:
+        """The gap before the first step is not recorded, so its ops get their median."""
+        for matrix in (self.self_ps, self.exposed_ps) if len(self.steps) > 1 else ():
+            matrix[in_gaps, 0] = np.median(matrix[in_gaps, 1:], axis=1)
+
 
 class WorkerSteps(NamedTuple):
     """The steps of that kind on one worker."""
@@ -51,15 +56,12 @@ class OpSums(NamedTuple):
 def ops_by_step(plane: str, times: PlaneTimes, kind: str) -> OpsByStep:
     steps, ops = times.steps, times.plane_ops.ops
     (columns,) = np.nonzero(steps.name == kind)
-    matrices = times.by_step(slice(None))
-    self_ps, exposed_ps = (matrix.take(columns, axis=1) for matrix in matrices)
-    if columns[0] == 0 and len(columns) > 1:
-        # The gap before the first step was not recorded, so its ops get their usual time.
-        in_gaps = ~times.ran_in_step[:, :-1].any(axis=1)
-        for matrix in (self_ps, exposed_ps):
-            matrix[in_gaps, 0] = np.median(matrix[in_gaps, 1:], axis=1)
+    matrices = (matrix.take(columns, axis=1) for matrix in times.by_step(slice(None)))
     rows = [*map(ops.__getitem__, times.detailed.tolist()), OTHER_OPS]
-    return OpsByStep(plane, rows, steps.numbers()[columns], self_ps, exposed_ps)
+    found = OpsByStep(plane, rows, steps.numbers()[columns], *matrices)
+    if columns[0] == 0:
+        found.fill_first_gap(~times.ran_in_step[:, :-1].any(axis=1))
+    return found
 
 
 def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> OpSums:
