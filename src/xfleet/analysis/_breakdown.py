@@ -113,7 +113,7 @@ def budget(run: Run) -> Iterator[BudgetPart]:
             yield BudgetPart(kind.name, part, activity, cause, cause_ms, cost_ms, share)
 
 
-def totals_by_scope(run: Run) -> Iterator[Total]:
+def scopes(run: Run) -> Iterator[Total]:
     def enclosing_scopes(op: Op) -> list[str]:
         path = scope_path(op.scope)
         return ["/".join(path[: depth + 1]) for depth in range(len(path))]
@@ -121,7 +121,7 @@ def totals_by_scope(run: Run) -> Iterator[Total]:
     return _totals(run, enclosing_scopes)
 
 
-def totals_by_source(run: Run) -> Iterator[Total]:
+def sources(run: Run) -> Iterator[Total]:
     return _totals(run, lambda op: [op.source] if op.source else [])
 
 

@@ -50,7 +50,8 @@ def unsure_steps(run: Run) -> Iterator[Finding]:
     if main and main.lacks_parts:
         yield _doubt("older_rows")
     elif main and is_whole:
-        yield _doubt("work_outside_steps", name=main.name, steps=main.count, ms=main.step_ms)
+        steps: dict[str, Any] = {"steps": main.count, "typical_ms": main.step_ms}
+        yield _doubt("work_outside_steps", name=main.name, **steps)
     elif is_whole:
         yield _doubt("no_steps")
     elif not (main or any(faulty_profiles(run))):

@@ -16,7 +16,7 @@ from xfleet.analysis._parts import Timed
 from xfleet.analysis._statistics import median_periods
 from xfleet.analysis._stragglers import Lockstep, lockstep_of, stragglers
 from xfleet.hlo import Buffer
-from xfleet.lockstep import Floats, Indices, Kind, greatest_by, members_of
+from xfleet.lockstep import Floats, Indices, Kind, greatest_by, lags
 from xfleet.measures import BUSY_ROLES, IDLE
 from xfleet.run import Device, Place, Run, StepTimeline, Worker
 
@@ -128,10 +128,7 @@ def _lateness(lockstep: Lockstep) -> Floats:
     is_a_role_late = any(holdup.kind == Kind.GROUP for holdup, _ in lockstep.causes)
     if is_a_role_late or np.bincount(role).max() < 2:
         role = np.zeros_like(role)
-    late = own.copy()
-    for peers in members_of(role):
-        late[peers] -= (np.median if len(peers) > 2 else np.min)(own[peers], axis=0)
-    return late
+    return lags(own, role)
 
 
 def _is_shown_by_host(lockstep: Lockstep) -> bool:

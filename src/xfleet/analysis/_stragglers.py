@@ -92,8 +92,7 @@ def _recording(run: Run, kind: StepKind) -> tuple[list[Worker], Times, Recording
     rows, steps = row_of[chosen][:, shared], kind.numbers[shared]
     workers = [kind.workers[at] for at in chosen]
 
-    clocks = {host.name: host.wall_clock_ns for host in run.hosts}
-    first_ns = min(filter(None, clocks.values()), default=0)
+    clocks, first_ns = {host.name: host.wall_clock_ns for host in run.hosts}, run.wall_clock_ns or 0
     zero_ms = np.array([((clocks[w.host] or first_ns) - first_ns) / 1e6 for w in workers])
     idle_ms = np.maximum(frame.period_ms - frame.work_ms - frame.blocked_ms, 0)
     recording = Recording(

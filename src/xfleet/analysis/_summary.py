@@ -3,10 +3,7 @@
 It is stored, so a change to these records needs a new version of the table `summaries`.
 """
 
-import posixpath
-import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,14 +12,11 @@ import numpy as np
 from xfleet import thresholds
 from xfleet.analysis._doubts import Conclusion, conclusion, runs_ahead
 from xfleet.analysis._explain import explain
-from xfleet.analysis._op_times import op_times
 from xfleet.analysis._statistics import median_periods, medians_by
 from xfleet.lockstep import Floats, Kind
-from xfleet.measures import BUSY_ROLES, Program, Role, program_of, without_program_id
+from xfleet.measures import without_program_id
 from xfleet.run import Run, StepKind
 from xfleet.xspace import Mask, Times
-
-_TENSORFLOWS_NUMBER = re.compile(r"(inference_.*?)_\d+(__.*)?$")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -121,28 +115,3 @@ def _series(run: Run, kind: StepKind) -> StepSeries:
         is_doubted=kind.is_doubted,
         runs_ahead=runs_ahead(run),
     )
-
-
-def job_of(run: Run) -> str | None:
-    """Its tag, or its folder and the program with the most time in the main steps, else in all."""
-    costs = op_times(run)[run.main_kind.name].costs if run.main_kind else []
-    program = _longest((cost.op.module, cost.self_ms) for cost in costs)
-    busy = ((op.module, op.self_ms) for op in run.ops if op.role in BUSY_ROLES)
-    names = posixpath.dirname(run.name), program or _longest(busy)
-    return run.tags.get("job") or "/".join(filter(None, names)) or None
-
-
-def _longest(modules: Iterable[tuple[str | None, float]]) -> str:
-    times: Counter[str] = Counter()
-    for module, ms in modules:
-        times.update({_TENSORFLOWS_NUMBER.sub(r"\1", without_program_id(module)): ms})
-    return min(filter(None, times), key=lambda name: (-times[name], name), default="")
-
-
-def program(run: Run) -> Program | None:
-    """How often a worker runs each op in a step. None if the run has no steps."""
-    if not (kinds := [kind for kind in run.kinds if not kind.is_whole_capture]):
-        return None
-    ops = (op for op in run.ops if op.workers and op.role in (Role.COMPUTE, Role.COLLECTIVE))
-    steps = sum(kind.samples for kind in kinds)
-    return program_of(((op.name, op.role, op.occurrences) for op in ops), steps, len(kinds))

@@ -1,37 +1,19 @@
-"""A job's history: which runs are one job, and when their step time changed."""
+"""When a job's step time changed, and which hosts are slow in run after run."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from xfleet import thresholds
 from xfleet.analysis._change_points import Change, Fit, find_changes
-from xfleet.measures import Program, likeness
+from xfleet.analysis._history import PastRun
 
 # Given a baseline, a run, a kind of step and whether that got slower.
 CauseFinder = Callable[[str, str, str, bool], str | None]
-
-
-class TypicalStep(NamedTuple):
-    ms: float
-    error: float  # As a share of that.
-
-
-class PastRun(NamedTuple):
-    run: str
-    job: str | None
-    step_ms: float | None
-    tags: dict[str, str]
-    wall_clock_ns: int | None
-    kinds: dict[str, TypicalStep]  # The main one first.
-    hosts: frozenset[str]
-    stragglers: list[str]  # Hosts that are at fault themselves, unlike those of a long stage.
 
 
 class Shift(NamedTuple):
@@ -90,21 +72,6 @@ class TrendRow:
     """What `--tag` has noted of it."""
 
 
-def in_order(wall_clock_ns: int | None, run: str) -> tuple[int, list[Any]]:
-    """Sorts runs, oldest first. Those with no clock come first, `night9` before `night10`."""
-    parts = re.split(r"([0-9]{1,18})", run)
-    return wall_clock_ns or 0, [int(part) if at % 2 else part for at, part in enumerate(parts)]
-
-
-def runs_by_job(runs: Iterable[PastRun]) -> dict[str | None, list[PastRun]]:
-    """Those that have a step time."""
-    jobs = defaultdict(list)
-    for each in runs:
-        if each.kinds:
-            jobs[each.job].append(each)
-    return jobs
-
-
 def job_trend(runs: Sequence[PastRun], cause_of: CauseFinder = lambda *_: None) -> JobTrend:
     """Of one job's runs, oldest first. Looking for causes takes far longer than the rest."""
     counts = Counter(name for each in runs for name in each.kinds)
@@ -144,8 +111,9 @@ def _habits(runs: Sequence[PastRun]) -> Iterator[Habit]:
     for at, each in enumerate(runs):
         for host in each.stragglers:
             slow_in[host].append(at)
+    hosts = [set(each.hosts) for each in runs] if slow_in else []
     for host, places in sorted(slow_in.items(), key=lambda item: -len(item[1])):
-        took_part = sum(host in each.hosts for each in runs[places[0] :])
+        took_part = sum(host in each for each in hosts[places[0] :])
         if len(places) > 1 and 2 * len(places) >= took_part:
             yield Habit(host, [runs[at].run for at in places], took_part)
 
@@ -172,43 +140,3 @@ def trend_rows(runs: Iterable[PastRun], trends: Iterable[JobTrend]) -> list[Tren
         )
 
     return list(map(row, runs))
-
-
-class Untagged(NamedTuple):
-    run: str
-    job: str | None  # What its folder and its main module suggest.
-    program: Program
-
-
-class OwnJob(NamedTuple):
-    name: str
-    unlike: str | None  # If the run starts that job, the run that it would have followed.
-
-
-def split_jobs(runs: Sequence[Untagged]) -> dict[str, OwnJob]:
-    """Of some runs, oldest first: those whose program is unlike that of the first in their job.
-
-    A run follows the job whose latest run is most like it, so a program may change by degrees.
-    A job that is split off is named after its first run.
-    """
-    histories: dict[str | None, list[list[Untagged]]] = defaultdict(list)
-    previous: dict[str | None, str] = {}
-    unlike: dict[str, str | None] = {}
-    for run in runs:
-        scored = ((likeness(past[-1].program, run.program), past) for past in histories[run.job])
-        score, past = max(scored, key=lambda pair: pair[0], default=(0, []))
-        if score < thresholds.SAME_PROGRAM_LIKENESS:
-            histories[run.job].append(past := [])
-            unlike[run.run] = previous.get(run.job)
-        past.append(run)
-        previous[run.job] = run.run
-
-    jobs: dict[str, OwnJob] = {}
-    taken = set(histories)
-    for suggested, split in histories.items():
-        for past in split[1:] if suggested or len(split) == 1 else split:
-            stem = past[0].run
-            names = (f"{stem}~{number}" if number > 1 else stem for number in count(1))
-            taken.add(name := next(name for name in names if name not in taken))
-            jobs |= {each.run: OwnJob(name, unlike.get(each.run)) for each in past}
-    return jobs

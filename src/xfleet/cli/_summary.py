@@ -52,7 +52,8 @@ def _top_findings(summary: Summary, said_below: Sequence[str]) -> Iterator[str]:
         lines = (f"{run}: {finding.text}" for finding in findings[:_FINDINGS_TOLD])
         yield from (f"  {line}" for line in lines if line not in said_below)
     has_history = summary.findings is not None and runs and len(results.names) > 1
-    if has_history and (earlier := results.unlike(runs[-1])):
+    history = results.history(results.names) if has_history else []
+    if earlier := next((past.unlike for past in history if past.run == runs[-1]), None):
         yield (
             f"{runs[-1]} is not compared with {earlier}, since their programs are unlike. "
             "To make them one job, give both the same --tag job=NAME."

@@ -2,6 +2,7 @@
 
 from xfleet.lockstep._arrays import evenly, greatest_by, lower_median, members_of, numbered
 from xfleet.lockstep._judge import Holdup, Judgement, judge
+from xfleet.lockstep._lateness import lags
 from xfleet.lockstep._recording import Collective, Floats, Indices, Recording, Spans
 from xfleet.lockstep._suspects import Kind
 

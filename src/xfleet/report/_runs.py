@@ -90,7 +90,7 @@ def list_runs(results: Results, past: Sequence[PastRun]) -> dict[str, RunSection
         if entry.kind == PROFILE:
             files[entry.run].append(entry)
     read = [each.run for each in reversed(past)]
-    about, findings, failures = results.runs(read), results.findings(read), results.failures
+    about, findings, failures = results.runs(past), results.findings(read), results.failures
     return {
         name: RunSection(name, files[name], about.get(name, {}), findings[name], failures.get(name))
         for name in [*sorted(files.keys() - set(read)), *read]

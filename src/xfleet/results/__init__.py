@@ -1,8 +1,7 @@
 """The stage by run: stores what the analyses return, and reads it back."""
 
-from xfleet.results._reading import Results
+from xfleet.results._reading import Results, ResultViews
 from xfleet.results._stage import changed_runs, store_runs
 from xfleet.results._tables import COLLECTIVES, RUNS, SCOPES, STEP_KINDS, all_tables, table_named
-from xfleet.results._views import ResultViews
 
 __all__: list[str] = []

@@ -1,11 +1,11 @@
-"""Reads the results of runs back, as the records that the analyses returned."""
+"""Reads the results of runs back, as the records that the analyses returned, or as views."""
 
 import difflib
 import json
 import math
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,16 +16,13 @@ import pyarrow as pa
 from xfleet import XfleetError, analysis
 from xfleet.analysis import BudgetPart, Finding, Measure, OpTimes, Overview, Pair, PastRun, Summary
 from xfleet.inputs import LATEST
-from xfleet.measures import WHOLE_CAPTURE
 from xfleet.results import _tables as tables
 from xfleet.results._stage import changed_runs
 from xfleet.run import Loader, Run, profiles_by_run
-from xfleet.store import Catalog, RunEntry, rows_by_entry, with_details
-from xfleet.tables import Table, by_column
+from xfleet.store import Catalog, RunEntry, Views, rows_by_entry, with_details
+from xfleet.tables import Table, by_column, conformed, repeated
 
 Row = dict[str, Any]
-
-_ERROR_OF_A_MEDIAN = 1.25  # Times that of a mean.
 
 
 class Results:
@@ -105,9 +102,7 @@ class Results:
             return
         loader = Loader(self.catalog, runs)
         for name in runs:
-            if (
-                needed is tables.STEP_JOINS
-            ):  # So that a query of steps does not wait for every analysis.
+            if needed is tables.STEP_JOINS:  # A query of steps need not wait for every analysis.
                 joins = by_column(loader.step_joins(name), tables.STEP_JOINS.columns)
                 self._in_memory[name, needed] = pa.table(joins, tables.STEP_JOINS.own_schema)
                 continue
@@ -116,27 +111,14 @@ class Results:
                 rows = pa.Table.from_batches(table.batches(run), table.own_schema)
                 self._in_memory[name, table] = rows
 
-    def runs(self, runs: Sequence[str]) -> dict[str, Row]:
-        """Their rows of the view `runs`. A run's job depends on the others that are given."""
-        rows = {run: row for run, (row,) in self.rows(tables.RUNS, runs).items()}
-        for run, job in self._own_jobs(rows).items():
-            rows[run]["job"] = job.name
-        return rows
+    def history(self, runs: Iterable[str]) -> list[PastRun]:
+        """Oldest first. A run's job depends on the others that are given."""
+        return analysis.history(self._records("past", PastRun, runs).values())
 
-    def unlike(self, run: str) -> str | None:
-        """The run that it would be compared with, if their programs were alike."""
-        rows = self.rows(tables.RUNS, self.names)
-        jobs = self._own_jobs({name: row for name, (row,) in rows.items()})
-        return jobs[run].unlike if run in jobs else None
-
-    def _own_jobs(self, runs: dict[str, Row]) -> dict[str, analysis.OwnJob]:
-        untagged = [run for run, row in runs.items() if "job" not in dict(row["tags"])]
-        programs = self._records("program", dict[str, float] | None, untagged)
-        untagged.sort(key=lambda run: analysis.in_order(runs[run]["wall_clock_ns"], run))
-        known = (run for run in untagged if programs.get(run) is not None)
-        return analysis.split_jobs(
-            [analysis.Untagged(r, runs[r]["job"], programs[r]) for r in known]
-        )
+    def runs(self, history: Sequence[PastRun]) -> dict[str, Row]:
+        """Their rows of the view `runs`."""
+        rows = self.rows(tables.RUNS, [past.run for past in history])
+        return {past.run: rows[past.run][0] | {"job": past.job} for past in history}
 
     def findings(self, runs: Iterable[str]) -> dict[str, list[Finding]]:
         found = defaultdict(list)
@@ -168,38 +150,40 @@ class Results:
         found = self.tables(tables.SUMMARIES, runs, column).items()
         return {run: decoder.decode(rows[column][0].as_buffer()) for run, rows in found}
 
-    def history(self, runs: Sequence[str]) -> list[PastRun]:
-        """Oldest first. Runs with no wall clock come first, in the order of their names."""
-        kinds, findings = self.rows(tables.STEP_KINDS, runs), self.findings(runs)
-        past = [
-            PastRun(
-                run,
-                row["job"],
-                row["step_ms"],
-                dict(row["tags"]),
-                row["wall_clock_ns"],
-                kinds=_typical_steps(kinds[run]),
-                hosts=frozenset(str(entry.host) for entry in self.profiles[run]),
-                stragglers=_at_fault(findings[run]),
-            )
-            for run, row in self.runs(runs).items()
-        ]
-        return sorted(past, key=lambda each: analysis.in_order(each.wall_clock_ns, each.run))
-
 
 def _folder_of(path: str) -> str:
     return posixpath.dirname(path).removesuffix("/plugins/profile")
 
 
-def _typical_steps(kinds: Iterable[Row]) -> dict[str, analysis.TypicalStep]:
-    steps = {}
-    for kind in sorted(kinds, key=lambda kind: (not kind["is_main_kind"], kind["step_name"])):
-        if (step_ms := kind["step_ms"]) > 0 and kind["step_name"] != WHOLE_CAPTURE:
-            error_ms = _ERROR_OF_A_MEDIAN * kind["spread_ms"] / math.sqrt(kind["steps"])
-            steps[kind["step_name"]] = analysis.TypicalStep(step_ms, error_ms / step_ms)
-    return steps
+class ResultViews(Views):
+    """The views of a folder. For a run whose stored rows are stale, they show its `Results`."""
 
+    def __init__(self, catalog: Catalog, runs: Collection[str] | None = None) -> None:
+        super().__init__(catalog, tables.all_tables(), runs)
+        self._results: Results | None = None
+        self._results_for: object = None  # The catalog's entries at that time.
+        self._updated: set[Table[Run]] = set()
 
-def _at_fault(findings: Iterable[Finding]) -> list[str]:
-    named = (f for f in findings if f.names_straggler and f.kind != "slow_group")
-    return list(dict.fromkeys(host for finding in named for host in finding.hosts))
+    def sql(self, query: str, parameters: Mapping[str, Any] | None = None) -> pa.Table:
+        if self._results_for is not self.catalog.latest:
+            self._results, self._results_for, self._updated = None, self.catalog.latest, set()
+        needed = {each for table in self.named_in(query) for each in self.stored_in(table.view_sql)}
+        for table in needed.intersection(tables.RUN_TABLES) - self._updated:
+            self._results = self._results or Results(self.catalog)
+            self._update(table, self._results)
+            self._updated.add(table)
+        return super().sql(query, parameters)
+
+    def _update(self, table: Table[Run], results: Results) -> None:
+        runs = sorted(run for run in results.stale if self._runs is None or run in self._runs)
+        if table is tables.RUNS:  # A run's job depends on the others, so it is never stored.
+            wanted = results.names if self._runs is None else self._runs
+            about = results.runs(results.history(wanted))
+            rows = [row | {"run": run} for run, row in about.items()]
+            self.substitute(table, {*runs, *about}, pa.Table.from_pylist(rows, table.stored_schema))
+            return
+        pieces = [
+            conformed(rows.append_column("run", repeated(run, len(rows))), table.stored_schema)
+            for run, rows in results.tables(table, runs).items()
+        ]
+        self.substitute(table, runs, pa.concat_tables([table.stored_schema.empty_table(), *pieces]))

@@ -47,7 +47,6 @@ def _table(
 
 def _run(run: Run) -> Iterator[dict[str, Any]]:
     main, lockstep = run.main_kind, analysis.lockstep_of(run)
-    clocks = (host.wall_clock_ns for host in run.hosts if host.wall_clock_ns)
     yield {
         "job": analysis.job_of(run),
         "hosts": len(run.hosts),
@@ -58,7 +57,7 @@ def _run(run: Run) -> Iterator[dict[str, Any]]:
         "overall_ms": main and main.overall_ms,
         "balanced_ms": lockstep and lockstep.balanced_ms,
         "tags": sorted(run.tags.items()),
-        "wall_clock_ns": min(clocks, default=None),
+        "wall_clock_ns": run.wall_clock_ns,
         "flop_utilization": analysis.flop_utilization(run),
     }
 
@@ -181,14 +180,14 @@ SCOPES = _table(
     "scopes",
     2,
     "A scope of a run, with all that is inside it, forward and backward",
-    lambda run: (t._asdict() | {"scope": t.name} for t in analysis.totals_by_scope(run)),
+    lambda run: (t._asdict() | {"scope": t.name} for t in analysis.scopes(run)),
     [_STEP_NAME, Column("scope", TEXT, "Such as `layer3`, or `layer3/attn`"), *_TOTALS],
 )
 SOURCES = _table(
     "sources",
     2,
     "A line of a run's code, with all the ops that come from it",
-    lambda run: (t._asdict() | {"source": t.name} for t in analysis.totals_by_source(run)),
+    lambda run: (t._asdict() | {"source": t.name} for t in analysis.sources(run)),
     [_STEP_NAME, Column("source", TEXT, "As `file:line`"), *_TOTALS],
 )
 
@@ -255,7 +254,7 @@ def _summary(run: Run) -> Iterator[dict[str, bytes]]:
         "summary": analysis.summarize(run),
         "op_times": {kind: ops.times for kind, ops in analysis.op_times(run).items()},
         "overview": analysis.overview(run),
-        "program": analysis.program(run),
+        "past": analysis.as_past(run),
     }
     encoder = msgspec.msgpack.Encoder(enc_hook=np.ndarray.tolist)
     yield {name: encoder.encode(record) for name, record in records.items()}
@@ -270,7 +269,7 @@ SUMMARIES = _table(
         Column("summary", BYTES, "Its `Summary`"),
         Column("op_times", BYTES, "Its `OpTimes`, by kind of step and measure"),
         Column("overview", BYTES, "Its `Overview`"),
-        Column("program", BYTES, "Its `Program`"),
+        Column("past", BYTES, "Its `PastRun`"),
     ],
     view=None,
 )

@@ -2,7 +2,6 @@
 
 from xfleet.run._loader import Loader, profiles_by_run
 from xfleet.run._model import (
-    CollectiveSpans,
     Details,
     Device,
     Doubt,
@@ -10,12 +9,10 @@ from xfleet.run._model import (
     HostOps,
     Module,
     Op,
-    OpTotals,
     Part,
     Place,
     PlaneOps,
     Run,
-    StepJoin,
     StepKind,
     Steps,
     StepTimeline,

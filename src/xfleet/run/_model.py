@@ -300,6 +300,11 @@ class Run:
         return next((kind for kind in self.kinds if kind.is_main), None)
 
     @property
+    def wall_clock_ns(self) -> int | None:
+        """When its first host began to record."""
+        return min(filter(None, (host.wall_clock_ns for host in self.hosts)), default=None)
+
+    @property
     def largest_module(self) -> Module | None:
         """Of those whose buffers are known."""
         return next((module for module in self.modules if module.buffers), None)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from string import Formatter
+from typing import Any
 
 from xfleet.analysis import Evidence, Finding
 from xfleet.measures import WHOLE_CAPTURE
@@ -231,85 +233,58 @@ def _memory(reason: str, e: Evidence) -> str:
 
 
 def _doubt(reason: str, e: Evidence) -> str:
-    if "problem" not in e:
-        return _DOUBTS[reason](e)
-    hosts = e["hosts"]
-    who = hosts[0] if len(hosts) == 1 else f"each of {_names(hosts)}"
-    outcome = f" No verdict rests on {'them' if hosts[1:] else 'it'}." if e["hides_share"] else ""
-    return f"In {e['run']}, {who} {e['problem']}.{outcome}"
+    if "problem" in e:
+        hosts = e["hosts"]
+        who, them = (f"each of {_names(hosts)}", "them") if hosts[1:] else (hosts[0], "it")
+        outcome = f" No verdict rests on {them}." if e["hides_share"] else ""
+        return f"In {e['run']}, {who} {e['problem']}.{outcome}"
+    if reason == "missing_ranks":
+        reason = next(f"missing_{what}" for what in ("ranks", "devices", "hosts") if what in e)
+    text = _Template().format(_DOUBTS[reason], **e)
+    if reason == "no_markers" and e["is_joined"]:
+        text += ", which is right only if all hosts began to record at the same one"
+    if reason == "few_workers" and e["hides_share"] < 1:
+        text += f", though neither of these can cost over {e['hides_share']:.1%} of a step"
+    return f"{text}."
 
 
-def _no_markers(e: Evidence) -> str:
-    text = f"{e['run']} has no step markers: executions of {code(e['module'])} stand in for steps"
-    joining = ", which is right only if all hosts began to record at the same one"
-    return f"{text}{joining if e['is_joined'] else ''}."
+class _Template(Formatter):
+    """Knows our own formats too, as in `{wait_ms:ms}`."""
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        ours: dict[str, Any] = {"ms": ms, "code": code, "step": step_called, "names": _names}
+        return str(ours[format_spec](value)) if format_spec in ours else format(value, format_spec)
 
 
-def _missing_ranks(e: Evidence) -> str:
-    if "hosts" in e:
-        return f"{e['run']} lacks {_names(e['hosts'])}, which could not be read."
-    text = f"{e['run']} has only {e['recorded']:,} of"
-    if "ranks" in e:
-        return f"{text} its job's {e['ranks']:,} ranks."
-    return f"{text} the {e['devices']:,} devices that share a collective."
-
-
-def _few_workers(e: Evidence) -> str:
-    why = f"too few workers share its steps ({e['workers']}), and none plainly stands out"
-    if e["hides_share"] < 1:
-        why += f", though neither of these can cost over {e['hides_share']:.1%} of a step"
-    return _cannot_tell(e, why)
-
-
-def _cannot_tell(e: Evidence, why: str) -> str:
-    return f"Cannot tell which host is slow in {e['run']}: {why}."
-
-
-_DOUBTS: dict[str, Callable[[Evidence], str]] = {
-    "no_markers": _no_markers,
-    "missing_ranks": _missing_ranks,
-    "few_workers": _few_workers,
-    "runs_ahead": lambda e: (
-        f"The steps of {e['run']} hold only {e['share_in_steps']:.0%} of its op time, "
-        "so their times may mislead."
-    ),
-    "older_rows": lambda e: (
-        f"An earlier xfleet measured {e['run']}, and kept too little to explain its steps."
-    ),
-    "work_outside_steps": lambda e: (
-        f"{e['run']} does much of its work outside its "
-        f"{counted(e['steps'], step_called(e['name']))} of {ms(e['ms'])}, "
-        "so its capture is taken as a whole."
-    ),
-    "no_steps": lambda e: f"{e['run']} has no steps, so its capture is taken as a whole.",
-    "nothing_recorded": lambda e: (
-        f"{e['run']} has no steps and no ops, so there is nothing to explain."
-    ),
-    "single_step": lambda e: (
-        f"{e['run']} has a single {step_called(e['name'])}, which may not be typical. "
-        "The time between steps is not known."
-    ),
-    "unshared_steps": lambda e: f"Too few steps to judge in {e['run']}: {_names(e['hosts'])}.",
-    "unexplained_wait": lambda e: (
-        f"In {e['run']}, the others wait {ms(e['wait_ms'])} a step for {_names(e['hosts'])}, but "
-        "no op or annotation shows why. They may only be waiting, for a worker that is not here."
-    ),
-    "few_steps": lambda e: _cannot_tell(
-        e, f"too few steps ({e['steps']}), and none plainly stands out"
-    ),
-    "unmatched_collectives": lambda e: _cannot_tell(
-        e, "none stands out, but they spend much of the step in collectives that do not match"
-    ),
-    "no_collectives": lambda e: _cannot_tell(
-        e, "none stands out, but no collective shows how long they wait for each other"
-    ),
-    "much_waiting": lambda e: (
-        f"No worker stands out in {e['run']}, but waiting for peers adds {ms(e['wait_ms'])} a step."
-    ),
-    "few_are_fast": lambda e: (
-        f"No single worker is slow in {e['run']}, but all may be: on {_names(e['fast'])}, "
-        f"the same work takes {ms(e['lead_ms'])} less a step."
-    ),
+_CANNOT_TELL = "Cannot tell which host is slow in {run}: "
+_DOUBTS = {
+    "no_markers": "{run} has no step markers: executions of {module:code} stand in for steps",
+    "missing_ranks": "{run} has only {recorded:,} of its job's {ranks:,} ranks",
+    "missing_devices": "{run} has only {recorded:,} of the {devices:,} devices that share a "
+    "collective",
+    "missing_hosts": "{run} lacks {hosts:names}, which could not be read",
+    "runs_ahead": "The steps of {run} hold only {share_in_steps:.0%} of its op time, so their "
+    "times may mislead",
+    "older_rows": "An earlier xfleet measured {run}, and kept too little to explain its steps",
+    "work_outside_steps": "{run} does much of its work outside any {name:step} (it has {steps:,}, "
+    "of {typical_ms:ms}), so its capture is taken as a whole",
+    "no_steps": "{run} has no steps, so its capture is taken as a whole",
+    "nothing_recorded": "{run} has no steps and no ops, so there is nothing to explain",
+    "single_step": "{run} has a single {name:step}, which may not be typical. The time between "
+    "steps is not known",
+    "unshared_steps": "Too few steps to judge in {run}: {hosts:names}",
+    "unexplained_wait": "In {run}, the others wait {wait_ms:ms} a step for {hosts:names}, but no "
+    "op or annotation shows why. They may only be waiting, for a worker that is not here",
+    "few_workers": _CANNOT_TELL + "too few workers share its steps ({workers}), and none plainly "
+    "stands out",
+    "few_steps": _CANNOT_TELL + "too few steps ({steps}), and none plainly stands out",
+    "unmatched_collectives": _CANNOT_TELL + "none stands out, but they spend much of the step in "
+    "collectives that do not match",
+    "no_collectives": _CANNOT_TELL + "none stands out, but no collective shows how long they wait "
+    "for each other",
+    "much_waiting": "No worker stands out in {run}, but waiting for peers adds {wait_ms:ms} a step",
+    "few_are_fast": "No single worker is slow in {run}, but all may be: on {fast:names}, the same "
+    "work takes {lead_ms:ms} less a step",
 }
 
 # By kind. Each is given the reason and the evidence.

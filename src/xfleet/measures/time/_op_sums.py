@@ -24,7 +24,7 @@ class OpsByStep(NamedTuple):
     self_ps: Times
     exposed_ps: Times
 
-    def fill_first_gap(self, in_gaps: Mask) -> None:
+    def fill_first_gap(self, in_gaps: Mask | np.bool_) -> None:
         """The gap before the first step is not recorded, so its ops get their median."""
         for matrix in (self.self_ps, self.exposed_ps) if len(self.steps) > 1 else ():
             matrix[in_gaps, 0] = np.median(matrix[in_gaps, 1:], axis=1)
