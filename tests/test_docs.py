@@ -67,6 +67,7 @@ def test_the_commands_in_the_readme_run():
         assert xfleet(*shlex.split(command, comments=True)).status == 0, command
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if "```console" in page.read_text()])
 def test_commands_print_what_the_page_shows(page, sample_output):
     """But for where lines break. A line of `...` stands for what is left out."""

@@ -19,6 +19,8 @@ from xfleet.pipelines import Watching, watch
 from xfleet.storage import _bucket, _gcs, _retries, _s3, telling_of_waits
 from xfleet.store import Catalog
 
+pytestmark = pytest.mark.slow
+
 
 def one_in_ten(injected):
     chance = random.Random(0)
@@ -30,7 +32,6 @@ def one_in_ten(injected):
     return fault_for
 
 
-@pytest.mark.slow
 def test_faults_in_one_request_in_ten_change_nothing(bucket, monkeypatch):
     for path in [*SAMPLES.glob("plugins/profile/slow-host/*"), *SAMPLES.glob("nodes/*")]:
         bucket.folder.write_bytes(f"logs/r/{path.name}", path.read_bytes())
@@ -68,7 +69,6 @@ def test_a_long_listing_and_many_deletes_get_to_their_ends(bucket, monkeypatch):
     assert bucket.folder.files("many") == {}
 
 
-@pytest.mark.slow
 def test_a_small_input_costs_at_most_five_requests(bucket):
     names = [f"logs/run-{index % 4}/host-{index}.xplane.pb" for index in range(160)]
     bucket.folder.map(lambda name: bucket.folder.write_bytes(name, space(host(event(name)))), names)

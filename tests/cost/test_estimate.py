@@ -46,6 +46,7 @@ def test_one_transfer_serves_all_the_readers_on_a_device(cost_model, send_ns):
     assert result.total_ns == 1 + send_ns + 1 + 2 * 900
 
 
+@pytest.mark.slow
 def test_a_batch_size_flows_through_loops_and_unknowns_are_owned_up_to():
     tf = tensorflow()
 

@@ -250,7 +250,7 @@ def test_the_verdicts_and_their_mirror_images(kinds, arguments, verdicts, status
     ("arguments", "said"),
     [
         ("layers all", "All its ops changed alike, by +2.8%"),
-        ("plain saves", "saves stalls after 1 step (9), mainly in save_checkpoint"),
+        ("plain saves", "saves stalls in 1 step (9), mainly in save_checkpoint"),
         ("brief tripled", "accounts for all of it, is in load_batch"),
         ("brief plain", "steps in each run to tell"),
         ("plain hiccup --overall", "a stall with no known cause"),
@@ -352,6 +352,7 @@ def test_a_real_change_of_program_with_the_scope_of_its_op(faults):
     assert ran.rows[0]["scope"].endswith("/sort")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", gate.NOISES)
 @pytest.mark.parametrize("steps", [2, 3, 5, 10, 50])
 def test_the_stated_rates(noise, steps):

@@ -93,13 +93,15 @@ def test_the_time_beside_a_name_is_the_one_that_its_evidence_gives_it(findings):
     assert checked > 40
 
 
-# In the steps of one kind, each worker's time in one op or span. A CPU's threads count as one.
+# A worker's time in one op or span, in each step. An op of PyTorch runs on the host's threads too.
 OP_TIMES = """
-    SELECT run, step_name, name, host, step, max(ms) AS ms FROM (
-        SELECT run, step_name, name, host, step, device, sum(exposed_ps) / 1e9 AS ms
+    SELECT run, step_name, name, host, step, is_device, max(ms) AS ms FROM (
+        SELECT run, step_name, name, host, step, device, device ^@ '/device:' AS is_device,
+               sum(exposed_ps) / 1e9 AS ms
         FROM all_step_ops GROUP BY ALL
     ) GROUP BY ALL
 """
+OP_TIMES = f"SELECT run, step_name, name, host, step, sum(ms) AS ms FROM ({OP_TIMES}) GROUP BY ALL"
 SPAN_TIMES = """
     SELECT run, step_name, name, host, step, max(ms) AS ms FROM (
         SELECT run, step_name, name, host, step, device, sum(time_ps) / 1e9 AS ms
@@ -125,12 +127,14 @@ def test_no_name_is_given_more_time_than_it_takes_in_its_longest_step(fleet, fin
 def test_where_every_step_counts_an_ops_time_is_the_mean_of_its_rows(fleet, findings):
     """Ops that run side by side share their time, so there it may be less."""
     means = fleet.sql("""
+        WITH slow AS (SELECT run, unnest(hosts) AS host FROM findings WHERE kind = 'slow_host'),
+        usual AS (FROM steps ANTI JOIN slow USING (run, host))
         SELECT run, name, sum(exposed_ps) / 1e9 / any_value(samples) AS ms FROM step_ops
         JOIN (
-            SELECT run, count(*) AS samples FROM steps GROUP BY run
+            SELECT run, count(*) AS samples FROM usual GROUP BY run
             HAVING bool_and(is_complete) AND max(period_ps) < 1.5 * min(period_ps)
         ) USING (run)
-        SEMI JOIN steps USING (run, host, device) ANTI JOIN doubts USING (run) GROUP BY run, name
+        SEMI JOIN usual USING (run, host, device) ANTI JOIN doubts USING (run) GROUP BY run, name
     """).to_pylist()
     mean = {(row["run"], row["name"]): row["ms"] for row in means}
     main = dict(map(dict.values, fleet.sql("SELECT run, step_name FROM runs").to_pylist()))

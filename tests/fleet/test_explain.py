@@ -338,3 +338,8 @@ def test_older_rows_name_only_the_slow_host_and_ask_for_a_rerun(tmp_path):
 def test_a_profile_with_nothing_in_it(tmp_path):
     put(tmp_path / "r/h.xplane.pb", space(host(event("only an annotation"))))
     assert "nothing to explain" in xfleet("explain", ingest(tmp_path)).out
+
+
+def test_diff_and_explain_name_the_same_steps_for_a_stall_between_two(cases):
+    said = xfleet("diff", cases, "saving", "saving").err
+    assert "saving stalls after 2 steps (5 and 15), mainly in save_checkpoint" in said

@@ -119,9 +119,9 @@ def test_the_functions_return_what_the_commands_print(sample_output):
     assert trend == [(row["run"], row["step_ms"]) for row in printed]
 
 
-def test_sums_reach_pandas_as_numbers(sample_output):
+def test_sums_are_numbers_and_no_decimals(sample_output):
     sums = "SELECT sum(self_ps) AS whole, sum(occurrences * 0.5) AS half FROM ops"
-    assert list(map(str, Fleet(sample_output).sql(sums).to_pandas().dtypes)) == ["int64", "float64"]
+    assert list(map(str, Fleet(sample_output).sql(sums).schema.types)) == ["int64", "double"]
 
 
 def test_a_list_with_no_rows_says_why(sample_output):

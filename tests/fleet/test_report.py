@@ -57,7 +57,7 @@ def test_it_opens_with_the_costliest_findings_and_needs_no_script(opened, sample
     assert page.locator("#findings .text").count() == len(query(sample_output, "FROM findings"))
 
     culprit, peer = page.locator(".slow_host .lane").all_inner_texts()
-    expected = "worker-3 collectives 3.84 ms idle 59.6 ms, with LOAD ms in load_batch"
+    expected = "worker-3 collectives 3.84 ms idle 59.6 ms, with 55.9 ms in load_batch"
     assert culprit.split() == expected.split()
     (waited,) = query(
         sample_output,

@@ -149,6 +149,7 @@ def test_a_jump_is_dated_and_a_flat_history_is_quiet():
         assert sum(bool(gate.changes(seed, np.ones(30), noise)) for seed in range(200)) < 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runs", [3, 4, 5, 6, 7, 8, 10, 12, 16])
 def test_a_short_flat_history_is_quiet_too(runs):
     for noise in (0.01, 0.03, 0.05):

@@ -15,6 +15,8 @@ from xfleet.protos.graph_pb2 import FunctionDefLibrary, SavedModel
 from xfleet.verify._comparing import judge
 from xfleet.verify._running import answers
 
+pytestmark = pytest.mark.slow
+
 EXP = graph(placeholder("x", -1, 3), node("y", "Exp", "x"))
 
 
@@ -46,7 +48,6 @@ def ops_in(folder):
     return [each.op for each in meta.graph_def.node]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "signatures"),
     [
@@ -66,7 +67,6 @@ def test_the_public_graphs_come_out_loadable_and_equal(shared, transform, model,
     assert (ran.status, ran.err, [*verdicts.values()]) == (0, "", ["equal"] * signatures)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--no_optimize"]])
 def test_a_text_model_keeps_its_variables_assets_and_signature(tmp_path, transform, flags):
     tf = tensorflow()
@@ -93,7 +93,6 @@ def test_a_text_model_keeps_its_variables_assets_and_signature(tmp_path, transfo
     assert scores["score"].numpy().tolist() == [101, 10]
 
 
-@pytest.mark.slow
 def test_a_keras_application(tmp_path, transform):
     tf = tensorflow()
     model = tf.keras.applications.MobileNet((32, 32, 3), 0.25, include_top=False, weights=None)
@@ -369,7 +368,6 @@ def test_a_rerun_neither_finds_nor_leaves_what_it_wrote(graph_cases, tmp_path):
     assert (xfleet(*command, "--saved_model").status, mine.read_bytes()) == (1, b"mine")
 
 
-@pytest.mark.slow
 def test_from_a_bucket_to_a_bucket(shared, gcs, transform, monkeypatch):
     monkeypatch.setattr(_companions, "_CHUNK_BYTES", 100)
     model, (root, _) = shared / "graphs/tf2-half-plus-two", gcs

@@ -10,6 +10,8 @@ from tests.support.commands import SAMPLES, put, query, results, xfleet, xfleet_
 from xfleet.measures._step_tables import STEP_OPS
 from xfleet.results import RUNS
 
+pytestmark = pytest.mark.slow
+
 BUG = """
 import xfleet.measures.time._plane_times as module
 def hide_behind(self, busy):

@@ -25,6 +25,8 @@ from xfleet.protos.xplane_pb2 import XSpace
 from xfleet.readers import read_header, read_profile
 from xfleet.storage import Storage
 
+pytestmark = pytest.mark.slow
+
 AT = "2026_01_05_12_00_{:02}".format
 SLOW_HOST = sorted((SAMPLES / "plugins/profile/slow-host").iterdir())
 

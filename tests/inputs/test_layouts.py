@@ -8,6 +8,8 @@ from tests.support.commands import put, query, xfleet
 from tests.support.formats import chunk, kineto, riegeli, span
 from tests.support.spaces import event, host, space
 
+pytestmark = pytest.mark.slow
+
 NOON = "2026_01_05_12_00_{:02}".format
 
 

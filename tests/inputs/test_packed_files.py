@@ -78,6 +78,7 @@ ARCHIVES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ARCHIVES)
 def test_an_archive_is_named_as_such_until_it_is_unpacked(tmp_path, name):
     logs, output, (pack, kind) = tmp_path / "logs", tmp_path / "out", ARCHIVES[name]

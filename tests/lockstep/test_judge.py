@@ -108,6 +108,7 @@ def late_in(work, traced=True):
     return {int(each.workers[0]): each.is_firm for each in found.holdups}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hosts", [3, 4, 8, 64, pytest.param(1000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("traced", [True, False])
 def test_a_host_that_is_a_tenth_slower_is_found_and_false_alarms_are_rare(hosts, traced):
@@ -118,6 +119,7 @@ def test_a_host_that_is_a_tenth_slower_is_found_and_false_alarms_are_rare(hosts,
     assert sum(map(bool, healthy)) < 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spread", [0.02, 0.03])
 @pytest.mark.parametrize("hosts", [4, 8, 64])
 def test_hosts_that_differ_anyway_are_seldom_blamed_firmly(hosts, spread):

@@ -91,6 +91,7 @@ def test_a_value_that_is_no_json_costs_only_itself(value, size):
     assert profile.warnings == ["1 values that are not valid JSON, such as NaN, were left out"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".json", ".json.gz"])
 @pytest.mark.parametrize(
     "more",
@@ -169,6 +170,7 @@ def test_a_merged_trace_is_refused_as_such(pid):
         read_kineto([kineto(*merged)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_from_the_epoch", [False, True])
 @pytest.mark.parametrize(
     ("strays", "at"),

@@ -30,6 +30,8 @@ from tests.support.folders import (
     relocated,
 )
 
+pytestmark = pytest.mark.slow
+
 CHORES = {
     "chmod": "chmod -R g+w logs",
     "touch": "find logs -type f -exec touch {} +",

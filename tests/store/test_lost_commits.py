@@ -10,6 +10,8 @@ from tests.support.commands import query, results, xfleet
 from tests.support.folders import FORMAT_1, FORMAT_2_COMPLETE, contents, copy_format_2_inputs
 from tests.support.waiting import eventually, watching
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def history(logs, output):
@@ -47,7 +49,6 @@ def test_one_commit_that_has_lost_both_its_files(logs, output, history, command)
         assert commits_of_runs(output).items() >= {("night1", "1"), ("night2", "2")}
 
 
-@pytest.mark.slow
 def test_commits_that_are_lost_under_watch(logs, output, history):
     with watching(logs, "--output", output, "--tag=commit=w", stdout=subprocess.PIPE) as watch:
         assert watch.stdout.readline().startswith(b"Watching")

@@ -14,6 +14,8 @@ from tests.support.graphs import graph, node, placeholder
 from tests.support.spaces import event, host, space
 from tests.support.waiting import eventually, files_in, watching
 
+pytestmark = pytest.mark.slow
+
 
 def profile(name):
     return space(host(event(name)))
@@ -31,7 +33,6 @@ def copy_and_delete(source, target):
 
 
 @pytest.mark.parametrize("move", [os.rename, copy_and_delete])
-@pytest.mark.slow
 def test_a_project_folder_moves_with_its_output(tmp_path, logs, move):
     put(logs / "nodes/node_defs_empty", b"")
     put(logs / "bad.xplane.pb", b"junk")

@@ -17,6 +17,8 @@ from xfleet.storage import Storage
 from xfleet.store import Catalog, Folder, _tidy, refresh_indexes, tidy
 from xfleet.store._commits import Commit
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("began", ["earlier", "later"])
 @pytest.mark.parametrize("shards", ["swept", "still there"])

@@ -20,7 +20,7 @@ class Finding:
     """Such as `host_bound`, `op`, `slow_host` or `doubt`."""
     reason: str
     """A stable code for why, such as `launches` or `missing_ranks`."""
-    evidence: Evidence = field(default_factory=dict)
+    evidence: Mapping[str, Any] = field(default_factory=dict)
     """Every number and name that `text` rests on."""
     step_name: str | None = None
     """The kind of step that it is about."""
