@@ -121,7 +121,7 @@ def test_a_host_whose_devices_recorded_nothing_is_not_blamed(tmp_path):
     markers = [event("train", 110 * n * MS, 110 * MS, step_num=n) for n in range(30)]
     put(tmp_path / "run/blind.xplane.pb", space(host(*markers)))
     ran = gate(ingest(tmp_path))
-    assert (ran.rows, "Too few steps to judge in run: blind." in ran.err) == ([], True)
+    assert (ran.rows, "No verdict on run covers blind, which ran no" in ran.err) == ([], True)
     assert ran.status == 5
 
 

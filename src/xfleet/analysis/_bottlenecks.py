@@ -113,6 +113,7 @@ def _led_by(
 ) -> Finding:
     """A finding about some ops together. It names the costliest, with that one's own time."""
     found = Finding(kind=kind, reason=reason, step_name=step.kind.name, cost_ms=ms)
+    evidence = {**evidence, "without_hosts": step.slow_hosts}
     if not ops:
         return replace(found, evidence=evidence)
     top = max(ops, key=lambda cost: cost.usual_ms)

@@ -13,6 +13,8 @@ from xfleet.analysis._stragglers import usual_rows
 from xfleet.measures import BUSY_ROLES, IDLE, Role, scope_path
 from xfleet.run import Op, Part, Run, StepKind, per_run
 
+_EXPOSED_TIMES = "exposed_ms", "stalled_ms", "most_ms"
+
 
 class Breakdown(NamedTuple):
     """One kind of step. Times are milliseconds a step, as means over the workers."""
@@ -91,8 +93,8 @@ def breakdown(run: Run, kind: StepKind) -> Breakdown:
         exposed = 1 if kind.lacks_parts else _to_fit([c.exposed_ms for c in costs], in_all_ms)
         usual = _to_fit([cost.usual_ms for cost in costs], usual_ms)
         for cost in costs:
-            ms, most = cost.exposed_ms * exposed, cost.most_ms * exposed
-            ops.append(cost._replace(exposed_ms=ms, most_ms=most, usual_ms=cost.usual_ms * usual))
+            fitted = {name: getattr(cost, name) * exposed for name in _EXPOSED_TIMES}
+            ops.append(cost._replace(**fitted, usual_ms=cost.usual_ms * usual))
     return Breakdown(kind, slow, usual_parts, ops)
 
 

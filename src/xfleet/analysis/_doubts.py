@@ -94,7 +94,9 @@ def hidden_stragglers(run: Run) -> Iterator[Finding]:
     if (lockstep := lockstep_of(run)) is None:
         return
     sound = {host.name for host in run.hosts} - {d.host for d in run.doubts if d.is_grave}
-    if left_out := sorted(sound.difference(lockstep.hosts)):
+    if others := sorted(sound.difference(lockstep.kind.hosts)):
+        yield _doubt("other_steps", others, name=lockstep.kind.name, hides_share=_ANY)
+    if left_out := sorted({*lockstep.kind.hosts}.difference(lockstep.hosts)):
         yield _doubt("unshared_steps", left_out, hides_share=_ANY)
     for holdup in lockstep.unexplained:
         hosts, share = lockstep.hosts_of(holdup.workers), lockstep.kind.share_of(holdup.cost_ms)

@@ -30,7 +30,8 @@ class OpCost(NamedTuple):
     exposed_ms: float
     self_ms: float
     usual_ms: float  # Exposed, without the outliers and the slow hosts.
-    step: int  # Of those, the one in which it is longest.
+    stalled_ms: float  # What the outliers add to `exposed_ms`.
+    step: int  # Of the usual ones, the one in which it is longest.
     hosts: int  # How many run it.
     most_on: str
     most_ms: float  # Exposed, on that host.
@@ -109,14 +110,16 @@ class _Costs:
     def __init__(self, run: Run, kind: StepKind) -> None:
         self._ops, self._kind = run.ops, kind
         self._is_usual, self._slow_hosts = usual_rows(run, kind)
-        self._sums = np.zeros((4, len(run.ops)))  # Exposed, self and usual time, and hosts.
+        self._sums = np.zeros((5, len(run.ops)))
         self._longest = _Greatest(len(run.ops))  # Labelled with the step.
         self._most = _Greatest(len(run.ops))  # Labelled with the host.
 
     def add(self, host: HostOps) -> None:
         steps, rows, ran = self._kind.steps, self._kind.rows_on[host.host], host.self_ps > 0
         op, usual_ps = host.op[ran], host.usual_ps * (host.host not in self._slow_hosts)
-        self._sums[:, op] += np.array([host.exposed_ps, host.self_ps, usual_ps, ran])[:, ran]
+        stalled_ps = host.exposed_ps - host.usual_ps / (~steps.is_outlier[rows]).mean()
+        sums = np.array([host.exposed_ps, host.self_ps, stalled_ps, usual_ps, ran])
+        self._sums[:, op] += sums[:, ran]
         is_odd = steps.is_outlier[rows] | self._kind.is_stall[self._kind.step_of_row[rows]]
         usual = np.setdiff1d(steps.number[rows], steps.number[rows[is_odd]])
         usual = usual if len(usual) else np.unique(steps.number[rows])
@@ -127,20 +130,22 @@ class _Costs:
 
     def result(self) -> list[OpCost]:
         kind = self._kind
-        exposed, self_ms = (self._sums[:2] / kind.samples / PS_PER_MS).tolist()
-        usual = (self._sums[2] / max(self._is_usual.sum(), 1) / PS_PER_MS).tolist()
+        exposed, self_ms, stalled = (self._sums[:3] / kind.samples / PS_PER_MS).tolist()
+        usual = (self._sums[3] / max(self._is_usual.sum(), 1) / PS_PER_MS).tolist()
+        hosts = self._sums[4]
         return [
             OpCost(
                 self._ops[at],
                 exposed_ms=exposed[at],
                 self_ms=self_ms[at],
                 usual_ms=usual[at],
+                stalled_ms=stalled[at],
                 step=int(self._longest.label[at]),
-                hosts=int(self._sums[3, at]),
+                hosts=int(hosts[at]),
                 most_on=kind.hosts[self._most.label[at]],
                 most_ms=float(self._most.value[at]) / PS_PER_MS,
             )
-            for at in np.flatnonzero(self._sums[3]).tolist()
+            for at in np.flatnonzero(hosts).tolist()
             if self._ops[at].role in BUSY_ROLES
         ]
 

@@ -133,7 +133,7 @@ def _finding(step: Breakdown, stalls: Sequence[_Stall], cost: float) -> Finding:
 
 def _grown_op(step: Breakdown, role: str, stalls: int) -> tuple[Timed | None, str | None]:
     """The op that has most of the growth, if any, with its growth in a stall and its source."""
-    growth = [(c.exposed_ms - c.usual_ms, c.op) for c in step.ops if c.op.role == role]
+    growth = [(cost.stalled_ms, cost.op) for cost in step.ops if cost.op.role == role]
     ms, op = max(growth, key=lambda each: each[0], default=(0, None))
     if op is None or ms <= sum(max(each, 0) for each, _ in growth) / 2:
         return None, None

@@ -155,23 +155,27 @@ def _finding(lockstep: Lockstep, holdup: Holdup, cause: Cause) -> Finding:
         "tentative": None if is_firm else _why_tentative(lockstep, holdup),
         "unknown_wait": lockstep.unknown_wait,
     }
-    reason = _reason(holdup, cause)
+    reason, scale = _reason(holdup, cause), 1.0
     if holdup.kind == Kind.STALLS:
-        worker, numbers = lockstep.workers[holdup.workers[0]], lockstep.steps[holdup.steps].tolist()
+        worker, numbers = lockstep.workers[holdup.workers[0]], _all_stalls(lockstep, holdup)
         step, where = where_stalls_are(kind, [(worker, number) for number in numbers])
-        evidence |= where
+        # Stalls are rare, so the shared steps may have them far more or less often than the run.
+        scale = len(numbers) / kind.count / evidence["share_of_steps"]
+        evidence |= where | {"late_steps": len(numbers)}
+        evidence["share_of_steps"] *= scale
         # What the host was doing there decides the advice.
         stalled = (p for p in kind.parts if p.is_outlier and p.worker == worker and p.activity)
         if cause.name and (parts := [p for p in stalled if cause.name in (p.cause, p.detail)]):
             reason = host_work(parts).reason
     replayed_ms, step_ms = lockstep.judgement.replayed_ms, kind.overall_ms
     fits = math.isclose(replayed_ms, step_ms, rel_tol=thresholds.GAIN_REPLAY_ERROR)
+    gain_ms = holdup.gain_ms if fits else None
     return Finding(
         kind=holdup.kind.value,
         reason=reason,
         step_name=kind.name,
-        cost_ms=min(holdup.cost_ms, step_ms),
-        gain_ms=min(holdup.gain_ms, step_ms) if fits and holdup.gain_ms is not None else None,
+        cost_ms=min(scale * holdup.cost_ms, step_ms),
+        gain_ms=None if gain_ms is None else min(scale * gain_ms, step_ms),
         hosts=hosts,
         device=lockstep.workers[holdup.workers[0]].device if is_one_device else None,
         cause=cause.name,
@@ -179,6 +183,15 @@ def _finding(lockstep: Lockstep, holdup: Holdup, cause: Cause) -> Finding:
         confidence="firm" if is_firm else "tentative",
         evidence=evidence,
     )
+
+
+def _all_stalls(lockstep: Lockstep, holdup: Holdup) -> list[int]:
+    """The worst first, and then those in the steps that not all workers recorded."""
+    kind, worker = lockstep.kind, lockstep.workers[holdup.workers[0]]
+    rows = kind.steps.worker == kind.workers.index(worker)
+    numbers, own = kind.steps.number[rows], (kind.steps.period_ms - kind.steps.blocked_ms)[rows]
+    is_stall = (own - np.median(own) > holdup.excess_ms / 2) & ~np.isin(numbers, lockstep.steps)
+    return [*lockstep.steps[holdup.steps].tolist(), *numbers[is_stall].tolist()]
 
 
 def _reason(holdup: Holdup, cause: Cause) -> str:

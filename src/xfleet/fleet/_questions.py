@@ -9,9 +9,8 @@ from typing import NamedTuple, get_args
 from xfleet import UnclearError, UsageError, XfleetError, analysis, thresholds, wording
 from xfleet.analysis import BudgetPart, By, Finding, OpChange, Pair, StepChange, Summary, TrendRow
 from xfleet.fleet._fleet import Fleet, results_of
-from xfleet.inputs import PROFILE
 from xfleet.results import Results
-from xfleet.store import InputEntry
+from xfleet.run import profiles_by_run
 from xfleet.words import listed
 
 UNEXPLAINED = "(time outside any op or annotation)"
@@ -127,8 +126,8 @@ def find_stragglers(fleet: Fleet, run: str | None = None) -> Stragglers:
         blind_spots += wording.blind_spots(summary, findings[name])
     if not names:
         blind_spots.append((100, "There are no profiles. Run the job on some."))
-    inputs = results.catalog.current(InputEntry).values() if run is None else ()
-    for unread in sorted({entry.run for entry in inputs if entry.kind == PROFILE} - {*names}):
+    rejected = profiles_by_run(results.catalog, rejected=True) if run is None else {}
+    for unread in sorted(rejected.keys() - names):
         sentences.append(f"No profile of {unread} could be read.")
         blind_spots.append((100, f"{unread}: Record again, or drop it with `xfleet forget`."))
     return Stragglers(rows, sentences, 100 * max(firm_shares), blind_spots)

@@ -44,7 +44,14 @@ from xfleet.measures.steps._steps import (
     trusted_steps,
 )
 from xfleet.measures.time._activities import NOT_THE_HOSTS, Activity
-from xfleet.measures.time._op_sums import NOT_RUN, OpsByStep, WorkerSteps, read_by_step, sum_ops
+from xfleet.measures.time._op_sums import (
+    NOT_RUN,
+    OpsByStep,
+    WorkerSteps,
+    fill_first_gap,
+    read_by_step,
+    sum_ops,
+)
 from xfleet.measures.time._plane_times import read_strip
 
 __all__ = ["measure_profile"]

@@ -85,7 +85,8 @@ RUNS = _table(
 
 def _step_kinds(run: Run) -> Iterator[dict[str, Any]]:
     for kind in run.kinds:
-        times = {name: getattr(kind, name) for name in ("step_ms", "overall_ms", "spread_ms")}
+        spread_ms = kind.spread_ms if kind.samples > 1 else None
+        times = {"step_ms": kind.step_ms, "overall_ms": kind.overall_ms, "spread_ms": spread_ms}
         yield {"step_name": kind.name, "is_main_kind": kind.is_main, "steps": kind.count, **times}
 
 

@@ -43,11 +43,11 @@ _FAULTS_BY_WORDS = {
 }
 
 
-def profiles_by_run(catalog: Catalog) -> dict[str, list[InputEntry]]:
-    """The profiles that could be read, in the order of their hosts."""
+def profiles_by_run(catalog: Catalog, *, rejected: bool = False) -> dict[str, list[InputEntry]]:
+    """The profiles that could be read, or those that could not, in the order of their hosts."""
     profiles = defaultdict(list)
     for entry in catalog.current(InputEntry).values():
-        if entry.kind == PROFILE and entry.status != "rejected":
+        if entry.kind == PROFILE and (entry.status == "rejected") == rejected:
             profiles[entry.run].append(entry)
     return {run: sorted(found, key=lambda e: str(e.host)) for run, found in profiles.items()}
 
@@ -59,7 +59,7 @@ class Loader:
         profiles = profiles_by_run(catalog)
         batches = in_batches({name: profiles[name] for name in names if name in profiles})
         self._batch_of = {name: batch for batch in batches for name in batch}
-        self._batch = Batch(catalog, {})
+        self._batch, self._rejected = Batch(catalog, {}), profiles_by_run(catalog, rejected=True)
         self._buffers = lru_cache(_MODULES_REMEMBERED)(partial(_buffers, catalog.folder))
 
     def load(self, name: str) -> model.Run:
@@ -67,14 +67,12 @@ class Loader:
         batch, kinds = self._batch, steps.kinds()
         ops, profiles = StoredOps(batch, name, steps), batch.profiles[name]
         main = next((kind for kind in kinds if kind.is_main), None)
-        inputs = batch.catalog.of_run(name, InputEntry)
-        unread = (e for e in inputs if e.kind == PROFILE and e.status == "rejected")
         by_age = sorted(profiles, key=lambda entry: entry.sequence)
         devices = self._rows(name, DEVICES, "device", *model.Device._fields[1:])
         return model.Run(
             name=name,
             hosts=[_host(entry) for entry in profiles],
-            unread_hosts=sorted(str(entry.host) for entry in unread),
+            unread_hosts=[str(entry.host) for entry in self._rejected.get(name, [])],
             tags={key: value for entry in by_age for key, value in entry.tags.items()},
             doubts=doubts,
             kinds=kinds,

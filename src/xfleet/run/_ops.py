@@ -80,19 +80,17 @@ class StoredOps:
         for entry, kind, planes in self._matrices(hosts):
             if series := self._steps.on_host.get((entry.key, kind)):
                 workers = {each.plane: each.worker_steps for each in series}
-                names = sorted(planes, key=lambda name: name not in workers)
-                matrices = (self._as_matrix(name, planes[name]) for name in names)
+                matrices = (
+                    measures.OpsByStep(name, [*map(self._described, plane.op)], *plane[2:])
+                    for name, plane in sorted(planes.items(), key=lambda p: p[0] not in workers)
+                )
                 ops, *sums = measures.sum_ops(matrices, workers)
                 op = np.array([self._index[each[:2]] for each in ops], np.intp)
                 yield self._host_ops(series, op, *sums)
 
-    def _as_matrix(self, name: str, plane: PlaneOps) -> measures.OpsByStep:
-        """The rows do not say which ops are of the gaps: those that only the first step lacks."""
-        ops = (self.ops[at] for at in plane.op)
-        described = [measures.Op(op.module, op.name, op.category, Role(op.role)) for op in ops]
-        matrix, ran = measures.OpsByStep(name, described, *plane[2:]), plane.self_ps > 0
-        matrix.fill_first_gap(~ran[:, :1].any(axis=1) & ran[:, 1:].all(axis=1))
-        return matrix
+    def _described(self, index: int) -> measures.Op:
+        op = self.ops[index]
+        return measures.Op(op.module, op.name, op.category, Role(op.role))
 
     def _host_ops(self, series: Sequence[Series], op: Indices, *sums: Any) -> HostOps:
         steps, is_known = np.unique(np.concatenate([each.numbers for each in series])), op >= 0
@@ -114,11 +112,15 @@ class StoredOps:
             for (name, plane), at in grouped(rows, "step_name", "device"):
                 at = at[op[at] >= 0]
                 ops, row = np.unique(op[at], return_inverse=True)
-                steps, column = np.unique(step[at], return_inverse=True)
+                kind = self._steps.kind_called(name)
+                workers = self._steps.on_host.get((entry.key, kind), [])
+                steps = np.unique(np.concatenate([step[at], *(w.times["step"] for w in workers)]))
                 matrices = np.zeros((2, len(ops), len(steps)), np.int64)
-                matrices[:, row, column] = [each[at] for each in times]
-                found = PlaneOps(worker_at(entry, plane), ops, steps, *matrices)
-                by_kind[self._steps.kind_called(name)][plane] = found
+                matrices[:, row, np.searchsorted(steps, step[at])] = [each[at] for each in times]
+                # An op that only the first step lacks is taken to run in the gaps.
+                ran = matrices[0] > 0
+                measures.fill_first_gap(matrices, ~ran[:, :1].any(axis=1) & ran[:, 1:].all(axis=1))
+                by_kind[kind][plane] = PlaneOps(worker_at(entry, plane), ops, steps, *matrices)
             yield from ((entry, kind, planes) for kind, planes in by_kind.items())
 
     def op_totals(self, kind: StepKind, hosts: Collection[str]) -> Iterator[OpTotals]:

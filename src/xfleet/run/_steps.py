@@ -1,7 +1,7 @@
 """Loads a run's steps: joins the hosts' numbers, picks the trusted steps, and adds their parts."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,10 +66,10 @@ class Series:
     @cached_property
     def period_ps(self) -> Times:
         period, duration, gap = (self.times[f"{name}_ps"] for name in ("period", "duration", "gap"))
-        if period[0] == _UNKNOWN:
-            gap = np.append(int(np.median(gap[1:])) if len(gap) > 1 else 0, gap[1:])
-        else:
-            gap = np.roll(period - duration, 1) if self.has_gaps_after else period - duration
+        if not self.has_gaps_after:
+            return period
+        if len(gap) > 1 and not gap[0]:  # The gap before a capture's first step is not recorded.
+            gap = np.append(int(np.median(gap[1:])), gap[1:])
         return duration + gap
 
     @cached_property
@@ -175,21 +175,23 @@ class StoredSteps:
         self, wanted: Collection[Series], hosts: Collection[str] | None
     ) -> Iterator[tuple[Series, list[PartLabel], Floats]]:
         """With milliseconds: a row for each label, and a column for each step."""
-        by_key = {series.key: series for series in wanted}
+        by_key, chosen = {series.key: series for series in self._series}, set(wanted)
         columns = f"device step_name step time_ps {_PART}"
         for entry, rows in self._batch.rows(self._run, STEP_PARTS, columns, hosts):
             labels, label = distinct(rows, *_PART.split())
             step, time_ps = integers(rows, "step"), integers(rows, "time_ps")
+            found = {}
             for (plane, name), at in grouped(rows, "device", "step_name"):
                 if series := by_key.get((entry.key, plane, name)):
-                    used = sorted(np.unique(label[at]).tolist(), key=lambda n: str(labels[n]))
-                    ms = np.zeros((len(labels), len(series.numbers)))
+                    found[series] = np.zeros((len(labels), len(series.numbers)))
                     column = np.searchsorted(series.times["step"], step[at])
-                    np.add.at(ms, (label[at], column), time_ps[at] / PS_PER_MS)
-                    own_labels, ms = [labels[n] for n in used], ms[used]
-                    if series.has_gaps_after:
-                        ms = _with_gaps_before(series, own_labels, ms)
-                    yield series, own_labels, ms
+                    np.add.at(found[series], (label[at], column), time_ps[at] / PS_PER_MS)
+            for series in (each for each in found if each in chosen):
+                main, ms = by_key.get((entry.key, series.plane, self._main), series), found[series]
+                if series.has_gaps_after:
+                    ms = _with_gaps_before(series, main if main in found else series, labels, found)
+                used = sorted(np.flatnonzero(ms.any(axis=1)).tolist(), key=lambda n: str(labels[n]))
+                yield series, [labels[n] for n in used], ms[used]
 
 
 def _series_in(entry: InputEntry, rows: pa.Table) -> Iterator[Series]:
@@ -247,8 +249,25 @@ def _summed_parts(series: Series, labels: Sequence[PartLabel], ms: Floats) -> It
             yield Part(series.worker, *label, float(by_step[row]), int(numbers[row]), True)
 
 
-def _with_gaps_before(series: Series, labels: Sequence[PartLabel], ms: Floats) -> Floats:
-    """Older rows do not say which labels are of the gap, so each moves its part's share of it."""
+def _with_gaps_before(
+    series: Series, main: Series, labels: Sequence[PartLabel], ms: Mapping[Series, Floats]
+) -> Floats:
+    """An older period held the gaps after its step: for the main kind, all until its next step.
+
+    A gap's length is known, and it is shared out among the labels as those gaps were.
+    """
+    own, of_main = (_in_gaps(each, labels, ms[each]) for each in (series, main))
+    start, gap, duration = (series.times[f"{name}_ps"] for name in ("start", "gap", "duration"))
+    main_before = np.searchsorted(main.times["start_ps"], start) - 1
+    follows_own = (start - gap == np.roll(start + duration, 1)) | (main_before < 0)
+    held = np.where(follows_own, np.roll(own, 1, axis=1), of_main[:, main_before])
+    shares = held / np.maximum(held.sum(axis=0), 1e-12)
+    parts: Floats = ms[series] - own + shares * (series.period_ps - duration) / PS_PER_MS
+    return parts
+
+
+def _in_gaps(series: Series, labels: Sequence[PartLabel], ms: Floats) -> Floats:
+    """Older rows do not say which labels are of a gap, so each gets its part's share of it."""
     inside = {role: series.known(f"{role}_ps") for role in map(str, BUSY_ROLES)}
     inside[IDLE] = series.times["duration_ps"] - sum(inside.values())
     in_gap = np.zeros_like(ms)
@@ -256,7 +275,7 @@ def _with_gaps_before(series: Series, labels: Sequence[PartLabel], ms: Floats) -
         rows = [at for at, label in enumerate(labels) if label[0] == part]
         total = np.maximum(ms[rows].sum(axis=0), 1e-12)
         in_gap[rows] = ms[rows] * (1 - inside_ps / PS_PER_MS / total).clip(0)
-    return ms - in_gap + np.roll(in_gap, 1, axis=1)
+    return in_gap
 
 
 def _timeline(

@@ -112,6 +112,7 @@ _ADVICE: dict[str, Advice] = {
     "older_rows": "Run the job again on its profiles.",
     "single_step": f"Record {thresholds.FEWEST_STEPS} steps or more, after warming up.",
     "unshared_steps": "Record the same steps on every host.",
+    "other_steps": "Mark the same steps on every host of the job, and trace its devices.",
     "unexplained_wait": "Record all of the job's hosts, and annotate the code around the step.",
     "no_collectives": "If the job has collectives, check that the profiler traces its devices.",
     "much_waiting": _COMPARE_RUNS,

@@ -53,8 +53,6 @@ def subject_of(finding: Finding) -> str:
 
 def _host_bound(reason: str, e: Evidence) -> str:
     text = f"{'Devices sit idle' if e['has_devices'] else 'No op runs'} for {_cost(e)}"
-    if e["without_hosts"]:
-        text += f", not counting {_names(e['without_hosts'])}"
     first, *others = (f"{_activity(each)}." for each in e["activities"])
     text = " ".join([f"{text}. Meanwhile the host {first}", *(f"It also {o}" for o in others)])
     if e["idlest_hosts"]:
@@ -84,7 +82,8 @@ def _transfer(reason: str, e: Evidence) -> str:
 
 def _collective(reason: str, e: Evidence) -> str:
     text = f"Workers are blocked in collectives for {_cost(e)}"
-    text += ", besides the wait for stragglers." if e["besides_stragglers"] else "."
+    wait = f"{' or' if e['without_hosts'] else ', not counting'} the wait for stragglers"
+    text += f"{wait}." if e["besides_stragglers"] else "."
     if "last_to_arrive_ms" in e:
         text += " Most of that is waiting for peers: "
         text += f"the last worker to arrive spends {ms(e['last_to_arrive_ms'])} there."
@@ -179,7 +178,7 @@ def _holdup(kind: str, reason: str, e: Evidence) -> str:
         why = "all its ops vary" if reason == "all_ops" else why
         text += f", with {ms(e['excess_ms'])} more to do than usual: {why}."
     elif kind == "outlier_step":
-        steps = counted(e["shared_steps"], step_called(e["step_name"]))
+        steps = counted(e["run_steps"], step_called(e["step_name"]))
         text = f"{who} stalls the others for {ms(e['excess_ms'])} {_stalled_steps(e)}, "
         text += f"which is {e['stalls']:,} of {steps}: {why}."
     else:
@@ -273,6 +272,8 @@ _DOUBTS = {
     "single_step": "{run} has a single {name:step}, which may not be typical. The time between "
     "steps is not known",
     "unshared_steps": "Too few steps to judge in {run}: {hosts:names}",
+    "other_steps": "No verdict on {run} covers {hosts:names}, which ran no {name:step} on the same "
+    "sort of device as the rest",
     "unexplained_wait": "In {run}, the others wait {wait_ms:ms} a step for {hosts:names}, but no "
     "op or annotation shows why. They may only be waiting, for a worker that is not here",
     "few_workers": _CANNOT_TELL + "too few workers share its steps ({workers}), and none plainly "
@@ -303,7 +304,8 @@ def _cost(e: Evidence) -> str:
     """As in "3.2 ms of each `train` step (12%)". The share is of the overall step."""
     step = f"{'the' if e['run_steps'] == 1 else 'each'} {step_called(e['step_name'])}"
     step = "the capture" if e["step_name"] == WHOLE_CAPTURE else step
-    return f"{ms(e['cost_ms'])} of {step} ({e['share']:.0%})"
+    without = f", not counting {_names(e['without_hosts'])}" if e.get("without_hosts") else ""
+    return f"{ms(e['cost_ms'])} of {step} ({e['share']:.0%}){without}"
 
 
 def _from(thing: Evidence) -> str:

@@ -24,11 +24,6 @@ class OpsByStep(NamedTuple):
     self_ps: Times
     exposed_ps: Times
 
-    def fill_first_gap(self, in_gaps: Mask | np.bool_) -> None:
-        """The gap before the first step is not recorded, so its ops get their median."""
-        for matrix in (self.self_ps, self.exposed_ps) if len(self.steps) > 1 else ():
-            matrix[in_gaps, 0] = np.median(matrix[in_gaps, 1:], axis=1)
-
 
 class WorkerSteps(NamedTuple):
     """The steps of that kind on one worker."""
@@ -56,12 +51,18 @@ class OpSums(NamedTuple):
 def ops_by_step(plane: str, times: PlaneTimes, kind: str) -> OpsByStep:
     steps, ops = times.steps, times.plane_ops.ops
     (columns,) = np.nonzero(steps.name == kind)
-    matrices = (matrix.take(columns, axis=1) for matrix in times.by_step(slice(None)))
-    rows = [*map(ops.__getitem__, times.detailed.tolist()), OTHER_OPS]
-    found = OpsByStep(plane, rows, steps.numbers()[columns], *matrices)
+    matrices = [matrix.take(columns, axis=1) for matrix in times.by_step(slice(None))]
     if columns[0] == 0:
-        found.fill_first_gap(~times.ran_in_step[:, :-1].any(axis=1))
-    return found
+        fill_first_gap(matrices, ~times.ran_in_step[:, :-1].any(axis=1))
+    rows = [*map(ops.__getitem__, times.detailed.tolist()), OTHER_OPS]
+    return OpsByStep(plane, rows, steps.numbers()[columns], *matrices)
+
+
+def fill_first_gap(matrices: Iterable[Times], in_gaps: Mask | np.bool_) -> None:
+    """The gap before the first step is not recorded, so the ops of gaps get their median there."""
+    for matrix in matrices:
+        if matrix.shape[1] > 1:
+            matrix[in_gaps, 0] = np.median(matrix[in_gaps, 1:], axis=1)
 
 
 def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> OpSums:
