@@ -10,7 +10,7 @@ PAGE = ROOT / "docs/views.md"
 OPENING = """\
 # Views
 
-These are what `xfleet sql` and `Fleet.sql` query. [Measures](measures.md) defines the terms, and
+These are what `xfleet sql` and `Fleet.sql` query. [Concepts](concepts.md) defines the terms, and
 [Queries](queries.md) has examples. `make docs` writes this page from the specs of the tables.
 
 - The views of profiles also have the columns `run` and `host`. Those of a whole run have `run`.

@@ -244,6 +244,8 @@ SMALL_OFFSET_PREFERENCE = 1e-6
 
 # Stragglers: the replay.
 
+MOST_REPLAYED = 20
+"""Suspects in a run. Each takes two replays, so the rest get an estimated cost and no gain."""
 MOST_REPLAY_ERROR = 0.1
 """Share of the step. A replay that is further off has missed who waits for whom."""
 LEAST_AWAITED_EXPOSURE = 0.1

@@ -92,7 +92,7 @@ def test_two_slow_hosts_each_cost_much_though_fixing_one_gains_little():
 
 
 def test_a_suspect_that_is_not_replayed_has_no_gain(monkeypatch):
-    monkeypatch.setattr("xfleet.lockstep._judge._MOST_REPLAYED", 1)
+    monkeypatch.setattr("xfleet.thresholds.MOST_REPLAYED", 1)
     holdups = judge(
         Job(Design(0, "data", 8), [Cause("slow_host", (1, 6), 0.3)]).recording()
     ).holdups

@@ -14,8 +14,6 @@ from xfleet.lockstep._recording import Floats, Indices, Recording, Spans
 from xfleet.lockstep._replay import Replay, Scenario
 from xfleet.lockstep._suspects import Kind, SlowLink, Suspect, find_suspects
 
-_MOST_REPLAYED = 20
-
 
 class Holdup(NamedTuple):
     """Times are in milliseconds per step."""
@@ -220,12 +218,12 @@ def _priced_suspects(what_if: _WhatIf) -> Iterator[Holdup]:
     recorded_ms, healthy_ms, cost_by_size = step_ms(what_if.recorded), step_ms(what_if.healthy), 1.0
     for rank, suspect in enumerate(each for each in suspects if each.most_ms > least_ms):
         cost, gain = suspect.most_ms * cost_by_size, None
-        if rank < _MOST_REPLAYED:
+        if rank < thresholds.MOST_REPLAYED:
             cost = step_ms(what_if.fixed([s for s in suspects if s is not suspect])) - healthy_ms
             gain = max(recorded_ms - step_ms(what_if.fixed([suspect])), 0)
             cost_by_size = cost / suspect.most_ms
         matters = cost > thresholds.LEAST_FIRM_STRAGGLER_COST * usual_ms
-        matters = matters or (rank < _MOST_REPLAYED and _hides_in_noise(what_if, suspect))
+        matters = matters or (rank < thresholds.MOST_REPLAYED and _hides_in_noise(what_if, suspect))
         if matters or cost > least_ms:
             holdup = _holdup(what_if, suspect, max(cost, 0), gain)
             yield holdup._replace(is_firm=holdup.is_firm and matters)
