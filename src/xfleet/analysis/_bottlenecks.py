@@ -204,7 +204,7 @@ def _op_finding(step: Breakdown, group: _Group) -> Finding:
 
 def nearly_full(run: Run) -> Iterator[Finding]:
     """A device is near the capacity of its memory, and what holds that."""
-    accelerators = (each for each in run.devices if each.worker.device.startswith("/device:"))
+    accelerators = (each for each in run.devices if each.worker.is_accelerator)
     full = [device for device in accelerators if device.fullness >= thresholds.NEARLY_FULL]
     if not full:
         return

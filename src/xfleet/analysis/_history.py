@@ -13,7 +13,7 @@ from xfleet.analysis._explain import explain
 from xfleet.analysis._op_times import op_times
 from xfleet.lockstep import Kind
 from xfleet.measures import BUSY_ROLES, Program, Role, likeness, program_of, without_program_id
-from xfleet.run import Run, StepKind
+from xfleet.run import Run, StepKind, per_run
 
 _ERROR_OF_A_MEDIAN = 1.25  # Times that of a mean.
 _TENSORFLOWS_NUMBER = re.compile(r"(inference_.*?)_\d+(__.*)?$")
@@ -59,6 +59,7 @@ def as_past(run: Run) -> PastRun:
     )
 
 
+@per_run
 def job_of(run: Run) -> str | None:
     """Its tag, or its folder and the program with the most time in the main steps, else in all."""
     costs = op_times(run)[run.main_kind.name].costs if run.main_kind else []

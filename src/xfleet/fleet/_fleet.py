@@ -9,7 +9,6 @@ from typing import Any
 import pyarrow as pa
 
 from xfleet.inputs import is_outdated
-from xfleet.report import write_page
 from xfleet.results import Results, ResultViews
 from xfleet.storage import Storage
 from xfleet.store import Catalog, Folder, InputEntry, Views, stand_in_for_lost_commits
@@ -106,4 +105,6 @@ def write_report(fleet: Fleet) -> list[str]:
     Raises:
         XfleetError: A file of that name is there, and xfleet did not write it.
     """
+    from xfleet.report import write_page  # Its Jinja and Werkzeug would slow every query's start.
+
     return write_page(results_of(fleet))

@@ -34,7 +34,13 @@ from xfleet.measures._tables import (
     measure_profile,
 )
 from xfleet.measures.ops._classify import BUSY_ROLES, OTHER_OPS, Op, Role
-from xfleet.measures.runtimes._names import HELPER_PLANE, family, is_device, without_program_id
+from xfleet.measures.runtimes._names import (
+    DEVICE_PLANE,
+    family,
+    is_chip,
+    is_device,
+    without_program_id,
+)
 from xfleet.measures.runtimes._user_code import scope_path
 from xfleet.measures.steps._steps import (
     EXECUTIONS,

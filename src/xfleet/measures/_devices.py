@@ -73,7 +73,7 @@ def describe_devices(
     memory, framework = dict(_memory(with_events)), _framework(with_events)
     for name, plane in planes.items():
         is_used = name in times and times[name].tally[:, 0].any()
-        if name in workers or (names.is_chip(plane) and (is_used or plane.name in memory)):
+        if name in workers or (names.is_chip(plane.name) and (is_used or plane.name in memory)):
             size = int(_number(plane, names.MEMORY_SIZE)) or None
             peak_bytes, capacity = memory.get(plane.name, (None, size))
             flops, bandwidth = _peaks(plane, given)

@@ -92,9 +92,9 @@ class Results:
         found |= {run: self._in_memory[run, table].select(names) for run in stale}
         return {run: found[run] for run in runs if run in found and len(found[run])}
 
-    def rows(self, table: Table[Run], runs: Iterable[str], *columns: str) -> dict[str, list[Row]]:
-        """Likewise, but with a list for any run."""
-        found = self.tables(table, runs, *columns).items()
+    def rows(self, table: Table[Run], runs: Iterable[str]) -> dict[str, list[Row]]:
+        """With every column, and with a list for any run."""
+        found = self.tables(table, runs).items()
         return defaultdict(list, {run: rows.to_pylist() for run, rows in found})
 
     def _analyse(self, runs: Sequence[str], needed: Table[Run]) -> None:

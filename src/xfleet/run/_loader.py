@@ -135,13 +135,14 @@ def _spans(
 ) -> model.CollectiveSpans:
     series_at = {(s.entry.key, s.plane): s for s in steps.by_kind[kind.name]}
     spans_a_step, largest_group, members = 0.0, 0, 0
-    for _, rows in batch.rows(run, COLLECTIVE_SPANS, "device step group_size members_here"):
+    for entry, rows in batch.rows(run, COLLECTIVE_SPANS, "device step group_size members_here"):
         step, size, here = (integers(rows, n) for n in ("step", "group_size", "members_here"))
         spans_a_step += len(step) / len(np.unique(step))
         largest_group = max(largest_group, int(size.max()))
         for (plane,), at in grouped(rows, "device"):
             # A CPU may stand for several devices. Older rows do not say for how many.
-            members += 1 if plane.startswith("/device:") else int(here[at].max() or size[at].max())
+            on_cpu = int(here[at].max() or size[at].max())
+            members += 1 if worker_at(entry, plane).is_accelerator else on_cpu
     if not 0 < spans_a_step <= MOST_SPANS:
         return model.CollectiveSpans(largest_group=largest_group, members_recorded=members)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from xfleet.hlo import Buffer
 from xfleet.lockstep import Collective, Floats, Indices, Spans, members_of
-from xfleet.measures import WHOLE_CAPTURE
+from xfleet.measures import DEVICE_PLANE, WHOLE_CAPTURE
 from xfleet.xspace import Mask, Times
 
 T = TypeVar("T")
@@ -32,6 +32,10 @@ class Worker(NamedTuple):
 
     host: str
     device: str
+
+    @property
+    def is_accelerator(self) -> bool:
+        return self.device.startswith(DEVICE_PLANE)
 
 
 class Device(NamedTuple):
@@ -196,7 +200,7 @@ class StepKind:
 
     @property
     def has_devices(self) -> bool:
-        return self.workers[0].device.startswith("/device:")
+        return self.workers[0].is_accelerator
 
     @property
     def is_whole_capture(self) -> bool:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from xfleet import measures
 from xfleet.lockstep import Floats, Indices
-from xfleet.measures import HELPER_PLANE, HOST_OPS, OP_SIZES, OPS, OTHER_OPS, STEP_OPS, Role
+from xfleet.measures import HOST_OPS, OP_SIZES, OPS, OTHER_OPS, STEP_OPS, Role
 from xfleet.run._model import HostOps, Op, OpTotals, PlaneOps, StepKind, Worker
 from xfleet.run._rows import Batch, Labels, distinct, grouped, integers, worker_at
 from xfleet.run._steps import Series, StoredSteps
@@ -52,8 +52,7 @@ class StoredOps:
             for (plane, role), at in grouped(rows, "device", "role"):
                 if (worker := worker_at(entry, plane)) in workers:
                     totals[label[at]] += amounts[at]
-                is_chip = plane.startswith("/device:") and not HELPER_PLANE.search(plane)
-                if is_chip and role in (Role.COMPUTE, Role.COLLECTIVE):
+                if measures.is_chip(plane) and role in (Role.COMPUTE, Role.COLLECTIVE):
                     self.accelerators.add(worker)
 
         variants = defaultdict(list)

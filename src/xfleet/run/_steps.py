@@ -101,7 +101,7 @@ class StoredSteps:
         self._series.sort(key=lambda each: (each.entry.host, each.plane, each.step_name or ""))
 
         def standing(series: Series) -> tuple[bool, bool]:
-            return series.worker.host in doubted_hosts, not series.plane.startswith("/device:")
+            return series.worker.host in doubted_hosts, not series.worker.is_accelerator
 
         # Doubted hosts, and CPUs beside accelerators, count only if there is nothing else.
         best = min(map(standing, self._series), default=(False, False))

@@ -87,7 +87,7 @@ class ShardReader:
                 file, metadata=metadata, read_dictionary=text, pre_buffer=False
             )
         self.footer: Mapping[bytes, bytes] = metadata.metadata or {}
-        self.schema = pa.schema([f.with_type(LABEL) if f.type == TEXT else f for f in fields])
+        self.schema = _with_labels(fields)
 
     def row_groups(
         self,
@@ -122,6 +122,10 @@ class ShardReader:
             raise
         except (pa.ArrowInvalid, OSError) as error:
             raise damage_to(self._folder, self.shard.name, self.shard.size) from error
+
+
+def _with_labels(fields: Iterable[pa.Field]) -> pa.Schema:
+    return pa.schema([f.with_type(LABEL) if f.type == TEXT else f for f in fields])
 
 
 def _without(rows: pa.Table, keys: Collection[str]) -> pa.Table:
@@ -168,8 +172,7 @@ def rows_by_entry(
 
     An entry comes twice if an earlier release split its rows between two tables.
     """
-    fields = map(table.stored_schema.field, columns)
-    schema = pa.schema([f.with_type(LABEL) if f.type == TEXT else f for f in fields])
+    schema = _with_labels(map(table.stored_schema.field, columns))
     catalog, wanted = catalog.copy(), list(entries)
     for name in table.stored_names:
         pending = {entry.key: entry for entry in wanted if entry.may_have_rows_in(name)}

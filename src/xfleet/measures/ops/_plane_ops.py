@@ -123,7 +123,7 @@ class PlaneOps:
         """No kernel can have ended after `horizon_ps`."""
         self.plane = plane
         self.is_device = names.is_device(plane)
-        self.is_chip = names.is_chip(plane)
+        self.is_chip = names.is_chip(plane.name)
         self.lines, self.has_kernels, traceme = plane.lines, False, []
         if self.is_device:
             self.lines, self.has_kernels = names.op_lines(plane)

@@ -237,8 +237,8 @@ def is_device(plane: Plane) -> bool:
     return plane.name.startswith(DEVICE_PLANE) or HELPER_PLANE.search(plane.name) is not None
 
 
-def is_chip(plane: Plane) -> bool:
-    return plane.name.startswith(DEVICE_PLANE) and not HELPER_PLANE.search(plane.name)
+def is_chip(plane_name: str) -> bool:
+    return plane_name.startswith(DEVICE_PLANE) and not HELPER_PLANE.search(plane_name)
 
 
 def has_dropped_events(plane: Plane) -> bool:
