@@ -45,10 +45,6 @@ ALL_OPS_GREW = 0.8
 """Share of the op time that must have grown alike, to blame the hardware and not one op."""
 ONE_OP_STANDS_OUT = 0.25
 """Share of the growth. An op with so much beyond its own part is the cause, not the hardware."""
-SMALLEST_UNKNOWN_WAIT = 0.05
-"""Share of a worker's op time. A smaller gap between workers hides no straggler that we name."""
-UNKNOWN_WAIT_BALANCE = 0.2
-"""Share of that gap. A wait evens out the workers' totals. An op that is merely fast does not."""
 GAIN_REPLAY_ERROR = 0.05
 """Share of the overall step. A replay that is further off than this cannot promise a gain."""
 SMALL_WAIT = 0.1
@@ -135,9 +131,50 @@ CUT_STEP_DEVIATIONS = 5
 """Median absolute deviations. In a noisy job, a whole step may be short by chance."""
 CUT_STEP_ASSUMED_NOISE = 0.2
 """Share of a step. It stands in where too few steps show how much they vary."""
+EMPTY_STEP_SHARE = 0.05
+"""Of a usual step's length and of its work. A last step with less of both is empty."""
+FEWEST_REPEATS = 3
+"""Work that comes twice may be a warm-up and a pass. Likewise, two steps in a row are no block."""
+REPEAT_LENGTH_TOLERANCE = 0.1
+"""Share of a step's kernels. Their number varies a little with the shapes."""
+OTHER_PROGRAM_SHARE = 0.15
+"""Of a step's compute. Steps that each spend so much in ops that the other lacks are two kinds."""
+PART_OF_PROGRAM = 0.4
+"""Likewise for steps that run only a part of the others' ops. Validation lacks about two thirds."""
+LIKE_SIZE = 0.1
+"""Share of a serving step's tokens. Steps that differ by less take about as long."""
+PAUSE_FACTOR = 5
+"""Times the usual gap. Before a prefill, a longer one is a wait for a request, not scheduling."""
+PAUSE_SHARE_OF_STEP = 0.1
+"""It must also be so long, since the usual gap may be next to nothing."""
+
+# Measures: what the host does.
+
+STEPS_WORK_SHARE = 0.1
+"""Of all compute. A span that launches more is the job itself, whatever it is called."""
+DENSE_LAUNCHES_MS = 1
+"""A span that launches a kernel so often spends its time on that, and not on loading or saving."""
+LONGEST_LAUNCH_GAP_MS = 0.5
+"""Python takes up to so long from one eager op to the next, with a profiler's overhead."""
+LONGEST_USUAL_CALL_MS = 0.1
+"""Of a runtime call that waits for nothing. Most take under a fifth of that."""
+WARM_UP_CALL_MS = 1
+"""A runtime call that takes longer, with the device idle, is loading code or setting up."""
+LONGEST_LAUNCH_DELAY_MS = 1
+"""A free GPU starts a kernel in microseconds. If the first waits longer, earlier work held it up."""
+SMALLEST_QUEUE_GAPS = 0.02
+"""Of a GPU's time. If the gaps between queued kernels add up to less, they can make no finding."""
+BLOCKING_COPY_OVERRUN = 0.1
+"""Share of the call. From pageable memory, it returns as the last piece of the copy begins."""
+DRAINED_WITHIN_MS = 0.02
+"""A device that is idle so soon after a sync had nothing more queued."""
+MOST_OVERTAKING_KERNELS = 0.1
+"""Of those that overlap on a stream. With more, they run side by side, and do not start early."""
 
 # Measures: faulty profiles.
 
+MOST_LOST_GRAPH_LAUNCHES = 0.05
+"""Share of them. With more kernels missing, the idle time that they leave would be a finding."""
 KERNEL_OVERRUN_FACTOR = 10
 """Times its usual length. Kernels on a stream may overlap, so only a gross excess is a bad time."""
 STALL_OUTSIDE_STEPS_SHARE = 0.25
@@ -223,6 +260,23 @@ SLOW_LINK_QUANTILE = 0.25
 MINOR_LINK_LOSS = 0.05
 """Share of the worst group's loss. Lesser groups would hide which workers the slow ones share."""
 
+# Waits that only a comparison of the ranks shows.
+
+SMALLEST_UNKNOWN_WAIT = 0.01
+"""Share of the step. A kernel that takes less on every worker hides no straggler that we name."""
+WAIT_END_SPREAD = 0.1
+"""Of how far a kernel's starts are apart. Work whose length makes up for so much is no chance."""
+WAIT_END_JITTER = 0.25
+"""Of how much its starts vary between two workers. The ends of real work vary more, not less."""
+FEWEST_FOR_WAIT = 6
+"""Executions to compare. Fewer may end together by chance."""
+LEAST_WAIT_MS = 0.02
+"""Starts that are closer are together anyway, as after a collective, and show nothing."""
+SMALLEST_LATE_START = 0.03
+"""Of all the recorded steps. Profilers never start at quite one instant, and less moves no share."""
+STEP_END_SLACK = 0.1
+"""Share of a step. Unnumbered steps that end this close on two hosts are taken for the same."""
+
 # Stragglers: matching collectives across workers.
 
 CLOCK_SLACK = 0.001
@@ -246,6 +300,8 @@ SMALL_OFFSET_PREFERENCE = 1e-6
 
 MOST_REPLAYED = 20
 """Suspects in a run. Each takes two replays, so the rest get an estimated cost and no gain."""
+EARLY_AFTER_IDLE = 0.2
+"""Share of a worker's idle time. If it then waits so long in a collective, that was no wait."""
 MOST_REPLAY_ERROR = 0.1
 """Share of the step. A replay that is further off has missed who waits for whom."""
 LEAST_AWAITED_EXPOSURE = 0.1

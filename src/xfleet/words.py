@@ -1,8 +1,22 @@
 """Numbers and lists as they go in sentences."""
 
+import re
 from collections.abc import Sequence
 
 _LISTED = 4
+_LONGEST_KERNEL = 48
+_KERNEL = re.compile(
+    r"(void |std::enable_if<|_ZN?\d)|[\w:]+(<.*>)?\(.*(\*|>|::).*\)$|\w{49,}(\.kd)?$"
+)
+_MANGLED_PART = re.compile(r"L?(\d+)")
+# These only apply a function, which is what a person would call them by.
+_WRAPPER = re.compile(
+    r"elementwise_kernel|reduce_kernel|multi_tensor_apply|(^|::)[Kk](ernel\d*|entry)$"
+)
+_FUNCTION = re.compile(
+    r"(\w*(?:Functor|Ops?\b|_kernel_cuda|_kernel_impl|_kernel\b|gemm|Fwd|Bwd)\w*)"
+)
+_PLUMBING = re.compile(r"gpu_kernel|^(A|B)?(Unary|Binary)\w*Functor|^ReduceOp$")
 
 
 def ms(milliseconds: float) -> str:
@@ -31,8 +45,42 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def kernel_name(name: str) -> str:
+    """A kernel's name without its types and parameters. Any other name stays as it is."""
+    if not _KERNEL.match(name):
+        return name
+    if name.startswith("_Z"):
+        return _demangled(name)
+    plain = inner = name.replace("(anonymous namespace)::", "")
+    while (shorter := re.sub(r"<[^<>]*>|\([^()]*\)", "", plain)) != plain:
+        plain = shorter
+    plain = "::".join((plain.split() or [name])[-1].removeprefix("at::native::").split("::")[-2:])
+    if _WRAPPER.search(plain):
+        functions = _FUNCTION.findall(inner.partition("<")[2])
+        if function := next((each for each in functions if not _PLUMBING.search(each)), None):
+            return f"{plain}<{_cut(function)}>"
+    return _cut(plain)
+
+
+def _demangled(name: str) -> str:
+    """The namespace and the function, which come first, each after its length."""
+    parts, at = [], len("_ZN") if name.startswith("_ZN") else len("_Z")
+    while length := _MANGLED_PART.match(name, at):
+        at = length.end() + int(length[1][:4])
+        parts.append(name[length.end() : at])
+    return _cut("::".join(parts[-2:]) or name)
+
+
+def _cut(name: str) -> str:
+    """Libraries append a tile's shape, and dozens of options."""
+    if len(name) <= _LONGEST_KERNEL:
+        return name
+    return f"{name[:_LONGEST_KERNEL].rpartition('_')[0] or name[:_LONGEST_KERNEL]}..."
+
+
 def code(name: str) -> str:
     """A name of the user's or the compiler's. A kernel's can run to thousands of letters."""
+    name = kernel_name(name)
     return f"`{name}`" if len(name) <= 140 else f"`{name[:50]}...{name[-80:]}`"
 
 

@@ -6,7 +6,14 @@ from xfleet.analysis._doubts import CAVEATS
 from xfleet.analysis._explain import explain
 from xfleet.analysis._finding import DOUBT, Evidence, Finding
 from xfleet.analysis._history import PastRun, as_past, history, job_of, runs_by_job
-from xfleet.analysis._op_changes import Account, By, OpChange, account_for, cause_of_change
+from xfleet.analysis._op_changes import (
+    Account,
+    By,
+    OpChange,
+    account_for,
+    cause_of_change,
+    times_behind,
+)
 from xfleet.analysis._op_times import Measure, OpCost, OpTimes, op_times
 from xfleet.analysis._overview import Lane, Overview, Timeline, overview
 from xfleet.analysis._step_changes import Obstacle, Pair, StepChange, obstacles, step_changes

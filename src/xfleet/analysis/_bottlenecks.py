@@ -1,4 +1,4 @@
-"""What holds up an ordinary step: the host, copies, collectives or ops. And memory."""
+"""What holds up an ordinary step: copies or ops. And memory."""
 
 import re
 from collections import defaultdict
@@ -7,108 +7,32 @@ from dataclasses import replace
 from statistics import median
 from typing import NamedTuple
 
-import numpy as np
-
 from xfleet import thresholds
 from xfleet.analysis._breakdown import Breakdown, breakdowns
-from xfleet.analysis._collectives import collectives
 from xfleet.analysis._finding import Evidence, Finding
 from xfleet.analysis._op_times import OpCost
-from xfleet.analysis._parts import host_work
-from xfleet.analysis._statistics import ranked
-from xfleet.analysis._stragglers import stragglers
-from xfleet.lockstep import Kind
-from xfleet.measures import IDLE, NOT_THE_HOSTS, Activity, Role, family, scope_path
-from xfleet.run import Run, StepKind
+from xfleet.measures import Role, family, scope_path
+from xfleet.run import Run
 
 _OP_FACTS = "name", "source", "source_from", "bound", "efficiency", "flops_per_second"
-
-
-def host_bound(run: Run) -> Iterator[Finding]:
-    """The devices sit idle, and what the host does meanwhile."""
-    for step in breakdowns(run):
-        idle = [p for p in step.usual_parts if p.part == IDLE and p.activity not in NOT_THE_HOSTS]
-        if not step.matters(cost := sum(part.ms for part in idle)):
-            continue
-        activities = [
-            host_work([part for part in idle if part.activity == activity])
-            for activity, ms in ranked((part.activity, part.ms) for part in idle)
-            if ms > thresholds.ACTIVITY_WORTH_NAMING * cost
-        ]
-        top, hosts = activities[0], len(step.kind.hosts)
-        longest = max((p for p in idle if p.activity == top.activity), key=lambda part: part.ms)
-        by_host = ranked((part.worker.host, part.ms) for part in idle)
-        idlest = [host for host, ms in by_host if ms > thresholds.UNEVEN_IDLE * cost / hosts]
-        is_unclear = top.activity in (Activity.UNTRACED, Activity.WAITING)
-        yield Finding(
-            kind="host_bound",
-            reason=top.reason,
-            step_name=step.kind.name,
-            cost_ms=cost,
-            cause=top.cause.name if top.cause else None,
-            source=top.source,
-            step=longest.step,
-            confidence="tentative" if is_unclear else "firm",
-            evidence={
-                "activities": activities,
-                "has_devices": step.kind.has_devices,
-                "without_hosts": step.slow_hosts,
-                "idlest_hosts": idlest,
-                "may_wait_for_peers": is_unclear and hosts > 1,
-                "shown_on": longest.worker.host,
-            },
-        )
 
 
 def exposed_transfers(run: Run) -> Iterator[Finding]:
     """The devices wait for copies."""
     for step in breakdowns(run):
         if step.matters(cost := step.usual_ms(Role.TRANSFER)):
-            ops = _longest(step, Role.TRANSFER)
+            ops = longest_ops(step, Role.TRANSFER)
             evidence = {"others_like_it": len(ops[1:])}
-            yield _led_by(step, ops, "transfer", "copies", cost, evidence)
+            yield led_by(step, ops, "transfer", "copies", cost, evidence)
 
 
-def exposed_collectives(run: Run) -> Iterator[Finding]:
-    """The devices wait in collectives, besides what the stragglers explain."""
-    for step in breakdowns(run):
-        steady = (f for f in stragglers(run) if step.kind.is_main and f.kind != Kind.STALLS)
-        for_stragglers = max((finding.cost_ms or 0 for finding in steady), default=0)
-        exposed = step.usual_ms(Role.COLLECTIVE)
-        of_the_last = _time_of_the_last(step.kind) or exposed
-        if not step.matters(cost := min(max(exposed - for_stragglers, of_the_last), exposed)):
-            continue
-        ops, is_waiting = _longest(step, Role.COLLECTIVE), of_the_last < cost / 2
-        reason = "late_peers" if is_waiting else "communication"
-        # In a pipeline every stage waits in its sends and receives, so none shows a bare transfer.
-        if ops and ops[0].op.name.lower().startswith(("send", "recv")):
-            reason = "pipeline"
-        rates = {(row.module, row.name): row.bus_bytes_per_second for row in collectives(run)}
-        evidence = {
-            "besides_stragglers": bool(for_stragglers),
-            "last_to_arrive_ms": of_the_last if is_waiting else None,
-            "bus_bytes_per_second": rates.get(ops[0].op[:2]) if ops else None,
-        }
-        found = _led_by(step, ops, "collective", reason, cost, evidence)
-        yield found if reason == "communication" else replace(found, confidence="tentative")
-
-
-def _time_of_the_last(kind: StepKind) -> float | None:
-    """In collectives, a step. The worker that comes last waits for nobody."""
-    usual = ~kind.steps.is_outlier
-    step, least = kind.step_of_row[usual], np.full(kind.count, np.inf)
-    np.minimum.at(least, step, kind.steps.blocked_ms[usual])
-    shared = least[np.bincount(step, minlength=kind.count) > 1]
-    return max(float(shared.mean()), 1e-12) if len(shared) else None
-
-
-def _longest(step: Breakdown, role: Role) -> list[OpCost]:
+def longest_ops(step: Breakdown, role: Role) -> list[OpCost]:
     """The longest op of a role, and those that take at least half as long."""
     costs = sorted((c for c in step.ops if c.op.role == role), key=lambda cost: -cost.usual_ms)
     return [cost for cost in costs if cost.usual_ms and cost.usual_ms >= costs[0].usual_ms / 2]
 
 
-def _led_by(
+def led_by(
     step: Breakdown, ops: Sequence[OpCost], kind: str, reason: str, ms: float, evidence: Evidence
 ) -> Finding:
     """A finding about some ops together. It names the costliest, with that one's own time."""
@@ -198,7 +122,7 @@ def _op_finding(step: Breakdown, group: _Group) -> Finding:
         is_near_peak = top.op.efficiency > thresholds.NEAR_ITS_PEAK
         reason = f"{top.op.bound}_bound" if is_near_peak else "far_from_peak"
     evidence = {"ops": len(group.ops), "scope": scope, "is_scope": group.is_scope}
-    found = _led_by(step, group.ops, "op", reason, group.ms, evidence)
+    found = led_by(step, group.ops, "op", reason, group.ms, evidence)
     return replace(found, scope=scope or found.scope)
 
 

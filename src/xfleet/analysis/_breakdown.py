@@ -72,9 +72,10 @@ def breakdowns(run: Run) -> list[Breakdown]:
     hosts = max((len(kind.hosts) for kind in kinds), default=0)
     if whole := [k for k in kinds if k.is_whole_capture and 2 * len(k.hosts) > hosts]:
         return [breakdown(run, whole[0])]
-    times = {kind: kind.count * kind.overall_ms for kind in kinds if not kind.is_whole_capture}
+    times = {kind: kind.count * kind.overall_ms for kind in kinds if kind.is_a_step}
     least_ms = thresholds.SMALLEST_OTHER_KIND * max(times.values(), default=0)
-    return [breakdown(run, kind) for kind, ms in times.items() if kind.is_main or ms > least_ms]
+    chosen = (k for k, ms in times.items() if k.is_main or k.is_serving or ms > least_ms)
+    return [breakdown(run, kind) for kind in chosen]
 
 
 def breakdown(run: Run, kind: StepKind) -> Breakdown:

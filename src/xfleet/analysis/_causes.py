@@ -1,4 +1,4 @@
-"""Compares workers op by op: why one is late, whether it does more, and what may be a wait."""
+"""Compares workers op by op: why one is late, and whether it does more."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -135,39 +135,3 @@ def extra_work_ms(
     (fast_work, _), (slow_work, slow_ms) = workload(fast), workload(slow)
     surplus = slow_work - fast_work
     return sum(slow_ms[op] * surplus[op] / slow_work[op] for op in surplus)
-
-
-def unknown_wait(
-    run: Run, kind: StepKind, workers: Sequence[Worker], steps: Times
-) -> tuple[str, Floats] | None:
-    """An op that behaves like a collective, and its milliseconds by worker and step.
-
-    One worker is far quicker in it, though the ops that all run add up to the same there.
-    """
-    names, name_of = np.unique([op.name for op in run.ops], return_inverse=True)
-    computing = np.array([op.role == Role.COMPUTE for op in run.ops])
-    workers_with = np.bincount(name_of, [op.workers for op in run.ops] * computing)
-    is_shared = workers_with >= len(kind.workers)
-    ms = np.bincount(name_of, [op.self_ms for op in run.ops] * computing) * is_shared
-    candidates = np.flatnonzero(ms > thresholds.SMALLEST_UNKNOWN_WAIT / 2 * ms.sum())
-    rows = []
-    for totals in run.details.op_totals(kind, kind.hosts) if len(candidates) else ():
-        own_ms = np.bincount(name_of[totals.op], totals.self_ms, len(names))
-        rows.append([own_ms @ is_shared, *own_ms[candidates]])
-    if not rows:
-        return None
-    shortfall = np.median(rows, axis=0) - rows
-    of_all, of_op, total_ms = shortfall[:, :1], shortfall[:, 1:], np.array(rows)[:, :1]
-    is_wait = of_op > thresholds.SMALLEST_UNKNOWN_WAIT * total_ms
-    is_wait &= abs(of_all) < thresholds.UNKNOWN_WAIT_BALANCE * of_op
-    if not is_wait.any():
-        return None
-
-    wait = candidates[(of_op * is_wait).max(axis=0).argmax()]
-    row_of, waits = {w: at for at, w in enumerate(workers)}, np.zeros((len(workers), len(steps)))
-    for plane in run.details.plane_ops(kind, kind.hosts):
-        if plane.plane in row_of:
-            _, column, own = np.intersect1d(steps, plane.steps, return_indices=True)
-            exposed_ps = plane.exposed_ps[name_of[plane.op] == wait].sum(axis=0)
-            waits[row_of[plane.plane], column] += exposed_ps[own] / PS_PER_MS
-    return str(names[wait]), waits

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfleet.analysis._stragglers import Lockstep, lockstep_of
+from xfleet.analysis._matched import Matched, absent_peers, matched
+from xfleet.analysis._stragglers import lockstep_of
 from xfleet.lockstep import Floats, Indices, greatest_by, members_of, numbered
 from xfleet.measures import without_program_id
-from xfleet.run import Run, per_run
+from xfleet.run import Run, StepKind, per_run
 from xfleet.xspace import PS_PER_MS
 
 
@@ -36,27 +37,42 @@ class ClockOffset(NamedTuple):
 
 @per_run
 def collectives(run: Run) -> list[CollectiveTotals]:
-    if (lockstep := lockstep_of(run)) is None or not lockstep.recording.collectives:
+    """Those of the main kind of step, or of the whole capture if there is none."""
+    kind = run.main_kind or next(iter(run.kinds), None)
+    return [totals for totals, _ in totals_in(run, kind)] if kind and not kind.is_doubted else []
+
+
+def totals_in(run: Run, kind: StepKind) -> list[tuple[CollectiveTotals, Indices]]:
+    """Each with its spans. One kernel may serve several kinds, sizes and groups."""
+    if not kind.collectives.collectives:
         return []
-    recording, meetings = lockstep.recording, lockstep.judgement.meetings
-    names = [f"{without_program_id(each.module)} {each.name}" for each in recording.collectives]
-    members = np.bincount(meetings.meeting + 1)[meetings.meeting + 1]
-    longest_wait = greatest_by(meetings.meeting + 1, np.nan_to_num(meetings.wait))
+    found, is_complete = matched(run, kind), absent_peers(run, kind) is None
+    spans, meeting = found.recording.spans, found.meetings.meeting + 1
+    if not len(meeting):
+        return []
+    names = [
+        f"{without_program_id(each.module)} {each.name} {each.kind} {each.group_size}"
+        for each in found.recording.collectives
+    ]
+    # A meeting goes by its largest message, since those of an all-to-all differ.
+    size = np.where(meeting > 0, greatest_by(meeting, np.nan_to_num(spans.bytes)), spans.bytes)
+    size_class = np.log2(np.nan_to_num(size).clip(1)).astype(np.intp)
+    members = np.bincount(meeting)[meeting]
+    longest_wait = greatest_by(meeting, np.nan_to_num(found.meetings.wait))
+    groups = members_of(numbered(numbered(np.array(names))[spans.collective], size_class))
+    totals = (_totals(found, rows, members[rows], longest_wait[rows]) for rows in groups)
     return [
-        _totals(lockstep, rows, members[rows], longest_wait[rows])
-        for rows in members_of(numbered(np.array(names))[recording.spans.collective])
+        (each if is_complete else each._replace(bus_bytes_per_second=None), rows)
+        for each, rows in zip(totals, groups, strict=True)
     ]
 
 
 def _totals(
-    lockstep: Lockstep, rows: Indices, members: Indices, longest_wait: Floats
+    found: Matched, rows: Indices, members: Indices, longest_wait: Floats
 ) -> CollectiveTotals:
-    recording, meetings = lockstep.recording, lockstep.judgement.meetings
+    recording, meetings = found.recording, found.meetings
     spans, is_matched = recording.spans, meetings.is_matched[rows]
-    # One kernel may serve several kinds. It goes by the one with the most exposed time.
-    variants, variant = np.unique(spans.collective[rows], return_inverse=True)
-    main = variants[np.bincount(variant, spans.exposed[rows]).argmax()]
-    module, name, kind, _, group_size = recording.collectives[main]
+    module, name, kind, _, group_size, _ = recording.collectives[spans.collective[rows[0]]]
     sizes = spans.bytes[rows]
     size = round(sizes.mean()) if np.isfinite(sizes).all() else None
     exposed_ps = round(spans.exposed[rows].sum() * PS_PER_MS)
@@ -64,26 +80,25 @@ def _totals(
     totals = CollectiveTotals(module, name, kind, group_size, size, exposed_ps, len(rows), steps)
     if 2 * is_matched.sum() <= len(rows):
         return totals
-    matched = rows[is_matched]
-    wait, transfer = meetings.wait[matched], meetings.transfer[matched]
+    met = rows[is_matched]
+    wait, transfer = meetings.wait[met], meetings.transfer[met]
     # Groups that end together are matched as one, so only a pair or everyone is certain.
-    if not group_size and members.max() in (2, len(recording.host)):
+    if not group_size and set(members[is_matched]) in ({2}, {len(recording.host)}):
         group_size = int(members.max())
     rate, factor = None, _bus_factor(kind, group_size or math.nan)
     if totals.bytes and transfer.any() and factor > 0:
-        # Weighted by size, since one kernel may carry many small messages and a few large.
         rates = sizes[is_matched] / np.maximum(transfer, 1e-9) * 1e3 * factor
-        median = np.quantile(rates, 0.5, weights=sizes[is_matched], method="inverted_cdf")
-        rate = float(f"{median:.6g}")
+        rate = float(f"{np.quantile(rates, 0.5, method='inverted_cdf'):.6g}")
     # Not how often each came last, which chance decides where all come at once.
-    host = recording.host[spans.worker[matched]]
+    host = recording.host[spans.worker[met]]
     kept_waiting = np.bincount(host, longest_wait[is_matched] * (wait == 0))
+    last = found.workers[int((recording.host == kept_waiting.argmax()).argmax())]
     return totals._replace(
         group_size=group_size,
         wait_ps=round(wait.sum() * PS_PER_MS),
         transfer_ps=round(transfer.sum() * PS_PER_MS),
         bus_bytes_per_second=rate,
-        last_host=lockstep.hosts[kept_waiting.argmax()] if kept_waiting.any() else None,
+        last_host=last.host if kept_waiting.any() else None,
     )
 
 
@@ -94,7 +109,7 @@ def _bus_factor(kind: str, size: float) -> float:
         "all-gather": size - 1,
         "reduce-scatter": size - 1,
         "all-to-all": (size - 1) / size,
-        **dict.fromkeys(["permute", "broadcast", "send", "recv"], 1),
+        **dict.fromkeys(["permute", "broadcast", "reduce", "send", "recv"], 1),
     }.get(kind, math.nan)
 
 

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 from xfleet import thresholds
 from xfleet.analysis._breakdown import breakdowns
 from xfleet.analysis._finding import DOUBT, Finding
+from xfleet.analysis._matched import absent_ranks
 from xfleet.analysis._op_times import op_times
+from xfleet.analysis._parts import host_work
 from xfleet.analysis._stragglers import Lockstep, lockstep_of
-from xfleet.measures import EXECUTIONS, Fault, Role
+from xfleet.measures import EXECUTIONS, REPETITION, Activity, Fault, Role
 from xfleet.run import Run
 
 _ANY = 1.0
 # These limit every answer about a run's steps, and not only who is slow.
-CAVEATS = frozenset({*Fault, "no_markers"})
+CAVEATS = frozenset({*Fault, "no_markers", "repeating_work", "profiler_overhead"})
 
 
 class Conclusion(NamedTuple):
@@ -45,6 +47,8 @@ def unsure_steps(run: Run) -> Iterator[Finding]:
     if main and not main.is_doubted:
         if main.source == EXECUTIONS and not is_whole:
             yield _doubt("no_markers", module=main.name, is_joined=len(main.hosts) > 1)
+        elif main.source == REPETITION and not is_whole:
+            yield _doubt("repeating_work", steps=main.count)
         elif main.source != EXECUTIONS and runs_ahead(run):
             yield _doubt(Fault.RUNS_AHEAD, share_in_steps=_share_in_steps(run), hides_share=_ANY)
     if main and main.lacks_parts:
@@ -79,14 +83,35 @@ def _share_in_steps(run: Run) -> float:
 
 def missing_ranks(run: Run) -> Iterator[Finding]:
     """Their delays would pass for transfers, so the others can all look well."""
-    ranks, group = max((host.world_size or 0 for host in run.hosts), default=0), run.collectives
+    ranks = max((host.world_size or 0 for host in run.hosts), default=0)
+    group = run.kinds[0].collectives if run.kinds else None
     if ranks > len(run.hosts):
-        yield _doubt("missing_ranks", recorded=len(run.hosts), ranks=ranks, hides_share=_ANY)
-    elif group.largest_group > group.members_recorded:
+        counts: dict[str, Any] = {"recorded": len(run.hosts), "ranks": ranks}
+        absent = [f"rank-{rank}" for rank in absent_ranks(run)] or None
+        yield _doubt("missing_ranks", **counts, absent=absent, hides_share=_ANY)
+    elif group and group.largest_group > group.members_recorded:
         sizes: dict[str, Any] = {"recorded": group.members_recorded, "devices": group.largest_group}
         yield _doubt("missing_ranks", **sizes, hides_share=_ANY)
     elif run.unread_hosts and not ranks:
         yield _doubt("missing_ranks", run.unread_hosts, hides_share=_ANY)
+
+
+def late_starts(run: Run) -> Iterator[Finding]:
+    """The steps leave out the wait for a profiler that started late, so the user is told of it."""
+    late = {
+        host: ms for step in reversed(breakdowns(run)) for host, ms in step.kind.late_starts.items()
+    }
+    if late:
+        yield _doubt("late_start", sorted(late), wait_ms=max(late.values()))
+
+
+def profiler_overhead(run: Run) -> Iterator[Finding]:
+    """The job would not have that idle time, so no finding rests on it."""
+    for step in breakdowns(run):
+        kind = step.kind
+        parts = [part for part in kind.parts if part.activity == Activity.PROFILER]
+        if parts and step.matters((work := host_work(parts, kind.samples)).ms):
+            yield _doubt("profiler_overhead", name=kind.name, idle_ms=work.ms, call=work.call)
 
 
 def hidden_stragglers(run: Run) -> Iterator[Finding]:

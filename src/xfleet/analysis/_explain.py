@@ -9,22 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from xfleet.analysis import _bottlenecks, _doubts, _outliers, _stragglers
-from xfleet.analysis._finding import Finding
-from xfleet.measures import family
+from xfleet.analysis import _bottlenecks, _communication, _doubts, _idle, _outliers, _stragglers
+from xfleet.analysis._finding import DOUBT, Finding
+from xfleet.measures import Fault, family
 from xfleet.run import Run, per_run
 
 # To add a finding, list its function here, and word it in `wording/_findings.py`.
 FINDERS: list[Callable[[Run], Iterable[Finding]]] = [
     _outliers.outlier_steps,
     _stragglers.stragglers,
-    _bottlenecks.host_bound,
+    _idle.host_bound,
+    _idle.syncs,
     _bottlenecks.exposed_transfers,
-    _bottlenecks.exposed_collectives,
+    _communication.exposed_collectives,
     _bottlenecks.costly_ops,
     _bottlenecks.nearly_full,
     _doubts.faulty_profiles,
     _doubts.missing_ranks,
+    _doubts.late_starts,
+    _doubts.profiler_overhead,
     _doubts.hidden_stragglers,
     _doubts.unsure_steps,
 ]
@@ -34,6 +37,8 @@ FINDERS: list[Callable[[Run], Iterable[Finding]]] = [
 def explain(run: Run) -> list[Finding]:
     """By gain, or by cost where that is not known. Those with neither come last."""
     found = [_priced(run, finding) for find in FINDERS for finding in find(run)]
+    if any(doubt.fault == Fault.UNKNOWN_EVENTS for doubt in run.doubts):
+        found = [f if f.kind == DOUBT else replace(f, confidence="tentative") for f in found]
     found.sort(key=lambda finding: finding.worth, reverse=True)
     seen: Counter[str] = Counter()
     ranked = []
@@ -53,6 +58,9 @@ def _priced(run: Run, finding: Finding) -> Finding:
     evidence = {**facts, "framework": run.framework, "hosts": finding.hosts or None}
     if kind:
         evidence |= {"step_name": kind.name, "run_steps": kind.count, "overall_ms": kind.overall_ms}
+        evidence |= {"is_serving": kind.is_serving or None}
+        if any(kind.launching[1:]):
+            evidence["launching"] = kind.launching._asdict() | {"step_name": None}
     step = None if kind and kind.is_whole_capture else finding.step
     evidence = _as_json({**evidence, **finding.evidence})
     return replace(finding, **facts, hosts=list(finding.hosts), step=step, evidence=evidence)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Literal, NamedTuple
@@ -11,10 +11,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.analysis._op_times import OpTime, OpTimes
+from xfleet.analysis._op_times import OpTime, OpTimes, times_key
 from xfleet.analysis._statistics import Mean, all_grew, margin
 from xfleet.analysis._step_changes import Pair, StepChange
-from xfleet.measures import Role, family, scope_path
+from xfleet.measures import Role, family, scope_path, size_classes
 
 By = Literal["op", "scope", "category"]
 Fate = Literal["slower", "faster", "new", "vanished", "noise"]
@@ -65,6 +65,25 @@ class Account(NamedTuple):
         """The row with the largest share in that growth, and its share."""
         top = max(self.rows, key=lambda row: row.growth_ms / growth_ms)
         return top, top.growth_ms / growth_ms
+
+
+def times_behind(
+    pair: Pair, before: Mapping[str, OpTimes], after: Mapping[str, OpTimes]
+) -> tuple[OpTimes, OpTimes]:
+    """Of those that two runs keep for a kind of step. For serving steps, those of the same size."""
+    measure = pair.change.measure
+    key = times_key(measure, int(size_classes(np.array(pair.tokens))))
+    if key in before and key in after:
+        return before[key], after[key]
+    # A rare size has no times of its own, so the ops keep their shares of the step.
+    steps = pair.change.baseline_ms, pair.change.run_ms
+    old, new = map(_filling, (before[measure], after[measure]), steps)
+    return old, new
+
+
+def _filling(times: OpTimes, step_ms: float) -> OpTimes:
+    excess = sum(op.time.value for op in times.ops) / step_ms or 1
+    return times._replace(ops=[op._replace(time=op.time.over(excess)) for op in times.ops])
 
 
 def account_for(pair: Pair, before: OpTimes, after: OpTimes, by: By = "op") -> Account:

@@ -6,6 +6,7 @@ There are two measures, for two questions:
   stragglers if there are any. A mean would hide a regression on one device. `diff` shows it.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -13,14 +14,15 @@ import numpy as np
 
 from xfleet import thresholds
 from xfleet.analysis._causes import compiled_alike
-from xfleet.analysis._statistics import Mean, means_of
-from xfleet.analysis._stragglers import stragglers, usual_rows
+from xfleet.analysis._statistics import Mean, means_of, median_sizes
+from xfleet.analysis._stragglers import stragglers_in, usual_rows
 from xfleet.lockstep import Floats, Indices, Kind
-from xfleet.measures import BUSY_ROLES, NOT_RUN, Role, without_program_id
+from xfleet.measures import BUSY_ROLES, NOT_RUN, Role, size_classes, without_program_id
 from xfleet.run import HostOps, Op, Run, StepKind, per_run
-from xfleet.xspace import PS_PER_MS, Times
+from xfleet.xspace import PS_PER_MS, Mask, Times
 
 Measure = Literal["typical", "overall"]
+_MOST_SIZES = 16
 
 
 class OpCost(NamedTuple):
@@ -59,7 +61,12 @@ class OpTimes(NamedTuple):
 
 class KindOps(NamedTuple):
     costs: list[OpCost]
-    times: dict[Measure, OpTimes]
+    times: dict[str, OpTimes]  # By `times_key`.
+
+
+def times_key(measure: Measure, size_class: int = -1) -> str:
+    """Serving steps also have the times of each of their common sizes."""
+    return measure if size_class < 0 else f"{measure} {size_class}"
 
 
 @per_run
@@ -79,18 +86,25 @@ def op_times(run: Run) -> dict[str, KindOps]:
     for kind in run.kinds:
         of_kind = costs[kind.name].result()
         threads = _threads(kind, of_kind)
+        sizes = size_classes(median_sizes(kind)[:, 1])
+        common = [size for size, _ in Counter(sizes.tolist()).most_common(_MOST_SIZES)]
         by_measure = {
-            measure: OpTimes(times[kind.name][chosen].result(measure), list(chosen), threads)
+            times_key(measure, size): OpTimes(
+                times[kind.name][chosen].result(measure, (sizes == size) | (size < 0)),
+                list(chosen),
+                threads,
+            )
             for measure, chosen in hosts[kind.name].items()
+            for size in dict.fromkeys([-1, *common])
         }
         found[kind.name] = KindOps(of_kind, by_measure)
     return found
 
 
 def _hosts_waited_for(run: Run, kind: StepKind) -> dict[Measure, tuple[str, ...]]:
-    if kind.is_whole_capture:  # Which `diff` does not compare.
+    if not kind.is_a_step:  # Which `diff` does not compare.
         return {}
-    named = (finding for finding in stragglers(run) if kind.is_main and finding.names_straggler)
+    named = (finding for finding in stragglers_in(run, kind) if finding.names_straggler)
     late = [finding for finding in named if finding.kind != Kind.LINK]
     steadily = [finding for finding in late if finding.kind != Kind.STALLS]
     return {
@@ -209,8 +223,8 @@ class _Times:
             self._by_step = np.vstack([self._by_step, blank.repeat(self._kind.count, axis=1)])
         return self._row[group]
 
-    def result(self, measure: Measure) -> list[OpTime]:
-        group, has_hosts = np.flatnonzero(self._row >= 0), self._hosts_in_step > 0
+    def result(self, measure: Measure, steps: Mask) -> list[OpTime]:
+        group, has_hosts = np.flatnonzero(self._row >= 0), steps & (self._hosts_in_step > 0)
         if not (len(group) and has_hosts.any()):
             return []
         ms = np.nan_to_num(self._by_step[self._row[group]][:, has_hosts], posinf=0) / PS_PER_MS
@@ -222,7 +236,12 @@ class _Times:
         hosts, total, squares = self._host_times[:, group]
         variance = (squares - total**2 / hosts.clip(1)).clip(0) / (hosts - 1).clip(1)
         errors = (np.sqrt(variance / hosts.clip(1)) / PS_PER_MS).round(9).tolist()
-        hidden = (self._hidden[group] / ms.shape[1] / len(self._hosts) / PS_PER_MS).tolist()
+        hidden = (
+            self._hidden[group]
+            / np.count_nonzero(self._hosts_in_step)
+            / len(self._hosts)
+            / PS_PER_MS
+        ).tolist()
         found = []
         for at, time, hidden_ms, error in zip(group.tolist(), means, hidden, errors, strict=True):
             op = self._ops[at]

@@ -11,9 +11,9 @@ from xfleet.analysis._breakdown import Breakdown, breakdowns
 from xfleet.analysis._finding import Finding
 from xfleet.analysis._parts import Timed, host_work, where_stalls_are
 from xfleet.analysis._statistics import medians_by
-from xfleet.analysis._stragglers import stragglers
-from xfleet.lockstep import Kind
-from xfleet.measures import IDLE, NOT_THE_HOSTS, Activity, Role
+from xfleet.analysis._stragglers import stragglers_in
+from xfleet.lockstep import Kind, numbered
+from xfleet.measures import IDLE, NOT_THE_HOSTS, Activity, Role, size_classes
 from xfleet.run import Place, Run, StepKind, Worker
 
 Spending = tuple[str, str]  # A part of the step, and for idle time the host's activity.
@@ -25,6 +25,7 @@ class _Stall(NamedTuple):
     place: Place
     spending: Spending
     excess_ms: float
+    typical_ms: float
     is_one_of_several: bool
 
 
@@ -34,7 +35,7 @@ def outlier_steps(run: Run) -> Iterator[Finding]:
         stalls: dict[Spending, list[_Stall]] = defaultdict(list)
         for stall in _stalls(step.kind):
             stalls[stall.spending].append(stall)
-        stalling = (f for f in stragglers(run) if step.kind.is_main and f.kind == Kind.STALLS)
+        stalling = (f for f in stragglers_in(run, step.kind) if f.kind == Kind.STALLS)
         stalling_hosts = {host for finding in stalling for host in finding.hosts}
 
         # A cause costs the time for which it holds everyone up, if they do wait that long.
@@ -42,7 +43,7 @@ def outlier_steps(run: Run) -> Iterator[Finding]:
         for spending in sorted(stalls, key=lambda s: (_is_wait(s), -_wall_ms(stalls[s]), s)):
             cost = min(_wall_ms(stalls[spending]) / step.kind.count, unexplained)
             unexplained -= cost
-            if not step.matters(cost):
+            if not step.matters(cost) or spending[1] == Activity.PROFILER:  # That is a doubt.
                 continue
             finding = _finding(step, stalls[spending], cost)
             is_slow_host = len(finding.hosts) == 1 and finding.hosts[0] in step.slow_hosts
@@ -76,10 +77,16 @@ def _stalls(kind: StepKind) -> Iterator[_Stall]:
         else:
             usual[part.worker, spending] += part.ms / usual_steps[part.worker]
 
-    excesses = steps.period_ms - medians_by(steps.worker, steps.period_ms)[steps.worker]
+    alike = numbered(steps.worker, size_classes(kind.tokens))
+    typical = medians_by(alike, steps.period_ms)[alike]
+    excesses = steps.period_ms - typical
+    # A larger serving step has more of each part.
+    size = typical / medians_by(steps.worker, steps.period_ms)[steps.worker].clip(1e-12)
     for row in np.flatnonzero(steps.is_outlier).tolist():
         place, excess = (kind.workers[steps.worker[row]], int(steps.number[row])), excesses[row]
-        growth = {s: ms - usual[place[0], s] for s, ms in sorted(in_outlier[place].items())}
+        growth = {
+            s: ms - size[row] * usual[place[0], s] for s, ms in sorted(in_outlier[place].items())
+        }
         own = {spending: ms for spending, ms in growth.items() if not _is_wait(spending)}
         if max(own.values(), default=0) > thresholds.OUTLIER_OWN_CAUSE * excess:
             least = thresholds.OUTLIER_FURTHER_CAUSE * excess
@@ -88,7 +95,9 @@ def _stalls(kind: StepKind) -> Iterator[_Stall]:
             causes = dict.fromkeys(sorted(growth, key=lambda s: -growth[s])[:1], 1)
         for spending, ms in causes.items():
             part_ms = float(excess * ms / sum(causes.values()))
-            yield _Stall(place, spending, part_ms, is_one_of_several=len(causes) > 1)
+            yield _Stall(
+                place, spending, part_ms, float(typical[row]), is_one_of_several=len(causes) > 1
+            )
 
 
 def _finding(step: Breakdown, stalls: Sequence[_Stall], cost: float) -> Finding:
@@ -99,16 +108,18 @@ def _finding(step: Breakdown, stalls: Sequence[_Stall], cost: float) -> Finding:
     evidence |= {
         "of_steps": kind.count,
         "excess_ms": _wall_ms(stalls) / evidence["stalls"],
-        "typical_ms": kind.step_ms,
+        "typical_ms": stalls[0].typical_ms if kind.is_serving else kind.step_ms,
         "is_one_of_several": any(stall.is_one_of_several for stall in stalls),
     }
     cause: Timed | None = None
+    is_a_guess = False
     source: str | None = None
     if spending[0] == IDLE and spending[1] not in NOT_THE_HOSTS:
         stalled = set(places)
         parts = [p for p in kind.parts if p.is_outlier and (p.worker, p.step) in stalled]
         work = host_work([part for part in parts if part.activity == spending[1]], len(places))
         reason, cause, source, evidence["activity"] = work.reason, work.cause, work.source, work
+        is_a_guess = work.is_a_guess
     elif _is_wait(spending):
         reason, hosts = "late_peers", sorted(set(kind.hosts).difference(hosts))
     else:
@@ -126,7 +137,7 @@ def _finding(step: Breakdown, stalls: Sequence[_Stall], cost: float) -> Finding:
         cause=cause.name if cause else None,
         source=source,
         step=number,
-        confidence="firm" if cause else "tentative",
+        confidence="firm" if cause and not is_a_guess else "tentative",
         evidence=evidence,
     )
 

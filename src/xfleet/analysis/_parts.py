@@ -5,11 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xfleet import thresholds
 from xfleet.analysis._statistics import ranked
-from xfleet.measures import Activity
+from xfleet.measures import ALLOCATING_CALL, INPUT_WORD, OPTIMIZER_STEP, VAGUE_INPUT_WORD, Activity
 from xfleet.run import Part, Place, StepKind
 
 _STEPS_LISTED = 20
+_CALLS_LISTED = 3
+# For these, the span that showed the activity says more than what surrounds it.
+_TELLING = set(Activity) - {Activity.DISPATCH, Activity.PYTHON, Activity.UNTRACED}
 
 
 class Timed(NamedTuple):
@@ -27,34 +31,68 @@ class HostWork(NamedTuple):
     call: Timed | None  # The span that showed the activity.
     within: Timed | None  # What the main thread was in, if that is another.
     source: str | None
+    other_calls: Sequence[Timed] = ()  # The next longest.
+    in_optimizer: bool = False  # Most of it.
 
     @property
     def reason(self) -> str:
+        if self.in_optimizer:
+            return "optimizer"
         return "launches" if self.activity == Activity.DISPATCH else self.activity.value
 
     @property
     def cause(self) -> Timed | None:
-        # For these, the span that showed the activity says more than what surrounds it.
-        is_telling = self.activity in (Activity.INPUT, Activity.COMPILING, Activity.CHECKPOINT)
-        return (self.call or self.within) if is_telling else (self.within or self.call)
+        return (
+            (self.call or self.within) if self.activity in _TELLING else (self.within or self.call)
+        )
+
+    @property
+    def is_a_guess(self) -> bool:
+        """Whether the activity rests on a vague word, or on no more than a call's length."""
+        name = self.call.name.rpartition(": ")[2] if self.call else ""
+        if self.activity == Activity.ALLOCATION:
+            return not ALLOCATING_CALL.search(name)
+        is_vague = VAGUE_INPUT_WORD.search(name) and not INPUT_WORD.search(
+            VAGUE_INPUT_WORD.sub("", name)
+        )
+        return self.activity == Activity.INPUT and bool(is_vague)
 
 
 def host_work(idle: Sequence[Part], steps: float = 1) -> HostWork:
     """The main activity of some idle parts, as a mean over so many steps."""
-    activity, ms = ranked((part.activity, part.ms) for part in idle)[0]
-    parts = [part for part in idle if part.activity == activity]
-    cause = ranked((part.cause, part.ms) for part in parts)[0][0]
-    in_cause = [part for part in parts if part.cause == cause]
-    detail = ranked((part.detail, part.ms) for part in in_cause)[0][0]
-    source = ranked((part.source, part.ms) for part in in_cause)[0][0]
+    name, ms = ranked((part.activity, part.ms) for part in idle)[0]
+    activity, parts = Activity(name or Activity.UNTRACED), [p for p in idle if p.activity == name]
 
-    def timed(name: str | None) -> Timed | None:
-        own_ms = sum(part.ms for part in parts if name in (part.cause, part.detail))
-        return Timed(name, own_ms / steps) if name else None
+    def longest(field: str, among: Sequence[Part]) -> tuple[str | None, list[Part]]:
+        """With its parts. Time that has no such name counts only if there is far more of it."""
+        times = ((getattr(p, field), p.ms if getattr(p, field) else p.ms / 4) for p in among)
+        top = ranked(times)[0][0]
+        return top, [part for part in among if getattr(part, field) == top]
 
-    within = timed(cause) if cause != detail else None
-    known = Activity(activity or Activity.UNTRACED)
-    return HostWork(known, ms / steps, timed(detail), within, source)
+    if activity in _TELLING:
+        detail, chosen = longest("detail", parts)
+        cause = longest("cause", chosen)[0]
+    else:
+        cause, chosen = longest("cause", parts)
+        detail = longest("detail", chosen)[0]
+
+    def timed(name: str) -> Timed:
+        return Timed(
+            name, sum(part.ms for part in parts if name in (part.cause, part.detail)) / steps
+        )
+
+    calls = ranked((part.detail, part.ms) for part in parts if activity == Activity.ALLOCATION)
+    worth_naming = thresholds.ACTIVITY_WORTH_NAMING * ms
+    optimizing = sum(part.ms for part in parts if OPTIMIZER_STEP.match(part.cause or ""))
+    return HostWork(
+        activity,
+        ms / steps,
+        call=timed(detail) if detail else None,
+        within=timed(cause) if cause and cause != detail else None,
+        source=longest("source", chosen)[0],
+        other_calls=[timed(n) for n, own in calls[1:_CALLS_LISTED] if n and own > worth_naming],
+        in_optimizer=activity in (Activity.DISPATCH, Activity.PYTHON) and 2 * optimizing > ms,
+    )
 
 
 def where_stalls_are(kind: StepKind, stalls: Sequence[Place]) -> tuple[int, dict[str, Any]]:

@@ -9,7 +9,9 @@ import numpy as np
 
 from xfleet import thresholds
 from xfleet.lockstep import Floats, Indices
+from xfleet.measures import UNKNOWN
 from xfleet.run import StepKind
+from xfleet.xspace import Times
 
 K = TypeVar("K")
 
@@ -102,3 +104,11 @@ def medians_by(group: Indices, values: Floats) -> Floats:
 def median_periods(kind: StepKind) -> Floats:
     """For each of its `numbers`, over the workers."""
     return medians_by(kind.step_of_row, kind.steps.period_ms)
+
+
+def median_sizes(kind: StepKind) -> Times:
+    """Likewise, its requests and its tokens."""
+    if kind.sizes is None or not kind.is_serving:
+        return np.full((kind.count, 2), UNKNOWN)
+    columns = [medians_by(kind.step_of_row, each.astype(float)) for each in kind.sizes.T]
+    return np.column_stack(columns).astype(np.int64)

@@ -8,10 +8,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from xfleet import thresholds
+from xfleet.analysis._like_sizes import at_like_sizes
 from xfleet.analysis._op_times import Measure
 from xfleet.analysis._statistics import Mean, margin
 from xfleet.analysis._summary import StepSeries, Summary
 from xfleet.lockstep import Floats
+from xfleet.measures import UNKNOWN
 
 Verdict = Literal["slower", "faster", "same", "unclear"]
 
@@ -63,6 +65,8 @@ class Pair(NamedTuple):
     why_unclear: str  # If it is.
     steps_needed: int | None  # In each run, to settle one that noise leaves unclear.
     most_percent: float  # The largest growth that the noise leaves room for.
+    batch_size: int = UNKNOWN  # For serving steps, the size that the times are scaled to.
+    tokens: int = UNKNOWN
 
     @property
     def size(self) -> float:
@@ -100,12 +104,16 @@ def _like_kinds(baseline: Summary, run: Summary) -> list[tuple[StepSeries, StepS
     pairs = [(old[name], new[name]) for name in old.keys() & new.keys()]
     gone = [series for name, series in old.items() if name not in new]
     added = [series for name, series in new.items() if name not in old]
-    pairs += zip(gone[:1], added[:1], strict=False)  # It may have been renamed.
+    renamed = zip(gone[:1], added[:1], strict=False)
+    pairs += (pair for pair in renamed if not all(each.sizes for each in pair))  # But no phase is.
     return sorted(pairs, key=lambda pair: (-sum(each.is_main for each in pair), pair[0].name))
 
 
 def judge_change(before: StepSeries, after: StepSeries, measure: Measure, tolerance: float) -> Pair:
     """`tolerance` is the change, in percent, that `same` must rule out."""
+    do_serve = bool(before.sizes and after.sizes)
+    if like := at_like_sizes(before, after) if do_serve else None:
+        before, after = like.before, like.after
     has_like_stalls, sides = _stall_alike(before, after), (before, after)
     if measure == "typical":
         old, new = before.step_ms, after.step_ms
@@ -122,13 +130,15 @@ def judge_change(before: StepSeries, after: StepSeries, measure: Measure, tolera
             changes.append(_log_ratio(before.overall_ms, after.overall_ms))
     if before.hosts.keys() != after.hosts.keys():  # Then how the hosts differ is noise too.
         means = list(map(_with_host_noise, means, sides))
+    mismatch = like.mismatch if like else 0
 
     by_chance = margin(means[0], means[1], thresholds.DIFF_FALSE_ALARMS)
-    noise = max(by_chance, thresholds.SMALLEST_CHANGE)
+    noise = max(by_chance + mismatch, thresholds.SMALLEST_CHANGE)
     limit = max(math.log1p(tolerance / 100), 2 * thresholds.SMALLEST_CHANGE)
-    leeway = margin(means[0], means[1], thresholds.DIFF_FALSE_SAME)
+    leeway = margin(means[0], means[1], thresholds.DIFF_FALSE_SAME) + mismatch
     verdict: Verdict = "unclear"
-    if not (incomparable := _why_incomparable(before, after)):
+    incomparable = "unlike_sizes" if do_serve and not like else _why_incomparable(before, after)
+    if not incomparable:
         if min(changes) > noise or max(changes) < -noise:
             verdict = "slower" if changes[0] > 0 else "faster"
         elif max(map(abs, changes)) + leeway < limit:
@@ -147,7 +157,8 @@ def judge_change(before: StepSeries, after: StepSeries, measure: Measure, tolera
     needed = _steps_needed(means, [len(before.usual), len(after.usual)], abs(changes[0]), limit)
     why_unclear = incomparable or _why_unsettled(change, sides, needed)
     most_percent = 100 * math.expm1(min(changes[0] + leeway, 50))
-    return Pair(change, before, after, has_like_stalls, why_unclear, needed, most_percent)
+    size = (like.batch_size, like.tokens) if like else ()
+    return Pair(change, before, after, has_like_stalls, why_unclear, needed, most_percent, *size)
 
 
 def _stall_alike(one: StepSeries, other: StepSeries) -> bool:

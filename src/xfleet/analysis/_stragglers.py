@@ -1,6 +1,7 @@
 """Who keeps the others waiting: `lockstep`'s judgement of a run, as findings."""
 
 import math
+from collections import Counter
 from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -8,11 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.analysis._causes import Cause, extra_work_ms, find_causes, unknown_wait
+from xfleet.analysis._causes import Cause, extra_work_ms, find_causes
 from xfleet.analysis._finding import Finding
+from xfleet.analysis._matched import absent_peers, matched
 from xfleet.analysis._parts import host_work, where_stalls_are
-from xfleet.lockstep import Floats, Holdup, Indices, Judgement, Kind, Recording, Spans, judge
-from xfleet.run import Run, StepKind, Worker, per_run
+from xfleet.lockstep import (
+    Holdup,
+    Indices,
+    Judgement,
+    Kind,
+    Meetings,
+    Recording,
+    judge,
+)
+from xfleet.run import Device, Run, StepKind, Worker, per_run
 from xfleet.xspace import Mask, Times
 
 
@@ -22,11 +32,11 @@ class Lockstep(NamedTuple):
     kind: StepKind
     workers: list[Worker]  # The rows of the recording.
     steps: Times  # Its columns.
+    rows: Indices  # Into the kind's `steps`, for each of its cells.
     recording: Recording
     judgement: Judgement
     causes: list[tuple[Holdup, Cause]]  # The costliest first.
     unexplained: list[Holdup]  # Roles that are late for no known reason, and may only be waiting.
-    unknown_wait: str | None  # The op that is taken for a collective, where none is known.
 
     @property
     def hosts(self) -> list[str]:
@@ -43,16 +53,16 @@ class Lockstep(NamedTuple):
 
 @per_run
 def lockstep_of(run: Run) -> Lockstep | None:
-    """None if the run has no steps that can be trusted."""
-    if (kind := run.main_kind) is None or kind.is_doubted:
+    """None if the run has no steps that can be trusted, unless its collectives blame someone."""
+    if (kind := run.main_kind or next(iter(run.kinds), None)) is None or kind.is_doubted:
         return None
-    workers, steps, recording = _recording(run, kind)
-    wait_name, shows_waits = None, bool(recording.collectives or recording.blocked.any())
-    if not shows_waits and len(workers) >= thresholds.FEWEST_WORKERS:
-        wait_name, waits = unknown_wait(run, kind, workers, steps) or (None, recording.blocked)
-        waits = np.minimum(waits, recording.work)
-        recording = recording._replace(work=recording.work - waits, blocked=waits)
-    judgement = judge(recording, partial(extra_work_ms, run, kind, workers))
+    workers, steps, rows, recording, meetings = matched(run, kind)
+    judgement = judge(recording, partial(extra_work_ms, run, kind, workers), meetings)
+    if not kind.is_main:  # Captures differ in length, so more work alone proves nothing.
+        awaited = [each for each in judgement.holdups if _is_awaited(recording, meetings, each)]
+        if not awaited:
+            return None
+        judgement = judgement._replace(holdups=awaited)
 
     causes, unexplained = [], []
     found = find_causes(
@@ -64,14 +74,25 @@ def lockstep_of(run: Run) -> Lockstep | None:
         # Processes that share cores take turns at being last, in no op in particular.
         elif holdup.kind != Kind.IMBALANCE or kind.has_devices or (cause and cause.has_doubled):
             causes.append((holdup, cause or Cause()))
-    return Lockstep(kind, workers, steps, recording, judgement, causes, unexplained, wait_name)
+    return Lockstep(kind, workers, steps, rows, recording, judgement, causes, unexplained)
+
+
+def _is_awaited(recording: Recording, meetings: Meetings, holdup: Holdup) -> bool:
+    if holdup.kind not in (Kind.HOST, Kind.DEVICE) or not len(holdup.peers):
+        return False
+    waits = np.bincount(recording.spans.worker, np.nan_to_num(meetings.wait), len(recording.host))
+    return bool(2 * (waits[holdup.peers].mean() - waits[holdup.workers].mean()) > holdup.cost_ms)
 
 
 @per_run
 def stragglers(run: Run) -> list[Finding]:
     """The hosts, devices, stages and links that keep the others waiting, the costliest first."""
     lockstep = lockstep_of(run)
-    return [_finding(lockstep, *each) for each in lockstep.causes] if lockstep else []
+    return [_finding(run, lockstep, *each) for each in lockstep.causes] if lockstep else []
+
+
+def stragglers_in(run: Run, kind: StepKind) -> list[Finding]:
+    return [finding for finding in stragglers(run) if finding.step_name == kind.name]
 
 
 def usual_rows(run: Run, kind: StepKind) -> tuple[Mask, list[str]]:
@@ -79,66 +100,17 @@ def usual_rows(run: Run, kind: StepKind) -> tuple[Mask, list[str]]:
 
     Both have findings of their own, so the other findings leave them out.
     """
-    found = (finding for finding in stragglers(run) if kind.is_main and finding.kind == Kind.HOST)
+    found = (finding for finding in stragglers_in(run, kind) if finding.kind == Kind.HOST)
     slow = sorted({host for finding in found for host in finding.hosts})
     return ~kind.steps.is_outlier & ~np.isin(kind.hosts, slow)[kind.host_of_row], slow
 
 
-def _recording(run: Run, kind: StepKind) -> tuple[list[Worker], Times, Recording]:
-    frame = kind.steps
-    row_of = np.full((len(kind.workers), kind.count), -1)
-    row_of[frame.worker, kind.step_of_row] = np.arange(kind.samples)
-    chosen, shared = _shared_steps(row_of >= 0)
-    rows, steps = row_of[chosen][:, shared], kind.numbers[shared]
-    workers = [kind.workers[at] for at in chosen]
-
-    clocks, first_ns = {host.name: host.wall_clock_ns for host in run.hosts}, run.wall_clock_ns or 0
-    zero_ms = np.array([((clocks[w.host] or first_ns) - first_ns) / 1e6 for w in workers])
-    idle_ms = np.maximum(frame.period_ms - frame.work_ms - frame.blocked_ms, 0)
-    recording = Recording(
-        host=np.unique([worker.host for worker in workers], return_inverse=True)[1],
-        start=frame.start_ms[rows[:, 0]] + zero_ms,
-        work=frame.work_ms[rows],
-        blocked=frame.blocked_ms[rows],
-        idle=idle_ms[rows],
-        preparing=frame.preparing_ms[rows],
-        collectives=run.collectives.collectives,
-        spans=_shared_spans(run.collectives.spans, chosen, steps, zero_ms),
-    )
-    return workers, steps, recording
-
-
-def _shared_steps(has: Mask) -> tuple[Indices, Mask]:
-    """Hosts record different steps. One is left out only if it would leave the rest too few."""
-    popular = 2 * has.sum(axis=0) >= has.sum(axis=0).max()
-    order = np.argsort(-has[:, popular].sum(axis=1), kind="stable")
-    shared, chosen = has[order[0]] & popular, []
-    enough = max(min(thresholds.FEWEST_STEPS, (shared.sum() + 1) // 2), shared.sum() // 4)
-    for worker in order:
-        if (shared & has[worker]).sum() >= enough:
-            shared = shared & has[worker]
-            chosen.append(worker)
-    return np.sort(chosen), shared
-
-
-def _shared_spans(spans: Spans, workers: Indices, steps: Times, zero_ms: Floats) -> Spans:
-    """Those of some workers and steps, renumbered, on the clock of the first host to begin."""
-    kept = np.flatnonzero(np.isin(spans.worker, workers) & np.isin(spans.step, steps))
-    worker, step = np.searchsorted(workers, spans.worker), np.searchsorted(steps, spans.step)
-    # Each file keeps only so many, so not every worker has those of the later steps.
-    cells = np.unique(step[kept] * len(workers) + worker[kept])
-    present = np.bincount(cells // len(workers), minlength=1)
-    kept = kept[present[step[kept]] == present.max()]
-    spans = spans._replace(worker=worker, step=step).take(kept)
-    shift = zero_ms[spans.worker]
-    return spans._replace(start=spans.start + shift, end=spans.end + shift)
-
-
-def _finding(lockstep: Lockstep, holdup: Holdup, cause: Cause) -> Finding:
+def _finding(run: Run, lockstep: Lockstep, holdup: Holdup, cause: Cause) -> Finding:
     kind, recording = lockstep.kind, lockstep.recording
     hosts = [] if holdup.kind == Kind.IMBALANCE else lockstep.hosts_of(holdup.workers)
     is_one_device = len(holdup.workers) == 1 < sum(w.host in hosts for w in lockstep.workers)
-    is_firm = holdup.is_firm and not lockstep.unknown_wait
+    may_be_a_wait = bool(holdup.link) and absent_peers(run, kind) is not None
+    is_firm = holdup.is_firm and not may_be_a_wait
     step = int(lockstep.steps[holdup.steps[0]])
     if holdup.link:
         cause = Cause(recording.collectives[holdup.link.collective].name)
@@ -152,10 +124,15 @@ def _finding(lockstep: Lockstep, holdup: Holdup, cause: Cause) -> Finding:
         "slowdown": holdup.link and holdup.link.slowdown,
         "cause": cause.name and {"name": cause.name, "ms": cause.ms, "peers_ms": cause.peers_ms},
         "shown_in_step": step,
-        "tentative": None if is_firm else _why_tentative(lockstep, holdup),
-        "unknown_wait": lockstep.unknown_wait,
+        "tentative": None if is_firm else _why_tentative(lockstep, holdup, may_be_a_wait),
+        "machine": _shared_machine(run, lockstep, holdup) if len(hosts) > 1 else None,
     }
     reason, scale = _reason(holdup, cause), 1.0
+    if holdup.kind in (Kind.HOST, Kind.DEVICE) and _is_late_on_the_device(recording, holdup):
+        if models := _other_model(run, lockstep, holdup):
+            reason, cause, evidence["models"] = "other_device", Cause(models[0]), models
+        elif tokens := _more_tokens(lockstep, holdup):
+            reason, evidence["tokens"] = "more_tokens", tokens
     if holdup.kind == Kind.STALLS:
         worker, numbers = lockstep.workers[holdup.workers[0]], _all_stalls(lockstep, holdup)
         step, where = where_stalls_are(kind, [(worker, number) for number in numbers])
@@ -199,8 +176,47 @@ def _reason(holdup: Holdup, cause: Cause) -> str:
         return "slow_transfers"
     if cause.name:
         return "all_ops" if cause.is_in_all_ops else "one_op"
-    is_late_start = 2 * holdup.late_start_ms > holdup.excess_ms * len(holdup.steps)
-    return "late_start" if is_late_start else "unknown"
+    return "unknown"
+
+
+def _is_late_on_the_device(recording: Recording, holdup: Holdup) -> bool:
+    if not len(holdup.peers):
+        return False
+    late, peers = (
+        recording.work[each][:, holdup.steps].mean() for each in (holdup.workers, holdup.peers)
+    )
+    return bool(2 * (late - peers) > holdup.excess_ms)
+
+
+def _devices(run: Run, lockstep: Lockstep, workers: Indices) -> list[Device]:
+    chosen = {lockstep.workers[at] for at in workers.tolist()}
+    return [device for device in run.devices if device.worker in chosen]
+
+
+def _shared_machine(run: Run, lockstep: Lockstep, holdup: Holdup) -> str | None:
+    machines = {device.machine for device in _devices(run, lockstep, holdup.workers)}
+    is_one = len(machines) == 1 and lockstep.recording.machine is not None and not holdup.link
+    return machines.pop() if is_one else None
+
+
+def _other_model(run: Run, lockstep: Lockstep, holdup: Holdup) -> tuple[str, str] | None:
+    """Its device and the most common among its peers, if none of those has the same."""
+    own, peers = (
+        Counter(sorted(device.kind for device in _devices(run, lockstep, workers)))
+        for workers in (holdup.workers, holdup.peers)
+    )
+    if len(own) != 1 or not peers or own.keys() & peers.keys():
+        return None
+    models = next(iter(own)), peers.most_common(1)[0][0]
+    # A profile that does not know its device gives only the type, as `GPU`.
+    return None if any(model.isalpha() and model.isupper() for model in models) else models
+
+
+def _more_tokens(lockstep: Lockstep, holdup: Holdup) -> tuple[float, float] | None:
+    """What it serves in a step, and what a peer does."""
+    tokens = lockstep.kind.tokens[lockstep.rows][:, holdup.steps]
+    own, peers = float(tokens[holdup.workers].mean()), float(tokens[holdup.peers].mean())
+    return (own, peers) if own > (1 + thresholds.LIKE_SIZE) * peers > 0 else None
 
 
 def _names(lockstep: Lockstep, workers: Indices) -> list[str]:
@@ -222,12 +238,12 @@ def _work_ratio(recording: Recording, holdup: Holdup) -> float | None:
     return float(work[holdup.workers].sum(axis=1).mean() / of_a_peer) if of_a_peer else None
 
 
-def _why_tentative(lockstep: Lockstep, holdup: Holdup) -> str:
+def _why_tentative(lockstep: Lockstep, holdup: Holdup, lacks_peers: bool) -> str:
     workers, steps = lockstep.recording.work.shape
     is_one_of_two = holdup.kind == Kind.HOST and len(lockstep.hosts) == 2
     is_stage = holdup.kind == Kind.GROUP
     reasons = {
-        "unknown_wait": lockstep.unknown_wait,
+        "missing_ranks": lacks_peers,
         "few_steps": steps < thresholds.FEWEST_STEPS,
         "few_workers": workers < thresholds.FEWEST_WORKERS or is_one_of_two,
         "one_stall": holdup.kind == Kind.STALLS and len(holdup.steps) == 1,

@@ -12,7 +12,7 @@ import numpy as np
 from xfleet import thresholds
 from xfleet.analysis._doubts import Conclusion, conclusion, runs_ahead
 from xfleet.analysis._explain import explain
-from xfleet.analysis._statistics import median_periods, medians_by
+from xfleet.analysis._statistics import median_periods, median_sizes, medians_by
 from xfleet.lockstep import Floats, Kind
 from xfleet.measures import without_program_id
 from xfleet.run import Run, StepKind
@@ -36,6 +36,7 @@ class StepSeries:
     is_main: bool = True
     is_doubted: bool = False
     runs_ahead: bool = False  # Of its ops.
+    sizes: list[tuple[int, int]] = field(default_factory=list)  # Of each step, if it serves.
 
     @property
     def usual(self) -> Floats:
@@ -84,7 +85,7 @@ def summarize(run: Run) -> Summary:
         run.name,
         run.framework,
         hosts=[host.name for host in run.hosts],
-        series={kind.name: _series(run, kind) for kind in run.kinds if not kind.is_whole_capture},
+        series={kind.name: _series(run, kind) for kind in run.kinds if kind.is_a_step},
         device_kinds=dict(Counter(sorted(device.kind for device in run.trusted_devices))),
         peak_bytes=max((device.peak_bytes or 0 for device in run.trusted_devices), default=0),
         programs=dict(sorted(programs.items(), key=lambda item: (-item[1].instructions, item[0]))),
@@ -114,4 +115,5 @@ def _series(run: Run, kind: StepKind) -> StepSeries:
         is_main=kind.is_main,
         is_doubted=kind.is_doubted,
         runs_ahead=runs_ahead(run),
+        sizes=[*map(tuple, median_sizes(kind).tolist())] if kind.is_serving else [],
     )

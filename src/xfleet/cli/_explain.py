@@ -70,15 +70,20 @@ def _title(name: str, run: Row) -> str:
 
 
 def _budgets(kinds: Sequence[Row], budget: Sequence["BudgetPart"], run: Row) -> Iterator[str]:
-    from xfleet.measures import WHOLE_CAPTURE
+    from xfleet.measures import BETWEEN_REQUESTS, WHOLE_CAPTURE
     from xfleet.wording import BUDGET_LABELS, BudgetLine, budget_lines
 
     mean = ", as a mean over all workers" if max(run["hosts"], run["devices"]) > 1 else ""
     for kind in kinds:
         parts = [part for part in budget if part.step_name == kind["step_name"]]
-        if kind["step_name"] != WHOLE_CAPTURE:
+        if kind["step_name"] == BETWEEN_REQUESTS:
+            pauses, total = counted(kind["steps"], "pause"), ms(kind["steps"] * kind["overall_ms"])
+            yield f"{pauses} between requests, which no step includes: {total} in all"
+        elif kind["step_name"] != WHOLE_CAPTURE:
             steps = counted(kind["steps"], step_called(kind["step_name"]))
-            yield f"{steps}: typical {ms(kind['step_ms'])}, overall {ms(kind['overall_ms'])}"
+            times = f"typical {ms(kind['step_ms'])}, overall {ms(kind['overall_ms'])}"
+            rate = kind["tokens_per_second"]
+            yield f"{steps}: {times}{f', {rate:,.0f} tokens a second' if rate else ''}"
             if parts:
                 yield f"The overall step{mean}:"
         elif parts:
@@ -100,7 +105,8 @@ def _findings(findings: Sequence["Finding"]) -> Iterator[str]:
         kind = f"{finding.kind}, tentative" if finding.confidence == "tentative" else finding.kind
         yield ""
         yield _wrapped(f"[{kind}] {finding.text}", f"{finding.rank:>2}. ")
-        yield _wrapped(f"Try: {finding.advice}", "    ")
+        if finding.advice:
+            yield _wrapped(f"Try: {finding.advice}", "    ")
     if more := len(findings) - len(shown):
         yield f"\n`xfleet stragglers` lists {counted(more, 'more straggler')}."
 

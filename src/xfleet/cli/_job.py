@@ -25,6 +25,11 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         help="take names from the groups `run` and `host` of this regex, searched for in each path",
     )
     add(
+        "--step_marker",
+        metavar="REGEX",
+        help="the spans whose names have this regex are the steps; its group `kind` names the kind",
+    )
+    add(
         "--tag",
         metavar="KEY=VALUE",
         type=_values.tag,
@@ -123,6 +128,7 @@ def job_from(arguments: argparse.Namespace) -> "Job":
         events=arguments.events,
         devices=devices,
         tags=dict(arguments.tag),
+        step_marker=arguments.step_marker,
         name_pattern=arguments.name_pattern,
         merge_runs_within=arguments.merge_runs_within,
     )

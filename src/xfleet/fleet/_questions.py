@@ -134,12 +134,13 @@ def find_stragglers(fleet: Fleet, run: str | None = None) -> Stragglers:
 
 
 def _straggler(finding: Finding, host: str, summary: Summary) -> Straggler:
+    series = summary.series.get(finding.step_name or "")  # The whole capture has none.
     return Straggler(
         finding.run,
         host,
         share_of_steps=round(finding.evidence["share_of_steps"], 3),
         cost_ms=round(finding.cost_ms or 0, 3),
-        step_ms=round(summary.series[finding.step_name or ""].step_ms, 3),
+        step_ms=round(series.step_ms if series else finding.evidence["overall_ms"], 3),
         cause=finding.cause or UNEXPLAINED,
         device=finding.device,
         kind=finding.kind,
@@ -227,7 +228,7 @@ def diff_runs(
     for name, op_times in zip(names, times[most.change], strict=True):
         sentences += wording.times_note(name, op_times)
         caveats = (finding for finding in findings[name] if finding.reason in analysis.CAVEATS)
-        sentences += (f"{caveat.text} {caveat.advice}" for caveat in caveats)
+        sentences += (f"{caveat.text} {caveat.advice}".strip() for caveat in caveats)
     rows = [row for account in accounts.values() for row in account.rows]
     obstacles = analysis.obstacles(pairs, [] if step else [before, after], tolerance)
     return Diff(

@@ -15,6 +15,7 @@ from xfleet.inputs._file_names import (
     host_in,
     is_likely_input,
     kind_of,
+    may_be_a_graph_capture,
     must_prove_itself,
     rank_folder_of,
     run_in,
@@ -22,7 +23,7 @@ from xfleet.inputs._file_names import (
 )
 from xfleet.inputs._input import ARCHIVE, FOLDER, NODE_FILE, PROFILE
 from xfleet.nodes import looks_like_records
-from xfleet.readers import Listing, look_into, read_json_head, writer_of
+from xfleet.readers import Listing, look_into, marks_a_graph_capture, read_json_head, writer_of
 from xfleet.storage import FileInfo, Pattern, Storage, Unreadable, printable, side_by_side
 from xfleet.store import FORMAT_FILE
 
@@ -92,16 +93,23 @@ def describe(file: FileInfo, identity: str, root: str, kind: str) -> FoundFile:
 
 def is_wanted(storage: Storage, file: FileInfo) -> bool:
     """For a file that was not named outright, and whose name may be an input's."""
-    if not must_prove_itself(file.path):
+    if not _needs_a_look(file.path):
         return True
     with suppress(BadInputError):
-        return _is_a_trace(storage, file)
+        return _looks_like_an_input(storage, file)
     return is_likely_input(file.path)  # So that it is not passed over in silence.
 
 
+def _needs_a_look(path: str) -> bool:
+    return must_prove_itself(path) or may_be_a_graph_capture(path)
+
+
 @lru_cache(FILES_REMEMBERED)
-def _is_a_trace(storage: Storage, file: FileInfo) -> bool:
-    return bool(file.size) and writer_of(read_json_head(storage, file.path)) in ("kineto", "jax")
+def _looks_like_an_input(storage: Storage, file: FileInfo) -> bool:
+    head = read_json_head(storage, file.path) if file.size else b""
+    if may_be_a_graph_capture(file.path) and marks_a_graph_capture(head):
+        return False  # Nothing runs while a graph is captured.
+    return writer_of(head) in ("kineto", "jax") or not must_prove_itself(file.path)
 
 
 @lru_cache(FILES_REMEMBERED)
@@ -176,7 +184,7 @@ def _search(storage: Storage, pattern: Pattern, output: str | None) -> Iterator[
         for f, i in zip(results, identities, strict=True)
         if isinstance(f, FileInfo) and not is_result(i)
     ]
-    unproven = [file for file in files if must_prove_itself(file.path)]
+    unproven = [file for file in files if _needs_a_look(file.path)]
     verdicts = side_by_side(partial(is_wanted, storage), unproven, pattern.root)
     inputs = set(files).difference(unproven).union(compress(unproven, verdicts))
     for each, identity in zip(results, identities, strict=True):

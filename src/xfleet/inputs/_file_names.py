@@ -23,6 +23,8 @@ _ARCHIVE_ENDING = re.compile(
 )
 _SIDE_FILE = re.compile(r"^\._|\.(txt|md|log|csv|tmp)$")
 _LIKE_A_TRACE = re.compile(r"trace|rank|kineto|profil|xplane", re.IGNORECASE)
+_LIKE_A_GRAPH_CAPTURE = re.compile(r"(capture[^/]*(/[^/]*)?|/bs_\d+_[^/]*)\Z")
+_MACHINE_AND_PID = re.compile(r"(?P<machine>.+)_(?P<pid>\d+)")
 _EPOCH_AT_END = re.compile(r"\.(\d{10})(\d{3}|\d{6}|\d{9})$")
 _BELOW_A_RANK = re.compile(
     r"(?P<parent>.*)/rank[-_]?(?P<rank>\d+)(/plugins/profile)?(/(?P<time>\d{4}([-_]\d\d){5}))?",
@@ -61,6 +63,11 @@ def must_prove_itself(path: str) -> bool:
     )
 
 
+def may_be_a_graph_capture(path: str) -> bool:
+    """Serving engines write those beside the traces of their steps."""
+    return is_named_json(path) and _LIKE_A_GRAPH_CAPTURE.search(path) is not None
+
+
 def is_likely_input(path: str) -> bool:
     """For a file whose contents cannot be seen, or an archive whose members cannot."""
     if (kind := kind_of(path)) == ARCHIVE and not kind_of(unpacked(path)):
@@ -90,6 +97,12 @@ def host_in(path: str) -> str:
     if below := _BELOW_A_PROCESS.fullmatch(posixpath.dirname(path)):
         return below["process"]
     return _without_ending(posixpath.basename(path))
+
+
+def machine_in(path: str, pid: int | None) -> str | None:
+    """By default, PyTorch names a trace after its machine and its process."""
+    found = _MACHINE_AND_PID.fullmatch(without_time(host_in(path))[0])
+    return found["machine"] if found and found["pid"] == str(pid) else None
 
 
 def job_folder_of(path: str) -> str:

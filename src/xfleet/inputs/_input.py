@@ -33,6 +33,7 @@ class Settings:
     traces: TraceOptions | None = field(default_factory=TraceOptions)
     events: bool = False
     peaks: tuple[Peaks, ...] = ()
+    step_marker: str | None = None
 
 
 @cache

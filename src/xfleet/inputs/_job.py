@@ -23,7 +23,7 @@ class Job:
     """What to read, where to write, and what to produce from each profile.
 
     Raises:
-        UsageError: `output` is empty, or `name_pattern` is invalid.
+        UsageError: `output` is empty, or `name_pattern` or `step_marker` is invalid.
     """
 
     inputs: Sequence[str]
@@ -38,6 +38,8 @@ class Job:
     """Folders named by timestamps within this many seconds count as one run."""
     name_pattern: str | None = field(default=None, kw_only=True)
     """A regular expression. Its groups `run` and `host` name each profile whose path it matches."""
+    step_marker: str | None = field(default=None, kw_only=True)
+    """A regular expression for the spans that mark steps. Its group `kind` names their kind."""
     devices: Sequence["Device"] = field(default=(), kw_only=True)
     """From `read_devices`. Their peak rates override the profile's, which has none for a CPU."""
     tags: Mapping[str, str] = field(default_factory=dict, kw_only=True, hash=False)
@@ -47,12 +49,8 @@ class Job:
         inputs = [self.inputs] if isinstance(self.inputs, str | os.PathLike) else self.inputs
         if not self.output:
             raise UsageError("the job needs an output folder")
-        try:
-            groups = re.compile(self.name_pattern or "(?P<run>)").groupindex
-        except re.error as error:
-            raise UsageError(
-                f"the name pattern is not a valid regular expression: {error}"
-            ) from None
+        _compiled("step marker", self.step_marker or "")
+        groups = _compiled("name pattern", self.name_pattern or "(?P<run>)").groupindex
         if not groups.keys() & {"run", "host"}:
             raise UsageError("the name pattern needs a group (?P<run>...) or (?P<host>...)")
         object.__setattr__(self, "inputs", tuple(map(absolute, inputs)))
@@ -62,8 +60,16 @@ class Job:
         object.__setattr__(self, "output", absolute(self.output))
 
 
+def _compiled(what: str, pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise UsageError(f"the {what} is not a valid regular expression: {error}") from None
+
+
 def settings_of(job: Job) -> Settings:
-    return Settings(job.traces, job.events, tuple(map(_peaks_of, job.devices)))
+    peaks = tuple(map(_peaks_of, job.devices))
+    return Settings(job.traces, job.events, peaks, job.step_marker or None)
 
 
 def _peaks_of(device: "Device") -> Peaks:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from xfleet import BadInputError, StorageError, UsageError, explain_bug
 from xfleet.inputs._discovery import ABSENT, NO_SUCH_INPUT, named_outright
+from xfleet.inputs._file_names import machine_in
 from xfleet.inputs._input import PROFILE, Input, tables_of
 from xfleet.inputs._members import MOMENT_SECONDS
 from xfleet.inputs._reconcile import named_inputs
@@ -232,6 +233,9 @@ def _read_profile(loaded: LoadedInput) -> LoadedInput:
     )
     if entry.header is None and is_named_json(entry.key):  # An earlier xfleet did not keep it.
         entry = entry.replace(header=read_header(loaded._storage, loaded.path, entry.size))
+    if entry.header:
+        profile.machine = profile.machine or machine_in(entry.key, entry.header.pid)
+    profile.step_marker = loaded._work.settings.step_marker
     return replace(loaded, _entry=entry, profile=profile)
 
 

@@ -1,9 +1,18 @@
 """Who waits for whom among the workers of a run: functions of its compact timelines."""
 
-from xfleet.lockstep._arrays import evenly, greatest_by, lower_median, members_of, numbered
+from xfleet.lockstep._arrays import (
+    evenly,
+    greatest_by,
+    lower_median,
+    members_of,
+    numbered,
+    quantile_by,
+)
 from xfleet.lockstep._judge import Holdup, Judgement, judge
-from xfleet.lockstep._lateness import lags
+from xfleet.lockstep._lateness import lags, roles_of
+from xfleet.lockstep._matching import PAIRWISE, Meetings, match_collectives
 from xfleet.lockstep._recording import Collective, Floats, Indices, Recording, Spans
 from xfleet.lockstep._suspects import Kind
+from xfleet.lockstep._waits import is_a_wait
 
 __all__: list[str] = []

@@ -9,7 +9,7 @@ import numpy as np
 from xfleet import thresholds
 from xfleet.lockstep._arrays import lower_median, mean_by, members_of, numbered, quantile_by
 from xfleet.lockstep._lateness import ExtraWork, FastFew, fast_few, lags, roles_of
-from xfleet.lockstep._matching import Meetings, match_collectives
+from xfleet.lockstep._matching import PAIRWISE, Meetings, match_collectives
 from xfleet.lockstep._recording import Floats, Indices, Recording, Spans
 from xfleet.lockstep._replay import Replay, Scenario
 from xfleet.lockstep._suspects import Kind, SlowLink, Suspect, find_suspects
@@ -32,8 +32,6 @@ class Holdup(NamedTuple):
     excess_ms: float
     """How much more own time its workers have, in those steps."""
     is_firm: bool
-    late_start_ms: float = 0
-    """How much later than their peers they began the first step."""
     link: SlowLink | None = None
 
 
@@ -48,15 +46,17 @@ class Judgement(NamedTuple):
     waiting_ms: float
     """What the step would gain if all the workers of each role were as quick as its quickest."""
     own: Floats
-    """By worker and step: its time, less what it spent waiting for others. A late start counts."""
+    """By worker and step: its time, less what it spent waiting for others."""
     role: Indices
     fast_few: FastFew | None
     """Looked for only if there are no holdups."""
 
 
-def judge(recording: Recording, extra_work_ms: ExtraWork = lambda *_: 0) -> Judgement:
+def judge(
+    recording: Recording, extra_work_ms: ExtraWork = lambda *_: 0, meetings: Meetings | None = None
+) -> Judgement:
     """`extra_work_ms` is asked only of a role with a fast minority. By default all do the same."""
-    meetings, role = match_collectives(recording), roles_of(recording)
+    meetings, role = meetings or match_collectives(recording), roles_of(recording)
     if replay := _faithful_replay(recording, meetings, role):
         what_if = _WhatIf(replay, meetings, role, extra_work_ms)
         holdups = [*_priced_suspects(what_if), *_imbalance(what_if)]
@@ -76,8 +76,7 @@ def judge(recording: Recording, extra_work_ms: ExtraWork = lambda *_: 0) -> Judg
         least = max(floor, thresholds.SECOND_COST_IN_SMALL_CAPTURE * worst)
         holdups = [each._replace(is_firm=False) for each in holdups if each.cost_ms >= least]
     step_ms = what_if.replay.step_ms
-    own = what_if.recorded.own.copy()
-    own[:, 0] += what_if.late_start
+    own = what_if.recorded.own
     return Judgement(
         meetings,
         sorted(holdups, key=lambda each: -each.cost_ms),
@@ -107,9 +106,7 @@ class _WhatIf:
     ) -> None:
         self.replay, recording = replay, replay.recording
         self.recorded = replay.recorded._replace(idle=_own_idle(replay))
-        self.late_start = np.maximum(lags(self.recorded.start[:, None], role)[:, 0], 0)
         times = np.stack([recording.work, self.recorded.idle])
-        times[1, :, 0] += self.late_start  # To start late is to be late in the first step.
         found = find_suspects(recording, meetings, role, times, extra_work_ms)
         self.suspects, self.role, self.is_calm = found
         self._done_if_fixed = self._best_order()
@@ -124,12 +121,10 @@ class _WhatIf:
                 transfer[suspect.link.spans] -= suspect.link.loss
             elif suspect.kind != Kind.GROUP:
                 is_like_peers[suspect.workers] |= suspect.excess.any(axis=0)
-        earlier = self.late_start * is_like_peers[:, 0]
-        times[1, :, 0] += earlier
         done = self._done_if_fixed if done is None else done
         done = np.where(is_like_peers.ravel()[self.replay.marks.cell], done, self.recorded.done)
         work, idle = np.maximum(times, 0)
-        return Scenario(work, idle, done, self.recorded.start - earlier, transfer)
+        return Scenario(work, idle, done, self.recorded.start, transfer)
 
     def steadied(self) -> Scenario:
         """Healthy, and with each worker doing its usual share of every step."""
@@ -200,6 +195,11 @@ def _own_idle(replay: Replay) -> Floats:
     unexplained = idle - replay.recording.preparing
     # What even the least idle has is no wait: neither in a usual step, nor in this one.
     excess = unexplained - np.minimum(np.median(unexplained, axis=1).min(), unexplained.min(axis=0))
+    # Nor has a worker been waiting for the last one, if it then arrives well before it.
+    if not any(each.kind in PAIRWISE for each in replay.recording.collectives):
+        blocked = replay.recording.blocked
+        is_early = blocked - blocked.min(axis=0) > thresholds.EARLY_AFTER_IDLE * excess
+        excess[2 * is_early.sum(axis=1) > is_early.shape[1]] = 0
     # One worker's gap may only reflect another's, so restore the clearest first.
     for hidden in (0.25, 0.9):
         slack = replay.slack_after_longest_gap(replay.recorded._replace(idle=idle - excess))
@@ -254,7 +254,6 @@ def _holdup(what_if: _WhatIf, suspect: Suspect, cost: float, gain: float | None)
         gain,
         excess_ms=excess[steps].mean(),
         is_firm=bool(suspect.is_firm),
-        late_start_ms=what_if.late_start[suspect.workers].mean(),
         link=suspect.link,
     )
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from xfleet import thresholds
 from xfleet.lockstep._arrays import lower_median, members_of, numbered, spread
-from xfleet.lockstep._matching import Meetings
+from xfleet.lockstep._matching import PAIRWISE, Meetings
 from xfleet.lockstep._recording import Floats, Indices, Mask, Recording
 
-_PAIRWISE = ("send", "recv", "send-recv", "permute")
+_PAIRWISE = (*PAIRWISE, "permute")
 
 # Given fast workers and slow ones: the time a step that the slow spend on work that the fast lack.
 ExtraWork = Callable[[Indices, Indices], float]

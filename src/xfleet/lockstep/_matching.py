@@ -10,13 +10,23 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.lockstep._arrays import evenly, greatest_by, numbered, place_in_run, quantile_by
+from xfleet.lockstep._arrays import (
+    evenly,
+    greatest_by,
+    members_of,
+    numbered,
+    place_in_run,
+    quantile_by,
+)
 from xfleet.lockstep._recording import Collective, Floats, Indices, Mask, Recording
 
 _SAMPLED = 16
 _VOTERS_PER_GROUP = 6
 _MOST_SPANS = 200_000
 _ROUNDS = 3
+_PLACES_TRIED = 2
+PAIRWISE = ("send", "recv", "send-recv")
+_UNNAMED = ("other", "wait")  # These may be between pairs, or among a whole group.
 _DIRECTIONS = {"send": 1, "recv": -1}
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
@@ -61,6 +71,15 @@ def match_collectives(recording: Recording) -> Meetings:
         # Series may be steady without being peers, so the clocks may have been right after all.
         as_stated = _Matcher(recording, candidates, np.zeros_like(guess))
         matcher = max([as_stated, matcher], key=_Matcher.links)
+    if matcher.mixed:
+        # Groups that meet at different times look like clocks that differ. Try each as the truth.
+        guesses = [
+            np.zeros_like(guess),
+            *(_guess_offsets(recording, [each]) for each in matcher.mixed),
+        ]
+        matcher = max(
+            [*(_Matcher(recording, candidates, g) for g in guesses), matcher], key=_Matcher.links
+        )
     # Matches give better offsets, and those give better matches.
     error = matcher.offsets - matcher.ahead
     if (error := np.nan_to_num(error - error[np.isfinite(error).argmax()])).any():
@@ -83,12 +102,17 @@ def _candidates_in(recording: Recording) -> list[_Candidates]:
     for first, index, length, counts in zip(*series.tolist(), strict=True):
         alike[index, length, counts].append(first)
 
-    found = []
+    found, lengths_of = [], defaultdict(set)
+    for index, length, _ in alike:
+        lengths_of[index].add(length)
     pairwise: dict[tuple[int, int], list[int]] = defaultdict(list)
     for (index, length, counts), starts in alike.items():
         collective = recording.collectives[index]
         # NCCL's one kernel for all three is an all-to-all only if everyone runs it alike.
         is_send_or_recv = collective.kind == "send-recv" and len(starts) < workers
+        # The ends of a pipeline run it half as often as the stages between them.
+        is_uneven = 2 * max(lengths_of[index]) > 3 * min(lengths_of[index])
+        is_send_or_recv |= collective.kind in _UNNAMED and is_uneven
         if collective.kind in _DIRECTIONS or is_send_or_recv:
             pairwise[length, counts] += starts
         else:
@@ -113,6 +137,8 @@ class _Matcher:
         directions = [_DIRECTIONS.get(each.kind, 0) for each in recording.collectives]
         self._direction = np.array(directions, np.int8)[spans.collective]
         self._partitions: dict[tuple[bytes, bytes], list[Indices]] = {}
+        self.mixed: list[_Candidates] = []
+        """Of kernels that serve several groups: the places in a step with the longest waits."""
         self.meeting = self._match(candidates)
         self.group = _groups_of(recording, self.meeting)
         self.offsets = _measure_offsets(recording, self.meeting, self.group, ahead)
@@ -132,8 +158,9 @@ class _Matcher:
         meeting = np.full(len(self.start), -1)
         for each in candidates:
             if each.collective:
-                for members in self._groups(each):
-                    meeting[each.spans[members]] = each.spans[members[0]]
+                for spans, groups in self._groups_by_place(each):
+                    for members in groups:
+                        meeting[spans[members]] = spans[members[0]]
             elif self._direction[each.spans].all():  # Else a series mixes all its peers.
                 one, other = (each.spans[side] for side in self._pairs(each.sample))
                 meeting[one] = meeting[other] = one
@@ -158,6 +185,22 @@ class _Matcher:
     def _is_broken(self, meeting: Indices) -> Mask:
         apart = greatest_by(meeting + 1, self.start) + greatest_by(meeting + 1, -self.end)
         return apart > self._most_slack_ms
+
+    def _groups_by_place(self, candidates: _Candidates) -> Iterator[tuple[Indices, list[Indices]]]:
+        """One kernel may serve several groups, each at its own places in a step."""
+        groups, spans = self._groups(candidates), candidates.spans
+        place = place_in_run(self._spans.step[spans[0]])
+        is_one_group = len(groups) == 1 and len(groups[0]) == len(spans)
+        # An op of XLA has one group. And a single step has too little to tell groups apart.
+        is_of_xla = bool(candidates.collective and candidates.collective.module)
+        if is_one_group or is_of_xla or place.max() + 1 in (1, len(place)):
+            yield spans, groups
+            return
+        places = [candidates._replace(spans=spans[:, columns]) for columns in members_of(place)]
+        duration = self.end - self.start
+        longest = sorted([*self.mixed, *places], key=lambda each: -duration[each.spans].mean())
+        self.mixed = longest[:_PLACES_TRIED]
+        yield from ((each.spans, self._groups(each)) for each in places)
 
     def _groups(self, candidates: _Candidates) -> list[Indices]:
         assert candidates.collective

@@ -20,6 +20,7 @@ class Collective(NamedTuple):
     group_name: str | None = None
     """The same on all the members of a group, if the profile tells them."""
     group_size: int | None = None
+    element_bytes: int | None = None
 
 
 class Spans(NamedTuple):
@@ -55,6 +56,7 @@ class Recording(NamedTuple):
     preparing: Floats  # The part of `idle` that is clearly the host's own doing, such as input.
     collectives: Sequence[Collective]
     spans: Spans
+    machine: Indices | None = None  # Of each worker, if several hosts are known to share one.
 
     @property
     def period(self) -> Floats:

@@ -76,21 +76,22 @@ def find_suspects(
     suspects = [
         *_slow_links(recording, meetings, role),
         *_heavy_roles(recording, times - excess * ~is_calm, role),
-        *_late_suspects(late, excess, recording.host),
+        *_by_machine([*_late_suspects(late, excess, recording.host)], recording.machine),
     ]
     return suspects, role, is_calm
 
 
 def _late_in_any_way(recording: Recording, own: Floats, role: Indices) -> dict[int, Lateness]:
     """Noisy ops can drown a stall that is clear in the idle time."""
-    in_idle = late_workers(recording.idle, role, recording.host, recording.step_ms)
+    host = recording.host if recording.machine is None else recording.machine
+    in_idle = late_workers(recording.idle, role, host, recording.step_ms)
     lag = lags(own, role)
     return {
         worker: late
         for worker, late in in_idle.items()
         if not (late.is_steady or late.is_rare_and_long)
         and 2 * lag[worker, late.steps].mean() > late.lag_ms
-    } | late_workers(own, role, recording.host, recording.step_ms)
+    } | late_workers(own, role, host, recording.step_ms)
 
 
 class _Group(NamedTuple):
@@ -145,7 +146,9 @@ def _peer_groups(recording: Recording, meetings: Meetings, role: Indices) -> Ite
         size, workers = np.nan_to_num(spans.bytes[rows].max()), np.sort(spans.worker[one])
         roles = tuple(sorted(set(role[workers].tolist())))
         found = _Group(tuple(workers.tolist()), rows, roles, size > 0, usual[index], quick[index])
-        comparable[frozenset(ops), size].append(found)
+        # With no sizes, groups that meet at other rates are likely to send other things.
+        rate = 0 if size else round(len(rows) / len(one) / recording.work.shape[1])
+        comparable[frozenset(ops), size, rate].append(found)
     yield from (groups for groups in comparable.values() if len(groups) > 1)
 
 
@@ -193,6 +196,22 @@ def _late_suspects(late: dict[int, Lateness], excess: Floats, host: Indices) -> 
             yield suspect(Kind.HOST, devices, worst, hosts > 2)
         else:
             yield from (suspect(Kind.DEVICE, np.array([w]), late[w], True) for w in named)
+
+
+def _by_machine(suspects: list[Suspect], machine: Indices | None) -> Iterator[Suspect]:
+    """If most ranks of a machine are late in the same way, that is one fault, with one fix."""
+    alike = defaultdict(list)
+    for at, suspect in enumerate(suspects):
+        alike[at if machine is None else machine[suspect.workers[0]], suspect.kind].append(suspect)
+    for (number, kind), together in alike.items():
+        workers = np.concatenate([suspect.workers for suspect in together])
+        steps = np.mean([suspect.steps for suspect in together], axis=0) > 0.5
+        is_most = machine is not None and 2 * len(workers) > np.sum(machine == number)
+        if len(together) < 2 or kind == Kind.DEVICE or not (is_most and steps.any()):
+            yield from together
+            continue
+        excess = np.concatenate([suspect.excess for suspect in together], axis=1)
+        yield Suspect(kind, workers, steps, excess, any(suspect.is_firm for suspect in together))
 
 
 def _heavy_roles(recording: Recording, times: Floats, role: Indices) -> Iterator[Suspect]:

@@ -1,6 +1,7 @@
 """Where a host's time went: by op, by kernel and by step. docs/measures.md has the definitions."""
 
 from xfleet.measures._devices import Peaks, gpu_flops
+from xfleet.measures._doubts import Fault
 from xfleet.measures._intervals import nesting_order
 from xfleet.measures._likeness import (
     Program,
@@ -14,7 +15,6 @@ from xfleet.measures._likeness import (
     sketch_of,
 )
 from xfleet.measures._measure import (
-    Fault,
     Measures,
     device_names,
     stalled_steps,
@@ -23,33 +23,54 @@ from xfleet.measures._measure import (
 )
 from xfleet.measures._op_tables import KERNELS, OP_SIZES, OPS
 from xfleet.measures._outline import Spans, outline, step_spans
-from xfleet.measures._step_tables import HOST_OPS, IDLE, PROFILE_VIEWS, STEP_OPS, STEP_PARTS, STEPS
+from xfleet.measures._step_tables import (
+    HOST_OPS,
+    IDLE,
+    PART_COLUMNS,
+    PROFILE_VIEWS,
+    STEP_LAUNCHES,
+    STEP_OPS,
+    STEP_PARTS,
+    STEPS,
+)
 from xfleet.measures._sweep import lanes
 from xfleet.measures._tables import (
     COLLECTIVE_SPANS,
     DEVICES,
     DOUBTS,
     MODULES,
+    POSSIBLE_WAITS,
     PROFILE_TABLES,
     measure_profile,
 )
 from xfleet.measures.ops._classify import BUSY_ROLES, OTHER_OPS, Op, Role
+from xfleet.measures.runtimes._marks import UNKNOWN
 from xfleet.measures.runtimes._names import (
+    ALLOCATING_CALL,
+    DATA_LOADER,
     DEVICE_PLANE,
+    INPUT_WORD,
+    OPTIMIZER_STEP,
+    VAGUE_INPUT_WORD,
     family,
     is_chip,
     is_device,
     without_program_id,
 )
 from xfleet.measures.runtimes._user_code import scope_path
+from xfleet.measures.steps._launching import Launching
 from xfleet.measures.steps._steps import (
+    BETWEEN_REQUESTS,
     EXECUTIONS,
+    NOT_STEPS,
+    REPETITION,
     WHOLE_CAPTURE,
     main_kind,
     outliers,
+    size_classes,
     trusted_steps,
 )
-from xfleet.measures.time._activities import NOT_THE_HOSTS, Activity
+from xfleet.measures.time._activities import NOT_THE_HOSTS, Activity, Sync
 from xfleet.measures.time._op_sums import (
     NOT_RUN,
     OpsByStep,
@@ -59,5 +80,6 @@ from xfleet.measures.time._op_sums import (
     sum_ops,
 )
 from xfleet.measures.time._plane_times import read_strip
+from xfleet.measures.time._possible_waits import SPAN_FIELDS
 
 __all__ = ["measure_profile"]

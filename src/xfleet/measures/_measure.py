@@ -1,8 +1,6 @@
 """Works out where a host's time went, and what is wrong with its profile."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from enum import StrEnum
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +8,17 @@ import pyarrow as pa
 from xfleet import limits, thresholds
 from xfleet.hlo import HloProtoMap
 from xfleet.measures._devices import Device, Peaks, describe_devices
+from xfleet.measures._doubts import Doubt, Fault, doubts_of_launches, doubts_of_spans
 from xfleet.measures._intervals import Intervals
 from xfleet.measures.ops._classify import Role
+from xfleet.measures.ops._launches import Launches
 from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_line
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.steps._find import find_steps
+from xfleet.measures.steps._launching import launches_in
 from xfleet.measures.steps._steps import (
     MARKERS,
-    TRAINING,
+    NO_STEPS,
     WHOLE_CAPTURE,
     Steps,
     main_kind_among,
@@ -41,7 +42,7 @@ class Measures:
         self.modules.add_profile(profile)
         is_left_out = why_not_measured(profile) is not None
         captures = [] if is_left_out else named_captures(profile)
-        self.captures = [Capture(planes, self.modules) for planes in captures]
+        self.captures = [Capture(planes, self.modules, profile.step_marker) for planes in captures]
         self.layers = [layer for capture in self.captures for layer in capture.layers]
         self.planes = {n: t for each in self.captures for n, t in each.main.planes.items()}
         self.devices = {d.device: d for each in self.captures for d in each.devices(peaks)}
@@ -53,7 +54,11 @@ class Layer:
     """The times of every plane, cut by one timeline of steps."""
 
     def __init__(
-        self, planes: Mapping[str, PlaneOps], steps: Sequence[Steps], host: Timeline
+        self,
+        planes: Mapping[str, PlaneOps],
+        steps: Sequence[Steps],
+        host: Timeline,
+        launches: Launches,
     ) -> None:
         self.planes = dict(zip(planes, map(_add_up, planes.values(), steps), strict=True))
         chips = {name: times for name, times in self.planes.items() if _is_working(times)}
@@ -62,29 +67,41 @@ class Layer:
         self.with_steps = {name: w for name, w in self.workers.items() if w.steps.size}
         self.main_kind = main_kind_among(worker.steps for worker in self.workers.values())
         busy = Intervals.union(worker.busy for worker in self.workers.values())
-        self.idle = {name: idle_by_slot(w, host, busy) for name, w in self.with_steps.items()}
+        self.idle = {
+            name: idle_by_slot(w, host, busy, launches) for name, w in self.with_steps.items()
+        }
         self.runs_ahead = any(map(_ends_after_its_steps, self.with_steps.values()))
         self.whole_capture = _whole_capture(self, busy)
-        for times in self.planes.values():
-            times.hide_behind(busy)
+        for name, times in self.planes.items():
+            times.hide_behind(busy, is_worker=name in self.workers)
             times.busy = Intervals.union([])  # It can be as large as the events.
 
 
 class Capture:
     """One XSpace. A file usually holds just one."""
 
-    def __init__(self, planes: Mapping[str, Plane], modules: HloProtoMap) -> None:
+    def __init__(
+        self, planes: Mapping[str, Plane], modules: HloProtoMap, step_marker: str | None
+    ) -> None:
         """`planes` go by the names that they have in the tables."""
         self.planes, ops = planes, plane_ops_of(planes, modules)
-        hosts = (plane_ops for plane_ops in ops.values() if not plane_ops.is_device)
-        timeline = host_timeline(max(hosts, key=lambda host: len(host.plane), default=None))
-        _release_memory(ops.values())
-        self.layers = [Layer(ops, steps, timeline) for steps in find_steps([*ops.values()])]
+        every, launches = [*ops.values()], Launches([*ops.values()])
+        timelines = find_steps(every, step_marker, launches)
+        hosts = (plane_ops for plane_ops in every if not plane_ops.is_device)
+        host = max(hosts, key=lambda host: len(host.plane), default=None)
+        hosts_steps = timelines[0][every.index(host)] if host else NO_STEPS
+        timeline = host_timeline(host, every, launches, hosts_steps)
+        _release_memory(every)
+        self.layers = [Layer(ops, steps, timeline, launches) for steps in timelines]
         self.main = self.layers[0]  # Which has the main kind of step.
         self.stalls_outside_steps = _stalls_outside(self.main, timeline)
+        self.launches_by_kind = [*launches_in(hosts_steps, host, launches)]
         if whole := self.main.whole_capture:
-            self.layers.append(Layer(ops, [whole] * len(ops), timeline))
-        del timeline
+            self.launches_by_kind += launches_in(whole, host, launches)
+            steps = [whole] * len(every)
+            self.layers.append(Layer(ops, steps, timeline, launches))
+        self.doubts = [*doubts_of_launches(launches), *doubts_of_spans(every, step_marker)]
+        del timeline, launches
         _release_memory(ops.values())
 
     def devices(self, peaks: Sequence[Peaks]) -> Iterator[Device]:
@@ -98,7 +115,9 @@ def plane_ops_of(planes: Mapping[str, Plane], modules: HloProtoMap) -> dict[str,
     if any(map(names.is_device, filled.values())):
         # No kernel outlasts the last event's start by as much again as the capture has lasted.
         horizon = 2 * max(int(plane.start_ps.max()) for plane in filled.values())
-    return {name: PlaneOps(plane, modules, horizon) for name, plane in filled.items()}
+    devices = {n: PlaneOps(p, modules, horizon) for n, p in filled.items() if names.is_device(p)}
+    do_work = any(each.is_chip and each.with_role(Role.COMPUTE).any() for each in devices.values())
+    return {n: devices.get(n) or PlaneOps(p, modules, horizon, do_work) for n, p in filled.items()}
 
 
 def _add_up(plane_ops: PlaneOps, steps: Steps) -> PlaneTimes:
@@ -147,7 +166,7 @@ def _whole_capture(layer: Layer, busy: Intervals) -> Steps | None:
     whole = Steps.of(WHOLE_CAPTURE, None, busy.start[:1], busy.end[-1:], WHOLE_CAPTURE)
     if not (workers := layer.with_steps.values()):
         return whole
-    if TRAINING.search(layer.main_kind or ""):
+    if names.TRAINING.search(layer.main_kind or ""):
         return None
     steps = max((worker.steps for worker in workers), key=lambda steps: steps.size)
     if steps.size == 1 and 2 * (steps.end - steps.start)[0] < (whole.end - whole.start)[0]:
@@ -162,7 +181,9 @@ def steps_of(profile: Profile) -> list[tuple[Times, Times, Times]]:
     """The numbers, starts and ends of the main kind of step, on each plane that has events."""
     found = []
     for planes in named_captures(profile):
-        for steps in find_steps([*plane_ops_of(planes, HloProtoMap()).values()])[0]:
+        for steps in find_steps(
+            [*plane_ops_of(planes, HloProtoMap()).values()], profile.step_marker
+        )[0]:
             rows = np.flatnonzero(steps.name == main_kind_among([steps]))
             found.append((steps.numbers()[rows], steps.start[rows], steps.end[rows]))
     return found
@@ -205,33 +226,9 @@ def stalled_steps(measures: Measures, neighbours: int = 0) -> Iterator[tuple[int
         periods, origins = steps.periods, steps.origins
         next_starts = np.append(steps.start[1:], steps.end[-1:])
         for _, rows in steps.by_kind():
-            for row in rows[outliers(periods[rows])]:
+            for row in rows[outliers(periods[rows], steps.tokens[rows])]:
                 first, last = max(row - neighbours, 0), min(row + neighbours, steps.size - 1)
                 yield int(origins[first]), int(next_starts[last])
-
-
-class Fault(StrEnum):
-    LOST_EVENTS = "lost_events"
-    NO_DEVICE_OPS = "no_device_ops"
-    IMPOSSIBLE_ENDS = "impossible_ends"
-    CLAMPED_TIMES = "clamped_times"
-    TOO_MANY_NAMES = "too_many_names"
-    NOT_MEASURED = "not_measured"
-    DAMAGED_FILE = "damaged_file"
-    RUNS_AHEAD = "runs_ahead"
-    STALL_OUTSIDE_STEPS = "stall_outside_steps"
-
-
-class Doubt(NamedTuple):
-    """What is wrong with a profile, so that no verdict rests on it."""
-
-    fault: Fault
-    problem: str
-    """It follows the name of a host in a sentence."""
-    is_grave: bool = False
-    """Whether the host's times are to be left out of every verdict."""
-    is_warning: bool = False
-    """Whether only measuring shows it, so that the view `files` should have it too."""
 
 
 _NOT_MEASURED = Doubt(Fault.NOT_MEASURED, "has too many planes to be measured", is_grave=True)
@@ -253,6 +250,7 @@ def _doubts_of_profile(profile: Profile, captures: Sequence[Capture]) -> Iterato
 
 
 def _doubts_of_capture(capture: Capture) -> Iterator[Doubt]:
+    yield from capture.doubts
     workers = [worker.plane_ops for worker in capture.main.workers.values()]
     has_chips = any(names.is_chip(plane.name) for plane in capture.planes.values())
     if has_chips and not any(w.is_chip for w in workers):

@@ -98,7 +98,7 @@ _FACTS = [
 
 OPS = Table(
     name="ops",
-    version=4,
+    version=5,
     row="An op on a device",
     columns=[*OP, _OCCURRENCES, _TOTAL, SELF, *_EXTREMES, ROLE, *_FACTS],
     build=_ops,
@@ -167,7 +167,7 @@ def _kernels(measures: Measures) -> Iterator[Columns]:
 
 KERNELS = Table(
     name="kernels",
-    version=2,
+    version=3,
     row="A GPU kernel of an op",
     columns=[
         DEVICE,

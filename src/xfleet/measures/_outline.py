@@ -47,7 +47,7 @@ def outline(
     for capture in named_captures(profile):
         planes = plane_ops_of(capture, modules)
         if (by_device := steps) is None:
-            timelines = zip(*find_steps([*planes.values()]), strict=True)
+            timelines = zip(*find_steps([*planes.values()], profile.step_marker), strict=True)
             by_device = dict(zip(planes, map(_step_spans, timelines), strict=True))
         has_chips = any(plane_ops.is_chip for plane_ops in planes.values())
         for device, plane_ops in planes.items():

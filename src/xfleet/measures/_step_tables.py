@@ -10,13 +10,27 @@ import pyarrow as pa
 from xfleet.measures._measure import Measures
 from xfleet.measures._op_tables import DEVICE, MODULE, NAME, OP, ROLE, SELF, identify
 from xfleet.measures.ops._classify import BUSY_ROLES
+from xfleet.measures.runtimes._marks import UNKNOWN
 from xfleet.measures.steps._steps import NO_NUMBER
-from xfleet.measures.time._activities import Activity, Doing
+from xfleet.measures.time._activities import Activity, Doing, Sync
 from xfleet.measures.time._op_sums import WorkerSteps, as_cells, ops_by_step, sum_ops
 from xfleet.measures.time._plane_times import PlaneTimes, complete_steps
-from xfleet.tables import BOOLEAN, BYTES, INTEGER, LABEL, Column, Columns, Table, labels, repeated
+from xfleet.tables import (
+    BOOLEAN,
+    BYTES,
+    FLOAT,
+    INTEGER,
+    LABEL,
+    Column,
+    Columns,
+    Table,
+    by_column,
+    labels,
+    repeated,
+)
 
 IDLE = "idle"
+PART_COLUMNS = ["part", *Doing._fields[:-1], *(f"sync_{name}" for name in Sync._fields)]
 _CELLS_AT_A_TIME = 1 << 17
 _NOT_IN_VIEWS = ", clock_ns, strip"
 _PREPARING = (Activity.INPUT, Activity.CHECKPOINT, Activity.COMPILING)
@@ -68,12 +82,14 @@ def _steps(measures: Measures) -> Iterator[Columns]:
                 "blocked_ps": steps.over_periods(collective),
                 "preparing_ps": steps.over_periods(preparing),
                 "strip": as_cells(times.strips.by_step()),
+                "batch_size": pa.array(steps.sizes[:, 0], mask=steps.sizes[:, 0] == UNKNOWN),
+                "tokens": pa.array(steps.tokens, mask=steps.tokens == UNKNOWN),
             }
 
 
 STEPS = Table(
     name="steps",
-    version=5,
+    version=6,
     row="A step of the run's main kind, on a device",
     columns=[
         DEVICE,
@@ -84,7 +100,7 @@ STEPS = Table(
         Column("collective_ps", INTEGER, "Time in which a collective ran, and nothing computed"),
         Column("idle_ps", INTEGER, "Time in which neither ran"),
         Column("gap_ps", INTEGER, "The time since the step before ended. 0 for the first."),
-        Column("source", LABEL, "`markers`, `function calls` or `module executions`"),
+        Column("source", LABEL, "`markers`, `function calls`, `module executions` or `repetition`"),
         Column("transfer_ps", INTEGER, "The part of `idle_ps` in which a copy ran"),
         Column("period_ps", INTEGER, "Its duration plus the gap before it"),
         Column("is_complete", BOOLEAN, "False if the capture cut it"),
@@ -101,6 +117,8 @@ STEPS = Table(
             "preparing_ps", INTEGER, "Idle time spent on input, checkpoints or compiling, likewise"
         ),
         Column("strip", BYTES, "A coarse timeline of it and of the gap before: see `read_strip`"),
+        Column("batch_size", INTEGER, "For a serving step, how many requests it serves"),
+        Column("tokens", INTEGER, "For a serving step, how many tokens it takes in"),
     ],
     build=_steps,
     view=_step_view("steps", main_kind_only=True, hidden=_NOT_IN_VIEWS),
@@ -135,7 +153,7 @@ def _ops_in(device: str, times: PlaneTimes) -> Iterator[Columns]:
 
 STEP_OPS = Table(
     name="step_ops",
-    version=3,
+    version=4,
     row="An op in a step of the run's main kind",
     columns=[
         *OP,
@@ -156,7 +174,12 @@ def _host_ops(measures: Measures) -> Iterator[Columns]:
     workers = [(name, times) for name, times in workers if times.plane_ops.is_chip] or workers
     steps_of: dict[str, dict[str, WorkerSteps]] = defaultdict(dict)
     for name, times in workers:
-        columns = times.steps.numbers(), times.steps.periods, complete_steps(times)
+        columns = (
+            times.steps.numbers(),
+            times.steps.periods,
+            times.steps.tokens,
+            complete_steps(times),
+        )
         for kind, rows in times.steps.by_kind():
             steps_of[kind][name] = WorkerSteps._make(column[rows] for column in columns)
 
@@ -180,7 +203,7 @@ def _host_ops(measures: Measures) -> Iterator[Columns]:
 
 HOST_OPS = Table(
     name="host_ops",
-    version=1,
+    version=2,
     row="An op in one kind of step on a host, as the analyses read it: see `OpSums`",
     columns=[
         _STEP_NAME,
@@ -202,9 +225,11 @@ def _step_parts(measures: Measures) -> Iterator[Columns]:
         for device, (doings, idle) in layer.idle.items():
             steps = (times := layer.workers[device]).steps
             cells = steps.over_periods(np.vstack([*times.exposed_by_slot.values(), idle]))
-            parts = [(role, None, None, None, None) for role in BUSY_ROLES]
-            described = zip(*parts, *((IDLE, *doing) for doing in doings), strict=True)
-            fields = zip(["part", *Doing._fields], described, strict=True)
+            parts = [(role, *[None] * len(PART_COLUMNS[1:])) for role in BUSY_ROLES]
+            described = zip(
+                *parts, *((IDLE, *doing[:-1], *doing.sync) for doing in doings), strict=True
+            )
+            fields = zip(PART_COLUMNS, described, strict=True)
             part, step = np.nonzero(cells > 0)
             yield {
                 "device": repeated(device, len(step)),
@@ -217,7 +242,7 @@ def _step_parts(measures: Measures) -> Iterator[Columns]:
 
 STEP_PARTS = Table(
     name="step_parts",
-    version=2,
+    version=3,
     row="A part of a step's period, on a device. The parts add up to it",
     columns=[
         DEVICE,
@@ -229,10 +254,39 @@ STEP_PARTS = Table(
         Column("detail", LABEL, "The span that showed the activity"),
         Column("source", LABEL, "Your function that it was in, if Python's calls were traced"),
         Column("time_ps", INTEGER, "How long"),
+        Column(
+            "sync_call",
+            LABEL,
+            "The call that blocked the host, if [a sync](measures.md#syncs) is to blame",
+        ),
+        Column("sync_op", LABEL, "The op that made that call, such as `aten::item`"),
+        Column("sync_within", LABEL, "The annotation around that call"),
+        Column("sync_source", LABEL, "Your function that made it"),
     ],
     build=_step_parts,
     view=_step_view("step_parts"),
     view_columns=[_IS_MAIN],
+)
+
+
+def _step_launches(measures: Measures) -> Iterator[Columns]:
+    rows = [row for capture in measures.captures for row in capture.launches_by_kind]
+    yield by_column(rows, STEP_LAUNCHES.columns)
+
+
+STEP_LAUNCHES = Table(
+    name="step_launches",
+    version=1,
+    row="How a host launches one kind of step",
+    columns=[
+        _STEP_NAME,
+        Column("launches", FLOAT, "Of single kernels that compute, in a step"),
+        Column("graph_launches", FLOAT, "Of graphs, in a step"),
+        Column("has_backward", BOOLEAN, "Whether PyTorch runs a backward pass in it"),
+        Column("is_compiled", BOOLEAN, "Whether it runs code from `torch.compile`"),
+    ],
+    build=_step_launches,
+    view=None,
 )
 
 

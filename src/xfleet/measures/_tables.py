@@ -7,9 +7,21 @@ import pyarrow.compute as pc
 
 from xfleet.measures._measure import Measures
 from xfleet.measures._op_tables import DEVICE, KERNELS, MODULE, OP_SIZES, OPS
-from xfleet.measures._step_tables import HOST_OPS, STEP_OPS, STEP_PARTS, STEPS
+from xfleet.measures._step_tables import HOST_OPS, STEP_LAUNCHES, STEP_OPS, STEP_PARTS, STEPS
 from xfleet.measures.time._collectives import span_columns
-from xfleet.tables import BOOLEAN, FLOAT, INTEGER, LABEL, TEXT, Column, Columns, Table, by_column
+from xfleet.measures.time._possible_waits import possible_waits
+from xfleet.tables import (
+    BOOLEAN,
+    BYTES,
+    FLOAT,
+    INTEGER,
+    LABEL,
+    TEXT,
+    Column,
+    Columns,
+    Table,
+    by_column,
+)
 from xfleet.xspace import Profile
 
 
@@ -44,12 +56,13 @@ MODULES = Table(
 
 
 def _devices(measures: Measures) -> Iterator[Columns]:
-    yield by_column([*measures.devices.values()], DEVICES.columns)
+    machine = {"machine": measures.profile.machine}
+    yield by_column([d._asdict() | machine for d in measures.devices.values()], DEVICES.columns)
 
 
 DEVICES = Table(
     name="devices",
-    version=1,
+    version=2,
     row="A device that a host used. With no accelerator, that is its CPU",
     columns=[
         DEVICE,
@@ -59,6 +72,7 @@ DEVICES = Table(
         Column("peak_bytes", INTEGER, "The most that its allocator held during the capture"),
         Column("capacity_bytes", INTEGER, "What that allocator may hold, else the device's memory"),
         Column("framework", TEXT, "`jax`, `keras`, `tensorflow` or `pytorch`"),
+        Column("machine", TEXT, "The machine that it is in, if the profile says"),
     ],
     build=_devices,
 )
@@ -70,7 +84,7 @@ def _doubts(measures: Measures) -> Iterator[Columns]:
 
 DOUBTS = Table(
     name="doubts",
-    version=2,
+    version=3,
     row="Something that is wrong with a host's profile",
     columns=[
         Column("problem", TEXT, "What it is"),
@@ -82,18 +96,16 @@ DOUBTS = Table(
 
 
 def _collective_spans(measures: Measures) -> Iterator[Columns]:
-    for capture in measures.captures:
-        kind = capture.main.main_kind
-        for layer in capture.layers:
-            for device, times in layer.workers.items():
-                if kind in times.steps.name[times.collectives.step]:
-                    yield span_columns(device, times, kind, measures.modules, len(layer.workers))
+    for layer in measures.layers:
+        for device, times in layer.workers.items():
+            if len(times.collectives.rows):
+                yield span_columns(device, times, measures.modules, len(layer.workers))
 
 
 COLLECTIVE_SPANS = Table(
     name="collective_spans",
-    version=2,
-    row="An execution of a collective on a device, in a step of its host's main kind",
+    version=3,
+    row="An execution of a collective on a device, in a step",
     columns=[
         DEVICE,
         Column("step_name", LABEL, "The kind of step"),
@@ -105,6 +117,7 @@ COLLECTIVE_SPANS = Table(
         Column("group_size", INTEGER, "How many members it has"),
         Column("members_here", INTEGER, "How many of them this plane stands for"),
         Column("bytes", INTEGER, "Its message"),
+        Column("element_bytes", INTEGER, "The width of the numbers in that"),
         Column("start_ps", INTEGER, "When the device arrived"),
         Column("end_ps", INTEGER, "When it had the result"),
         Column("exposed_ps", INTEGER, "While it ran, and nothing computed"),
@@ -114,6 +127,33 @@ COLLECTIVE_SPANS = Table(
         Column("idle_to_end_ps", INTEGER, "Likewise"),
     ],
     build=_collective_spans,
+    view=None,
+)
+
+
+def _possible_waits(measures: Measures) -> Iterator[Columns]:
+    for layer in measures.layers:
+        for device, times in layer.with_steps.items():
+            if times.plane_ops.is_chip:
+                rows = [row | {"device": device} for row in possible_waits(times)]
+                yield by_column(rows, POSSIBLE_WAITS.columns)
+
+
+POSSIBLE_WAITS = Table(
+    name="possible_waits",
+    version=1,
+    row="A kernel that counts as compute, but may be waiting for other ranks, in one kind of step",
+    columns=[
+        DEVICE,
+        Column("step_name", LABEL, "The kind of step"),
+        MODULE,
+        Column("op", LABEL, "The op that it counts for"),
+        Column("name", LABEL, "The kernel"),
+        Column("step_ps", INTEGER, "Its mean time in a step"),
+        Column("by_step", BYTES, "Its time in each step, and then its exposed time"),
+        Column("spans", BYTES, "Its executions, with a row for each of `SPAN_FIELDS`"),
+    ],
+    build=_possible_waits,
     view=None,
 )
 
@@ -128,7 +168,9 @@ PROFILE_TABLES: list[Table[Measures]] = [
     STEP_OPS,
     HOST_OPS,
     STEP_PARTS,
+    STEP_LAUNCHES,
     COLLECTIVE_SPANS,
+    POSSIBLE_WAITS,
     DEVICES,
     DOUBTS,
 ]

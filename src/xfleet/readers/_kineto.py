@@ -12,6 +12,7 @@ from xfleet.protos.xplane_pb2 import XEvent, XEventMetadata, XLine, XPlane
 from xfleet.readers._json_heads import base_time_ns
 from xfleet.readers._loose_json import value_of
 from xfleet.readers._trace_events import Dialect, JsonTrace, line_id
+from xfleet.storage import printable
 from xfleet.xspace import HOST_PLANE, Column, LineOfRows, Profile, Times, decode_profile
 
 _DIALECT = Dialect(
@@ -24,7 +25,15 @@ _OLD_CATEGORIES = {
     "Operator": "cpu_op",
     "Runtime": "cuda_runtime",
 }
-_WORK = ("kernel", "gpu_memcpy", "gpu_memset")
+# Other back ends name their categories after CUDA's, as in `xpu_runtime` or `mlu_memcpy`.
+_LIKE_CUDA = {
+    "kernel": r"mtia_ccp_events",
+    "cuda_runtime": r"\w+_(runtime|driver)",
+    "gpu_memcpy": r"\w+_mem(cpy|set)",
+    "gpu_user_annotation": r"\w+_(user_annotation|profiler_range)|mtia_insight",
+    "cuda_sync": r"\w+_sync|cuda_event",
+}
+_WORK = ("kernel", "gpu_memcpy")
 # On a device, but no work of its own. Each gets a line apart, or it would count as a kernel.
 _BESIDE_WORK = {"gpu_user_annotation": "Annotations", "cuda_sync": "Waits"}
 _PROFILERS_MARK = re.compile(r"Record Window End|Iteration Start: .*")
@@ -38,8 +47,10 @@ _OP = re.compile(r"\w+::|\w+Backward\d*$")
 _FRAME_PATH = re.compile(r"[^()]+\.py(?=\(\d+\): )")
 _AS_WRITTEN = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
-_LAUNCH = re.compile(r"(cuda|cu|hip)\w*(LaunchKernel|GraphLaunch)")
+_LAUNCH = re.compile(r"LaunchKernel|(Graph|Kernel)Launch|^runFunction")
 _COLLECTIVE_OP = "record_param_comms"
+_COLLECTIVE_CALL = ("c10d::", "nccl:")  # Prefixes. They say which collective that op runs.
+_LONGEST_MACHINE_NAME = 255
 _OF_A_COLLECTIVE = re.compile(
     r"Collective name|(In|Out) (msg|split)|dtype|Group size|Process Group"
 )
@@ -54,10 +65,12 @@ _PROPERTIES = {
 
 def read_kineto(pieces: Iterable[bytes], threads: int = 1) -> Profile:
     trace = _Kineto(pieces)
-    warnings, damage = trace.warnings, trace.damage
+    warnings, damage, machine = trace.warnings, trace.damage, value_of("host_name", trace.header)
     profile = decode_profile(trace.as_xspace(), threads=threads)
     profile.warnings += warnings
     profile.damage = damage
+    if isinstance(machine, str) and 0 < len(machine) <= _LONGEST_MACHINE_NAME:
+        profile.machine = printable(machine)
     return profile
 
 
@@ -69,7 +82,9 @@ class _Kineto(JsonTrace):
             f"{_DIALECT.of_process}{pid}": self.process_names.get(pid, str(pid))
             for pid, _ in self.rows
         }
-        self._categories = [self._category(*kind) for kind in self.table.kinds]
+        self._stated = [self._category(*kind) for kind in self.table.kinds]
+        like_cuda = {category: _like_cuda(category) for category in set(self._stated)}
+        self._categories = [like_cuda[category] for category in self._stated]
         self._names = [
             _frame_as_written(name) if category == "python_function" else name
             for name, category in self.table.kinds
@@ -82,7 +97,7 @@ class _Kineto(JsonTrace):
         self._name_the_kernels()
         kinds = [
             XEventMetadata(name=name.encode(), stats=self.stats({"cat": category}))
-            for name, category in zip(self._names, self._categories, strict=True)
+            for name, category in zip(self._names, self._stated, strict=True)
         ]
         return self.serialized(list(self._planes()), kinds)
 
@@ -133,28 +148,31 @@ class _Kineto(JsonTrace):
     def _name_the_kernels(self) -> None:
         """Each gets the op that launched it. A collective's also gets its sizes and its group."""
         kind, link = self.columns[Column.KIND], self.columns[Column.LINK]
-        launches, ops = [np.array([-1])], [np.array([-1])]
+        launches, ops, calls = [np.array([-1])], [np.array([-1])], [np.array([-1])]
+        is_call = [name.startswith(_COLLECTIVE_CALL) for name in self._names]
         # Inside a graph, only a kernel's own name says what runs.
         is_plain = ["GraphLaunch" not in name for name in self._names]
         for rows in self.rows.values():
-            own = self.of_kinds(is_plain, self._of(rows, "cuda_runtime", "cuda_driver"))
+            own = self.of_kinds(is_plain, self._of(rows, "cuda_runtime"))
             launches.append(link[own])
             ops.append(self.around(own, self._of(rows, "cpu_op")))
+            calls.append(self.around(own, self.of_kinds(is_call, rows)))
         order = np.argsort(ids := np.concatenate(launches), kind="stable")
         kernels = self._of(np.arange(len(kind)), "kernel")
         launch = order[np.searchsorted(ids[order], link[kernels]).clip(max=len(ids) - 1)]
-        op = np.concatenate(ops)[launch]
+        op, call = np.concatenate(ops)[launch], np.concatenate(calls)[launch]
         is_known = (ids[launch] == link[kernels]) & (link[kernels] >= 0) & (op >= 0)
-        kernels, op = kernels[is_known], op[is_known]
+        kernels, op, call = kernels[is_known], op[is_known], call[is_known]
 
         # By the kind of the op, except that each call of a collective has stats of its own.
-        is_call = np.array([name == _COLLECTIVE_OP for name in ["", *self._names]])[kind[op]]
-        keys = np.where(is_call, -1 - op, kind[op])
+        is_collective = np.array([name == _COLLECTIVE_OP for name in ["", *self._names]])[kind[op]]
+        keys = np.where(is_collective, -1 - op, kind[op])
+        launcher = kind[np.where(is_collective & (call >= 0), call, op)]
+        distinct, first = np.unique(keys, return_index=True)
         stats = {
-            key: self.table.encoded_stats({"cpu_op": self._names[key - 1]})
-            if key > 0
-            else self._sizes_and_group(-1 - key)
-            for key in np.unique(keys).tolist()
+            key: self.table.encoded_stats({"cpu_op": self._names[named - 1]})
+            + (self._sizes_and_group(-1 - key) if key < 0 else b"")
+            for key, named in zip(distinct.tolist(), launcher[first].tolist(), strict=True)
         }
         self.add_stats(kernels, keys, stats)
 
@@ -172,7 +190,9 @@ class _Kineto(JsonTrace):
             host += self._line(line_id(tid, number), name, self.of_kinds(on_host, rows))
             devices[self._device_of(pid, tid)] += self._device_lines(pid, tid, number, rows)
         yield XPlane(name=HOST_PLANE.encode()), host
-        if not any(devices.values()) and any(map(_LAUNCH.match, self._names)):
+        kinds = zip(self._names, self._categories, strict=True)
+        calls = (name for name, category in kinds if category == "cuda_runtime")
+        if not any(devices.values()) and any(map(_LAUNCH.search, calls)):
             yield XPlane(name=b"/device:GPU:0"), []  # Or the launches would pass for the work.
         properties = value_of("deviceProperties", self.header)
         for device, lines in sorted(devices.items()):
@@ -218,6 +238,11 @@ class _Kineto(JsonTrace):
         return self.stats(
             {name: each.get(key) for each in own for key, name in _PROPERTIES.items()}
         )
+
+
+def _like_cuda(category: str) -> str:
+    alike = (ours for ours, theirs in _LIKE_CUDA.items() if re.fullmatch(theirs, category.lower()))
+    return next(alike, category)
 
 
 def _frame_as_written(name: str) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from xfleet import XfleetError, analysis
-from xfleet.analysis import BudgetPart, Finding, Measure, OpTimes, Overview, Pair, PastRun, Summary
+from xfleet.analysis import BudgetPart, Finding, OpTimes, Overview, Pair, PastRun, Summary
 from xfleet.inputs import LATEST
 from xfleet.results import _tables as tables
 from xfleet.results._stage import changed_runs
@@ -140,10 +140,10 @@ class Results:
 
     def op_times(self, pair: Pair) -> tuple[OpTimes, OpTimes]:
         """Behind the two sides of a verdict."""
-        sides, by_kind = (pair.before, pair.after), dict[str, dict[Measure, OpTimes]]
+        sides, by_kind = (pair.before, pair.after), dict[str, dict[str, OpTimes]]
         by_run = self._records("op_times", by_kind, [side.run for side in sides])
-        before, after = (by_run[side.run][side.name][pair.change.measure] for side in sides)
-        return before, after
+        before, after = (by_run[side.run][side.name] for side in sides)
+        return analysis.times_behind(pair, before, after)
 
     def _records(self, column: str, kind: Any, runs: Iterable[str]) -> dict[str, Any]:
         decoder = msgspec.msgpack.Decoder(kind, dec_hook=lambda _, values: np.array(values))

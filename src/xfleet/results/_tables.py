@@ -64,7 +64,7 @@ def _run(run: Run) -> Iterator[dict[str, Any]]:
 
 RUNS = _table(
     "runs",
-    4,
+    5,
     "A run of profiles",
     _run,
     [
@@ -87,12 +87,18 @@ def _step_kinds(run: Run) -> Iterator[dict[str, Any]]:
     for kind in run.kinds:
         spread_ms = kind.spread_ms if kind.samples > 1 else None
         times = {"step_ms": kind.step_ms, "overall_ms": kind.overall_ms, "spread_ms": spread_ms}
-        yield {"step_name": kind.name, "is_main_kind": kind.is_main, "steps": kind.count, **times}
+        yield {
+            "step_name": kind.name,
+            "is_main_kind": kind.is_main,
+            "steps": kind.count,
+            **times,
+            "tokens_per_second": kind.tokens_per_second,
+        }
 
 
 STEP_KINDS = _table(
     "step_kinds",
-    3,
+    4,
     "A kind of step in a run",
     _step_kinds,
     [
@@ -102,18 +108,19 @@ STEP_KINDS = _table(
         _STEP_MS,
         _OVERALL_MS,
         Column("spread_ms", FLOAT, "A standard deviation of the periods, from their quartiles"),
+        Column("tokens_per_second", FLOAT, "For serving steps: a worker's, while it runs these"),
     ],
 )
 
 STEP_JOINS = _table(
     "step_joins",
-    1,
+    2,
     "A kind of step on a host, and how it fits in with the rest of its run",
     lambda run: run.joins,
     [
         Column("its_host", TEXT, "The host"),
         Column("step_name", TEXT, "The kind. Null for rows of format 1."),
-        Column("shift", INTEGER, "What is added to the host's step numbers, if the job's restart"),
+        Column("shift", INTEGER, "What is added to the host's step numbers, to match the others'"),
         Column("main_kind", TEXT, "The run's main kind"),
     ],
     view="SELECT run, its_host AS host, step_name, shift, main_kind FROM {rows}",
@@ -127,7 +134,7 @@ def _findings(run: Run) -> Iterator[dict[str, Any]]:
 
 FINDINGS = _table(
     "findings",
-    4,
+    5,
     "Something that slows a run down, or a reason to doubt that",
     _findings,
     [
@@ -140,7 +147,7 @@ FINDINGS = _table(
         Column("step", INTEGER, "The step in which it shows best, or after which a stall comes"),
         Column("confidence", TEXT, "`firm` or `tentative`"),
         Column("text", TEXT, "What was found, in a few sentences"),
-        Column("advice", TEXT, "What to try"),
+        Column("advice", TEXT, "What to try. Empty if the evidence supports nothing specific."),
         _STEP_NAME,
         Column("scope", TEXT, "The scope that it is about. `layer*` stands for similar layers."),
         Column("source", TEXT, "The line of code to look at"),
@@ -155,7 +162,7 @@ FINDINGS = _table(
 
 BUDGETS = _table(
     "budgets",
-    2,
+    3,
     "A part of a run's overall step. The parts add up to it",
     analysis.budget,
     [
@@ -221,8 +228,8 @@ BUFFERS = _table(
 
 COLLECTIVES = _table(
     "collectives",
-    1,
-    "A collective of a run. Its times are totals over its devices and steps",
+    2,
+    "A collective of one kind, size and group size. Its times are totals over its devices and steps",
     analysis.collectives,
     [
         Column("module", TEXT, "As `modules` names it"),
@@ -263,7 +270,7 @@ def _summary(run: Run) -> Iterator[dict[str, bytes]]:
 
 SUMMARIES = _table(
     "summaries",
-    1,
+    2,
     "What the questions and the report need of a run, as MessagePack",
     _summary,
     [

@@ -1,5 +1,6 @@
 """The model of a run, and its loader. docs/concepts.md defines the terms."""
 
+from xfleet.run._collectives import INFERRED
 from xfleet.run._loader import Loader, profiles_by_run
 from xfleet.run._model import (
     Details,

@@ -3,31 +3,26 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
 from xfleet.hlo import Buffer, peak_buffers
 from xfleet.inputs import PROFILE
-from xfleet.lockstep import Collective, Indices, Spans
-from xfleet.measures import COLLECTIVE_SPANS, DEVICES, DOUBTS, MODULES, Fault, without_program_id
+from xfleet.measures import DEVICES, DOUBTS, MODULES, Fault
 from xfleet.run import _model as model
+from xfleet.run._collectives import StoredCollectives
 from xfleet.run._ops import StoredOps
-from xfleet.run._rows import Batch, Labels, grouped, in_batches, integers, worker_at
+from xfleet.run._rows import Batch, in_batches, worker_at
 from xfleet.run._steps import StoredSteps
+from xfleet.run._waits import excuse_late_starts, find_waiting_kernels
 from xfleet.store import Catalog, Folder, InputEntry, module_name
 from xfleet.tables import Table
-from xfleet.xspace import PS_PER_MS, Times
 
 Row = tuple[Any, ...]
 
-MOST_SPANS = 1_000_000  # In a run. Past it, the later steps count by their totals.
 _MODULES_REMEMBERED = 256
-_COLLECTIVE = "module name kind group_name"
 _DOUBT = "fault", "problem", "is_grave"
-_SPAN_TIMES = "start end exposed work_to_start work_to_end idle_to_start idle_to_end".split()
 
 # Before version 2, the table `doubts` had only the sentence.
 _FAULTS_BY_WORDS = {
@@ -64,9 +59,11 @@ class Loader:
 
     def load(self, name: str) -> model.Run:
         doubts, steps = self._doubts_and_steps(name)
-        batch, kinds = self._batch, steps.kinds()
+        find_waiting_kernels(batch := self._batch, name, steps)
+        for of_kind in steps.by_kind.values():
+            excuse_late_starts(of_kind)
+        collectives = StoredCollectives(batch, name, steps).by_kind(kinds := steps.kinds())
         ops, profiles = StoredOps(batch, name, steps), batch.profiles[name]
-        main = next((kind for kind in kinds if kind.is_main), None)
         by_age = sorted(profiles, key=lambda entry: entry.sequence)
         devices = self._rows(name, DEVICES, "device", *model.Device._fields[1:])
         return model.Run(
@@ -75,11 +72,10 @@ class Loader:
             unread_hosts=[str(entry.host) for entry in self._rejected.get(name, [])],
             tags={key: value for entry in by_age for key, value in entry.tags.items()},
             doubts=doubts,
-            kinds=kinds,
+            kinds=[replace(kind, collectives=collectives[kind.name]) for kind in kinds],
             joins=steps.joins,
             ops=ops.ops,
             accelerators=len(ops.accelerators),
-            collectives=_spans(batch, name, steps, main) if main else model.CollectiveSpans(),
             devices=[model.Device(worker_at(e, plane), *facts) for e, (plane, *facts) in devices],
             modules=self._modules(name, ops.ops),
             details=model.Details(ops.host_ops, ops.plane_ops, ops.op_totals, steps.timelines),
@@ -114,8 +110,10 @@ class Loader:
 
 
 def _host(entry: InputEntry) -> model.Host:
-    world_size = entry.header.world_size if entry.header else None
-    return model.Host(str(entry.host), entry.wall_clock_ns, world_size)
+    world_size, rank = (
+        (entry.header.world_size, entry.header.rank) if entry.header else (None, None)
+    )
+    return model.Host(str(entry.host), entry.wall_clock_ns, world_size, rank)
 
 
 def _fault_in(problem: str) -> Fault:
@@ -128,65 +126,3 @@ def _buffers(folder: Folder, sha256: str, size: int) -> Sequence[Buffer]:
         if len(data := folder.read(module_name(sha256))) == size:
             return peak_buffers(data)
     return ()
-
-
-def _spans(
-    batch: Batch, run: str, steps: StoredSteps, kind: model.StepKind
-) -> model.CollectiveSpans:
-    series_at = {(s.entry.key, s.plane): s for s in steps.by_kind[kind.name]}
-    spans_a_step, largest_group, members = 0.0, 0, 0
-    for entry, rows in batch.rows(run, COLLECTIVE_SPANS, "device step group_size members_here"):
-        step, size, here = (integers(rows, n) for n in ("step", "group_size", "members_here"))
-        spans_a_step += len(step) / len(np.unique(step))
-        largest_group = max(largest_group, int(size.max()))
-        for (plane,), at in grouped(rows, "device"):
-            # A CPU may stand for several devices. Older rows do not say for how many.
-            on_cpu = int(here[at].max() or size[at].max())
-            members += 1 if worker_at(entry, plane).is_accelerator else on_cpu
-    if not 0 < spans_a_step <= MOST_SPANS:
-        return model.CollectiveSpans(largest_group=largest_group, members_recorded=members)
-
-    numbers, workers = np.unique(kind.steps.number, return_counts=True)
-    last_step = numbers[2 * workers >= workers.max()][: int(MOST_SPANS / spans_a_step)][-1]
-    worker_number = {worker: at for at, worker in enumerate(kind.workers)}
-    labels, pieces = Labels(_COLLECTIVE), []
-    columns = f"device step_name step bytes group_size {_COLLECTIVE} {'_ps '.join(_SPAN_TIMES)}_ps"
-    for entry, rows in batch.rows(run, COLLECTIVE_SPANS, columns):
-        label, step, size = labels.of(rows), integers(rows, "step"), integers(rows, "group_size")
-        ms = np.array([integers(rows, f"{name}_ps") for name in _SPAN_TIMES]) / PS_PER_MS
-        sent = rows["bytes"].cast(pa.float64(), safe=False).to_numpy()
-        for (plane, name), at in grouped(rows, "device", "step_name"):
-            series = series_at.get((entry.key, plane))
-            if name == kind.name and series and series.worker in worker_number:
-                at = at[step[at] + series.shift <= last_step]
-                ms[-2:, at] += series.assumed_gap_ms * (step[at] == series.times["step"][0])
-                worker = np.full(len(at), worker_number[series.worker])
-                number = step[at] + series.shift
-                pieces.append((label[at], worker, number, size[at], sent[at], *ms[:, at]))
-    if not pieces:
-        return model.CollectiveSpans(largest_group=largest_group, members_recorded=members)
-    label, worker, step, size, sent, *times = map(np.concatenate, zip(*pieces, strict=True))
-    collectives, collective = _distinct_collectives(labels.values, label, size)
-    start, end, exposed = times[:3]
-    work, idle = np.array(times[3:5]), np.array(times[5:])
-    spans = Spans(collective, worker, step, start, end, exposed, sent, work, idle)
-    order = np.lexsort((start, worker, collective))
-    return model.CollectiveSpans(collectives, spans.take(order), largest_group, members)
-
-
-def _distinct_collectives(
-    labels: Sequence[Row], label: Indices, group_size: Times
-) -> tuple[list[Collective], Indices]:
-    """And which of them each span is. Hosts give one module different program ids."""
-    sizes = np.zeros(len(labels), np.int64)
-    np.maximum.at(sizes, label, group_size)
-    members = defaultdict(list)
-    for at, (module, name, kind, group) in enumerate(labels):
-        members[name, without_program_id(module), group or "", kind].append(at)
-    collectives: list[Collective] = []
-    number = np.zeros(len(labels), np.intp)
-    for _, alike in sorted(members.items()):
-        number[alike] = len(collectives)
-        module, name, kind, group = min((labels[at] for at in alike), key=str)
-        collectives.append(Collective(module, name, kind, group, int(sizes[alike].max()) or None))
-    return collectives, number[label]

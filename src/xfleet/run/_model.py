@@ -13,7 +13,7 @@ import numpy as np
 
 from xfleet.hlo import Buffer
 from xfleet.lockstep import Collective, Floats, Indices, Spans, members_of
-from xfleet.measures import DEVICE_PLANE, WHOLE_CAPTURE
+from xfleet.measures import DEVICE_PLANE, NOT_STEPS, UNKNOWN, WHOLE_CAPTURE, Launching, Sync
 from xfleet.xspace import Mask, Times
 
 T = TypeVar("T")
@@ -25,6 +25,7 @@ class Host(NamedTuple):
     name: str
     wall_clock_ns: int | None = None  # Of its time zero.
     world_size: int | None = None  # How many ranks it says that its job has.
+    rank: int | None = None
 
 
 class Worker(NamedTuple):
@@ -48,6 +49,7 @@ class Device(NamedTuple):
     peak_bytes: int | None = None
     capacity_bytes: int | None = None
     framework: str | None = None
+    machine: str | None = None
 
     @property
     def fullness(self) -> float:
@@ -128,6 +130,16 @@ class Part(NamedTuple):
     ms: float
     step: int  # The outlier, or else the step in which it is longest.
     is_outlier: bool = False
+    sync: Sync = Sync()
+
+
+class CollectiveSpans(NamedTuple):
+    """The collectives in one kind of step. Spans have the step's number, and the host's clock."""
+
+    collectives: Sequence[Collective] = ()
+    spans: Spans = Spans.none()
+    largest_group: int = 0
+    members_recorded: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +154,26 @@ class StepKind:
     is_main: bool = True
     is_doubted: bool = False  # Every host that has it has a grave doubt.
     lacks_parts: bool = False  # The release that measured it kept only totals.
+    sizes: Times | None = None  # For each row of `steps`: its requests and its tokens, or UNKNOWN.
+    launching: Launching = field(default_factory=lambda: Launching(""))
+    collectives: CollectiveSpans = field(default_factory=CollectiveSpans)
+    late_starts: Mapping[str, float] = field(default_factory=dict)
+    """Hosts whose profilers started late, with the longest wait for each, which `steps` omit."""
+
+    @cached_property
+    def tokens(self) -> Times:
+        """For each row of `steps`."""
+        return np.full(self.samples, UNKNOWN) if self.sizes is None else self.sizes[:, 1]
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        is_known = self.tokens != UNKNOWN
+        seconds = self.steps.period_ms[is_known].sum() / 1e3
+        return round(float(self.tokens[is_known].sum() / seconds), 3) if seconds else None
+
+    @property
+    def is_serving(self) -> bool:
+        return self.sizes is not None and bool((self.sizes != UNKNOWN).any())
 
     @cached_property
     def hosts(self) -> list[str]:
@@ -206,6 +238,11 @@ class StepKind:
     def is_whole_capture(self) -> bool:
         return self.name == WHOLE_CAPTURE
 
+    @property
+    def is_a_step(self) -> bool:
+        """Else it is the whole capture, or a serving engine's pauses."""
+        return self.name not in NOT_STEPS
+
     def share_of(self, ms: float) -> float:
         return ms / self.overall_ms if self.overall_ms else 0.0
 
@@ -217,15 +254,6 @@ class StepJoin(NamedTuple):
     step_name: str | None
     shift: int
     main_kind: str | None
-
-
-class CollectiveSpans(NamedTuple):
-    """The collectives in the main steps. Spans have the step's number, and the host's clock."""
-
-    collectives: Sequence[Collective] = ()
-    spans: Spans = Spans.none()
-    largest_group: int = 0
-    members_recorded: int = 0
 
 
 class HostOps(NamedTuple):
@@ -290,7 +318,6 @@ class Run:
     details: Details
     kinds: Sequence[StepKind] = ()  # The main one, the whole capture, then by their time in all.
     ops: Sequence[Op] = ()
-    collectives: CollectiveSpans = field(default_factory=CollectiveSpans)
     devices: Sequence[Device] = ()
     accelerators: int = 0  # How many devices ran ops.
     modules: Sequence[Module] = ()  # The one that needs most memory first.

@@ -1,7 +1,8 @@
 """Loads a run's ops: a summary of each, and their times as streams."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from xfleet.lockstep import Floats, Indices
 from xfleet.measures import HOST_OPS, OP_SIZES, OPS, OTHER_OPS, STEP_OPS, Role
 from xfleet.run._model import HostOps, Op, OpTotals, PlaneOps, StepKind, Worker
 from xfleet.run._rows import Batch, Labels, distinct, grouped, integers, worker_at
-from xfleet.run._steps import Series, StoredSteps
+from xfleet.run._series import Series
+from xfleet.run._steps import StoredSteps
 from xfleet.store import InputEntry
 from xfleet.xspace import PS_PER_MS
 
@@ -59,23 +61,27 @@ class StoredOps:
         for variant in map(_Variant, labels.values, totals):
             variants[variant.description[:2]].append(variant)
         ops = {OTHER_OPS[:2]: Op(*OTHER_OPS)} | {k: _merged(v) for k, v in variants.items()}
+        _take_out_waits(ops, self._steps.trusted_series.values())
         return sorted(ops.values(), key=lambda op: (op.module or "", op.name))
 
     def host_ops(self) -> Iterator[HostOps]:
         columns = f"step_name module name by_step {' '.join(_SUMS)}"
+        profiles = self._batch.profiles[self._run]
+        anew = {str(e.host) for e in profiles if not e.may_have_rows_in(HOST_OPS.name)}
+        anew |= {s.worker.host for s in self._steps.trusted_series.values() if s.is_corrected}
         for entry, rows in self._batch.rows(self._run, HOST_OPS, columns):
             for (kind,), at in grouped(rows, "step_name"):
-                if series := self._steps.on_host.get((entry.key, kind)):
+                if entry.host not in anew and (
+                    series := self._steps.on_host.get((entry.key, kind))
+                ):
                     of_kind = rows.take(at) if len(at) < len(rows) else rows
                     sums = (integers(of_kind, name) for name in _SUMS)
                     by_step = measures.read_by_step(of_kind["by_step"])
                     yield self._host_ops(series, self._indices(of_kind), *sums, by_step)
-        yield from self._host_ops_of_older_rows()
+        yield from self._host_ops_anew(anew)
 
-    def _host_ops_of_older_rows(self) -> Iterator[HostOps]:
-        """Earlier releases stored only the rows by step, so this does what a worker does now."""
-        profiles = self._batch.profiles[self._run]
-        hosts = {str(e.host) for e in profiles if not e.may_have_rows_in(HOST_OPS.name)}
+    def _host_ops_anew(self, hosts: Collection[str]) -> Iterator[HostOps]:
+        """From the rows by step: for corrected hosts, and those of releases that stored no sums."""
         for entry, kind, planes in self._matrices(hosts):
             if series := self._steps.on_host.get((entry.key, kind)):
                 workers = {each.plane: each.worker_steps for each in series}
@@ -119,8 +125,34 @@ class StoredOps:
                 # An op that only the first step lacks is taken to run in the gaps.
                 ran = matrices[0] > 0
                 measures.fill_first_gap(matrices, ~ran[:, :1].any(axis=1) & ran[:, 1:].all(axis=1))
-                by_kind[kind][plane] = PlaneOps(worker_at(entry, plane), ops, steps, *matrices)
+                found = PlaneOps(worker_at(entry, plane), ops, steps, *matrices)
+                corrected = (s for s in workers if s.plane == plane and s.is_corrected)
+                by_kind[kind][plane] = reduce(self._corrected, corrected, found)
             yield from ((entry, kind, planes) for kind, planes in by_kind.items())
+
+    def _corrected(self, plane: PlaneOps, series: Series) -> PlaneOps:
+        """Its waits are ops of their own, and its collectives do not wait for a late profiler."""
+        waits = [
+            (self._index.get((w.module, w.op), -1), self._index[w.module, w.name], w)
+            for w in series.waits
+        ]
+        ops = np.union1d(plane.op, [kernel for _, kernel, _ in waits]).astype(np.intp)
+        times = np.zeros((2, len(ops), len(plane.steps)), np.int64)
+        times[:, np.searchsorted(ops, plane.op)] = plane.self_ps, plane.exposed_ps
+        columns = np.searchsorted(plane.steps, series.times["step"])
+        for op, kernel, wait in waits:
+            moved = np.array([wait.self_ps, wait.exposed_ps])
+            if op != kernel and op in ops:
+                source, target = np.searchsorted(ops, [op, kernel])
+                times[:, source, columns] = (times[:, source, columns] - moved).clip(0)
+                times[:, target, columns] += moved
+        rows = np.flatnonzero([self.ops[op].role == Role.COLLECTIVE for op in ops.tolist()])
+        for at in np.flatnonzero(series.excused_ps):
+            exposed, others = times[1, rows, columns[at]], times[1, rows][:, np.delete(columns, at)]
+            excess = (exposed - (np.median(others, axis=1) if others.size else 0)).clip(0)
+            share = min(series.excused_ps[at] / max(excess.sum(), 1), 1)
+            times[:, rows, columns[at]] -= (share * excess).astype(np.int64)
+        return plane._replace(op=ops, self_ps=times[0], exposed_ps=times[1])
 
     def op_totals(self, kind: StepKind, hosts: Collection[str]) -> Iterator[OpTotals]:
         steps = {(s.entry.key, s.plane): len(s.numbers) for s in self._steps.by_kind[kind.name]}
@@ -138,12 +170,27 @@ class StoredOps:
             for (plane, role), at in grouped(rows, "device", "role"):
                 if role in (Role.COMPUTE, None) and (count := steps.get((entry.key, plane))):
                     worker = worker_at(entry, plane)
+                    at = at[[self.ops[index].role == Role.COMPUTE for index in op[at].tolist()]]
                     yield OpTotals(worker, op[at], self_ms[at] / count, work[at] / count)
 
     def _indices(self, rows: pa.Table) -> Indices:
         """Into `ops`. -1 for an op whose row there was lost with a damaged shard."""
         names, which = distinct(rows, "module", "name")
         return np.array([self._index.get(name, -1) for name in names], np.intp)[which]
+
+
+def _take_out_waits(ops: dict[tuple[str | None, str], Op], workers: Iterable[Series]) -> None:
+    """Makes a collective of each kernel that turned out to wait, as if it had been known."""
+    totals = Counter[tuple[str | None, str, str]]()
+    for wait in (wait for series in workers for wait in series.waits):
+        totals[wait.module, wait.op, wait.name] += int(wait.self_ps.sum())
+    for (module, op, name), ps in sorted(totals.items(), key=str):
+        kernel = ops.get((module, name), Op(module, name, "kernel", Role.COLLECTIVE))
+        if op != name and (rest := ops.get((module, op))):
+            ms = min(ps / PS_PER_MS, rest.self_ms)
+            ops[module, op] = rest._replace(self_ms=rest.self_ms - ms, total_ms=rest.total_ms - ms)
+            kernel = kernel._replace(self_ms=kernel.self_ms + ms, total_ms=kernel.total_ms + ms)
+        ops[module, name] = kernel._replace(role=Role.COLLECTIVE)
 
 
 def _amounts(rows: pa.Table) -> Floats:

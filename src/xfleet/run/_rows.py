@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from xfleet.lockstep import Indices, members_of
-from xfleet.measures import HOST_OPS, KERNELS, PROFILE_TABLES, STEP_OPS
+from xfleet.measures import HOST_OPS, KERNELS, POSSIBLE_WAITS, PROFILE_TABLES, STEP_OPS
 from xfleet.run._model import Worker
 from xfleet.store import Catalog, InputEntry, rows_by_entry
 from xfleet.tables import Table
@@ -17,6 +17,7 @@ from xfleet.xspace import Times
 
 _ROWS_IN_A_BATCH = 1_000_000
 _CELLS_A_ROW = 10  # So many cells of `host_ops` take the memory of a row of another table.
+_CELLS_OF_A_POSSIBLE_WAIT = 2000
 
 HostRows = tuple[InputEntry, pa.Table]
 Profiles = Mapping[str, Sequence[InputEntry]]  # By run.
@@ -64,6 +65,7 @@ def _rows_to_hold(entry: InputEntry) -> int:
         return _ROWS_IN_A_BATCH
     held = (table for table in PROFILE_TABLES if table not in (STEP_OPS, KERNELS))
     cells = entry.rows.get(STEP_OPS.name, 0) if HOST_OPS.name in entry.rows else 0
+    cells += _CELLS_OF_A_POSSIBLE_WAIT * entry.rows.get(POSSIBLE_WAITS.name, 0)
     return sum(entry.rows.get(table.name, 0) for table in held) + cells // _CELLS_A_ROW
 
 
@@ -80,8 +82,10 @@ class Labels:
 
     def of(self, rows: pa.Table) -> Indices:
         values, which = distinct(rows, *self._columns)
-        numbers = [self._numbers.setdefault(value, len(self._numbers)) for value in values]
-        return np.array(numbers, np.intp)[which]
+        return np.array([*map(self.number, values)], np.intp)[which]
+
+    def number(self, value: tuple[Any, ...]) -> int:
+        return self._numbers.setdefault(value, len(self._numbers))
 
 
 def distinct(rows: pa.Table, *names: str) -> tuple[list[tuple[Any, ...]], Indices]:

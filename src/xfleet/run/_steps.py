@@ -2,93 +2,30 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from xfleet import measures
 from xfleet.lockstep import Floats
-from xfleet.measures import BUSY_ROLES, IDLE, STEP_PARTS, STEPS
-from xfleet.run._model import Part, Place, StepJoin, StepKind, Steps, StepTimeline, Worker
-from xfleet.run._rows import Batch, distinct, grouped, integers, worker_at
-from xfleet.store import InputEntry
-from xfleet.xspace import PS_PER_MS, Mask, Times
+from xfleet.measures import (
+    BUSY_ROLES,
+    IDLE,
+    PART_COLUMNS,
+    STEP_LAUNCHES,
+    STEP_PARTS,
+    STEPS,
+    Launching,
+    Role,
+    Sync,
+)
+from xfleet.run._model import Part, Place, StepJoin, StepKind, Steps, StepTimeline
+from xfleet.run._rows import Batch, distinct, grouped, integers
+from xfleet.run._series import SERIES_COLUMNS, Series, join_numbers, series_in
+from xfleet.xspace import PS_PER_MS
 
-_TIMES = """step step_num start_ps duration_ps gap_ps period_ps compute_ps collective_ps
-    transfer_ps working_ps blocked_ps preparing_ps"""
-_PART = "part activity cause detail source"
-_UNKNOWN = -(2**63)
-# Before this version of `steps`, a period and its parts held the gap after the step.
-_GAP_BEFORE_SINCE = 5
-
-PartLabel = tuple[str, str | None, str | None, str | None, str | None]
-
-
-@dataclass(eq=False)
-class Series:
-    """All the steps of one kind on one plane, in order, under its host's own numbers."""
-
-    entry: InputEntry
-    plane: str
-    step_name: str | None  # Format 1 did not name them.
-    source: str
-    times: dict[str, Times]
-    is_complete: Mask
-    is_trusted: Mask  # Which steps the answers rest on.
-    shift: int = 0  # From the host's numbers to the run's.
-
-    @cached_property
-    def worker(self) -> Worker:
-        return worker_at(self.entry, self.plane)
-
-    @property
-    def key(self) -> tuple[str, str, str | None]:
-        return self.entry.key, self.plane, self.step_name
-
-    @property
-    def numbers(self) -> Times:
-        return self.times["step"] + self.shift
-
-    @property
-    def has_parts(self) -> bool:
-        return self.step_name is not None
-
-    @property
-    def has_gaps_after(self) -> bool:
-        return self.entry.versions[STEPS.name] < _GAP_BEFORE_SINCE
-
-    @property
-    def has_restarted(self) -> bool:
-        return bool((self.known("step_num", self.times["step"]) != self.times["step"]).any())
-
-    @cached_property
-    def period_ps(self) -> Times:
-        period, duration, gap = (self.times[f"{name}_ps"] for name in ("period", "duration", "gap"))
-        if not self.has_gaps_after:
-            return period
-        if len(gap) > 1 and not gap[0]:  # The gap before a capture's first step is not recorded.
-            gap = np.append(int(np.median(gap[1:])), gap[1:])
-        return duration + gap
-
-    @cached_property
-    def is_outlier(self) -> Mask:
-        """For each trusted step."""
-        return measures.outliers(self.period_ps[self.is_trusted])
-
-    @property
-    def assumed_gap_ms(self) -> float:
-        """What the first period holds for a gap that was not recorded."""
-        recorded = self.times["duration_ps"][0] + self.times["gap_ps"][0]
-        return max(float(self.period_ps[0] - recorded), 0) / PS_PER_MS
-
-    @property
-    def worker_steps(self) -> measures.WorkerSteps:
-        return measures.WorkerSteps(self.times["step"], self.period_ps, self.is_complete)
-
-    def known(self, name: str, otherwise: Times | int = 0) -> Times:
-        return np.where(self.times[name] == _UNKNOWN, otherwise, self.times[name])
+PartLabel = tuple[Any, ...]  # The values of `PART_COLUMNS`.
 
 
 class StoredSteps:
@@ -96,8 +33,8 @@ class StoredSteps:
 
     def __init__(self, batch: Batch, run: str, doubted_hosts: Collection[str]) -> None:
         self._batch, self._run = batch, run
-        found = batch.rows(run, STEPS, f"device step_name source is_complete {_TIMES}")
-        self._series = [series for entry, rows in found for series in _series_in(entry, rows)]
+        found = batch.rows(run, STEPS, SERIES_COLUMNS)
+        self._series = [series for entry, rows in found for series in series_in(entry, rows)]
         self._series.sort(key=lambda each: (each.entry.host, each.plane, each.step_name or ""))
 
         def standing(series: Series) -> tuple[bool, bool]:
@@ -117,10 +54,14 @@ class StoredSteps:
             for series, mask in zip(of_kind, masks, strict=True):
                 series.is_trusted = mask
         for name in {series.step_name for series in self._series}:
-            _join_numbers([series for series in self._series if series.step_name == name])
+            join_numbers([series for series in self._series if series.step_name == name])
 
     def kind_called(self, step_name: str | None) -> str:
         return step_name or self._main or "step"
+
+    @cached_property
+    def trusted_series(self) -> dict[tuple[str, str, str | None], Series]:
+        return {series.key: series for of_kind in self.by_kind.values() for series in of_kind}
 
     @cached_property
     def on_host(self) -> dict[tuple[str, str], list[Series]]:
@@ -139,7 +80,7 @@ class StoredSteps:
     def kinds(self) -> list[StepKind]:
         found = self._parts([each for each in self._series if each.is_trusted.any()], None)
         parts = {series: list(_summed_parts(series, labels, ms)) for series, labels, ms in found}
-        kinds = []
+        kinds, launching = [], self._launching()
         for name, of_kind in self.by_kind.items():
             series = [each for each in of_kind if each.is_trusted.any()]
             workers = {w: at for at, w in enumerate(dict.fromkeys(s.worker for s in series))}
@@ -153,10 +94,25 @@ class StoredSteps:
                 is_main=name == self.kind_called(None),
                 is_doubted=self._is_doubted,
                 lacks_parts=not all(each.has_parts for each in series),
+                sizes=np.concatenate([each.sizes[each.is_trusted] for each in series]),
+                launching=launching.get(name, Launching(name)),
+                late_starts={s.worker.host: s.late_ps / PS_PER_MS for s in of_kind if s.late_ps},
             )
             kinds.append(kind)
         kinds.sort(key=lambda kind: (-kind.count * kind.overall_ms, kind.name))
         return sorted(kinds, key=lambda kind: (not kind.is_main, not kind.is_whole_capture))
+
+    def _launching(self) -> dict[str, Launching]:
+        """By kind of step: the mean over the hosts, and what any of them does."""
+        found = defaultdict(list)
+        for _, rows in self._batch.rows(self._run, STEP_LAUNCHES, " ".join(Launching._fields)):
+            for name, *values in map(dict.values, rows.to_pylist()):
+                found[name].append(values)
+        means = {name: np.mean(sorted(rows), axis=0).tolist() for name, rows in found.items()}
+        return {
+            name: Launching(name, kernels, graphs, backward > 0, compiled > 0)
+            for name, (kernels, graphs, backward, compiled) in means.items()
+        }
 
     def timelines(self, kind: StepKind, places: Collection[Place]) -> dict[Place, StepTimeline]:
         hosts, strips = {worker.host for worker, _ in places}, {}
@@ -176,9 +132,9 @@ class StoredSteps:
     ) -> Iterator[tuple[Series, list[PartLabel], Floats]]:
         """With milliseconds: a row for each label, and a column for each step."""
         by_key, chosen = {series.key: series for series in self._series}, set(wanted)
-        columns = f"device step_name step time_ps {_PART}"
+        columns = f"device step_name step time_ps {' '.join(PART_COLUMNS)}"
         for entry, rows in self._batch.rows(self._run, STEP_PARTS, columns, hosts):
-            labels, label = distinct(rows, *_PART.split())
+            labels, label = distinct(rows, *PART_COLUMNS)
             step, time_ps = integers(rows, "step"), integers(rows, "time_ps")
             found = {}
             for (plane, name), at in grouped(rows, "device", "step_name"):
@@ -190,50 +146,36 @@ class StoredSteps:
                 main, ms = by_key.get((entry.key, series.plane, self._main), series), found[series]
                 if series.has_gaps_after:
                     ms = _with_gaps_before(series, main if main in found else series, labels, found)
-                used = sorted(np.flatnonzero(ms.any(axis=1)).tolist(), key=lambda n: str(labels[n]))
-                yield series, [labels[n] for n in used], ms[used]
+                own, ms = _with_waits(series, labels, ms) if series.is_corrected else (labels, ms)
+                used = sorted(np.flatnonzero(ms.any(axis=1)).tolist(), key=lambda n: str(own[n]))
+                yield series, [own[n] for n in used], ms[used]
 
 
-def _series_in(entry: InputEntry, rows: pa.Table) -> Iterator[Series]:
-    times = {name: integers(rows, name, _UNKNOWN) for name in _TIMES.split()}
-    is_complete = rows["is_complete"].fill_null(True).to_numpy()
-    for (plane, name, source), at in grouped(rows, "device", "step_name", "source"):
-        own_times = {column: values[at] for column, values in times.items()}
-        is_trusted = np.zeros(len(at), bool)  # That depends on the other hosts.
-        yield Series(entry, plane, name, source, own_times, is_complete[at], is_trusted)
-
-
-def _join_numbers(of_kind: Sequence[Series]) -> None:
-    """Where the job's numbers restart, each host has counted on from its own first step.
-
-    So each host's middle step is paired with the nearest of that number on one host that restarted.
-    """
-    if (reference := next((each for each in of_kind if each.has_restarted), None)) is None:
-        return
-
-    def start_ns(series: Series) -> Times:
-        own, other = series.entry.wall_clock_ns, reference.entry.wall_clock_ns
-        return series.times["start_ps"] // 1000 + (own - other if own and other else 0)
-
-    shifts: dict[str, int] = {}
-    for series in of_kind:
-        middle = (len(series.numbers) - 1) // 2
-        same = np.flatnonzero(reference.times["step_num"] == series.times["step_num"][middle])
-        nearest = same[np.argsort(abs(start_ns(reference)[same] - start_ns(series)[middle]))[:1]]
-        shift = (reference.times["step"][nearest] - series.times["step"][middle]).sum()
-        shifts.setdefault(series.worker.host, int(shift))
-    least = min(shifts.values())
-    for series in of_kind:
-        series.shift = shifts[series.worker.host] - least
+def _with_waits(
+    series: Series, labels: list[PartLabel], ms: Floats
+) -> tuple[list[PartLabel], Floats]:
+    compute, collective = (
+        (role.value, *[None] * len(PART_COLUMNS[1:])) for role in (Role.COMPUTE, Role.COLLECTIVE)
+    )
+    labels = [*dict.fromkeys([*labels, compute, collective])]
+    ms = np.vstack([ms, np.zeros((len(labels) - len(ms), ms.shape[1]))])
+    ms[labels.index(compute)] -= series.waited_ps / PS_PER_MS
+    ms[labels.index(collective)] += (series.waited_ps - series.excused_ps) / PS_PER_MS
+    return labels, ms.clip(0)
 
 
 def _frame(series: Series, worker: int) -> Steps:
     times, rows = series.times, np.flatnonzero(series.is_trusted)
-    gap_ps = series.period_ps - times["duration_ps"]
-    work_ps = series.known("working_ps", times["compute_ps"])
-    blocked_ps = series.known("blocked_ps", times["collective_ps"])
-    start_ps, preparing_ps = times["start_ps"] - gap_ps, series.known("preparing_ps")
-    picoseconds = [start_ps, series.period_ps, gap_ps, work_ps, blocked_ps, preparing_ps]
+    gap_ps = series.recorded_period_ps - times["duration_ps"]
+    start_ps = times["start_ps"] - gap_ps + series.excused_ps
+    picoseconds = [
+        start_ps,
+        series.period_ps,
+        gap_ps,
+        series.work_ps,
+        series.blocked_ps,
+        series.known("preparing_ps"),
+    ]
     start, period, gap, work, blocked, preparing = np.array(picoseconds)[:, rows] / PS_PER_MS
     workers, numbers = np.full(len(rows), worker), series.numbers[rows]
     return Steps(workers, numbers, start, period, gap, work, blocked, preparing, series.is_outlier)
@@ -242,11 +184,14 @@ def _frame(series: Series, worker: int) -> Steps:
 def _summed_parts(series: Series, labels: Sequence[PartLabel], ms: Floats) -> Iterator[Part]:
     rows, numbers = np.flatnonzero(series.is_trusted), series.numbers
     usual, odd = rows[~series.is_outlier], rows[series.is_outlier]
-    for label, by_step in zip(labels, ms, strict=True):
+    for (part, activity, cause, detail, source, *sync), by_step in zip(labels, ms, strict=True):
+        labelled = partial(
+            Part, series.worker, part, activity, cause, detail, source, sync=Sync(*sync)
+        )
         if total := float(by_step[usual].sum()):
-            yield Part(series.worker, *label, total, int(numbers[usual[by_step[usual].argmax()]]))
+            yield labelled(total, int(numbers[usual[by_step[usual].argmax()]]))
         for row in odd[by_step[odd] > 0]:
-            yield Part(series.worker, *label, float(by_step[row]), int(numbers[row]), True)
+            yield labelled(float(by_step[row]), int(numbers[row]), is_outlier=True)
 
 
 def _with_gaps_before(
@@ -262,7 +207,7 @@ def _with_gaps_before(
     follows_own = (start - gap == np.roll(start + duration, 1)) | (main_before < 0)
     held = np.where(follows_own, np.roll(own, 1, axis=1), of_main[:, main_before])
     shares = held / np.maximum(held.sum(axis=0), 1e-12)
-    parts: Floats = ms[series] - own + shares * (series.period_ps - duration) / PS_PER_MS
+    parts: Floats = ms[series] - own + shares * (series.recorded_period_ps - duration) / PS_PER_MS
     return parts
 
 
@@ -288,7 +233,7 @@ def _timeline(
         edges = np.append(np.linspace(start - gap, start, len(in_gap), endpoint=False), edges)
         shares = np.vstack([in_gap, in_step])
     idle_ms: dict[str, float] = defaultdict(float)
-    for (part, _, cause, _, _), by_step in zip(labels, ms, strict=True):
+    for (part, _, cause, *_), by_step in zip(labels, ms, strict=True):
         if part == IDLE and cause and by_step[row]:
             idle_ms[cause] += float(by_step[row])
     return StepTimeline(edges / PS_PER_MS, shares.T, idle_ms)

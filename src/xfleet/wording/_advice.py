@@ -1,7 +1,10 @@
-"""What to try, by a finding's reason and by the framework."""
+"""What to try, by a finding's reason, its evidence and the framework. No advice beats a vague one."""
+
+import re
+from collections.abc import Callable
 
 from xfleet import thresholds
-from xfleet.analysis import Finding
+from xfleet.analysis import Evidence, Finding
 
 Advice = str | dict[str | None, str]  # By framework, where None stands for any other.
 
@@ -14,7 +17,8 @@ _MARK_STEPS: Advice = {
     "keras": "Profile with the TensorBoard callback, or wrap each step in "
     "`tf.profiler.experimental.Trace`.",
     "tensorflow": "Wrap each step in `tf.profiler.experimental.Trace`.",
-    "pytorch": "Call the profiler's `step()` after each step.",
+    "pytorch": "Give the profiler a `schedule` and call its `step()` after each step, or name the "
+    "spans that mark steps with `--step_marker`.",
     None: "Mark each step for the profiler, with its number.",
 }
 _COMPARE_HOSTS = "Compare it with a normal host: `xfleet merge` writes one trace of the two."
@@ -27,7 +31,6 @@ _ADVICE: dict[str, Advice] = {
         "jax": "Load the next batches in another thread or process while the step runs, and "
         "`jax.device_put` them ahead of time.",
         "tensorflow": _TF_DATA,
-        "pytorch": "Give the `DataLoader` more `num_workers`, and `pin_memory=True`.",
         None: "Load the next batches in another thread or process while the step runs.",
     },
     "compiling": {
@@ -36,6 +39,8 @@ _ADVICE: dict[str, Advice] = {
         "changed.",
         "tensorflow": "Keep the shapes the same from call to call, pass tensors and not Python "
         "numbers, and warm up before you profile.",
+        "pytorch": "Warm up before you profile. If it compiles again later, `TORCH_LOGS=recompiles` "
+        "says what changed: pad that input, or mark its size as dynamic.",
         None: "Keep the shapes the same from call to call, and warm up before you profile.",
     },
     "checkpoint": {
@@ -51,10 +56,17 @@ _ADVICE: dict[str, Advice] = {
         "`jit_compile=True`.",
         "tensorflow": "Give each call more work: put the whole step in one `tf.function`, with "
         "`jit_compile=True` if it compiles, or use a larger batch.",
-        "pytorch": "Give each launch more work: `torch.compile`, CUDA graphs, or a larger batch.",
         None: "Give each call more work: fewer and larger ops, or a larger batch.",
     },
-    "python": "Make that code faster, or run it beside the step and not between steps.",
+    "python": "",
+    "optimizer": "Update all parameters in a few kernels, with the optimizer's `fused=True`.",
+    "allocation": "Warm up before you profile. If it still allocates in later steps, keep the shapes "
+    "the same, and do not empty the allocator's cache.",
+    "drained": {
+        "jax": "Fetch that result a step later, or less often, so that the host runs ahead.",
+        None: "Read that value a step later, or less often, so that the host runs ahead.",
+    },
+    "blocked": "Check what else uses that device, and that the profiler traces it.",
     "waiting": {
         "jax": "Fetch results and call `block_until_ready` less often, to let the host run ahead.",
         None: "Fetch results and wait for other hosts less often, so that the host runs ahead.",
@@ -68,21 +80,19 @@ _ADVICE: dict[str, Advice] = {
         "with `with_stack=True`, to see what runs.",
         None: "Annotate the code around the step, to see what runs.",
     },
-    "copies": "Keep that data on the device if it fits, copy less of it, or start the copy "
-    "earlier so that it runs under compute.",
     "communication": {
-        "jax": "Send less, with another sharding or 16-bit gradients, or let XLA's latency-hiding "
-        "scheduler run collectives under compute.",
-        None: "Send less, with 16-bit gradients or a larger batch, or overlap it with compute.",
+        "jax": "Send less with another sharding, or let XLA's latency-hiding scheduler run "
+        "collectives under compute.",
+        None: "Overlap it with compute, and check that this group has the fastest links.",
     },
+    "absent_peers": RECORD_ALL_HOSTS,
+    "unmatched": "Record all of the job's hosts, over the same steps.",
     "late_peers": "See what the last worker does before that: `xfleet merge` shows hosts together.",
-    "pipeline": "It is mostly a pipeline's bubble: even out its stages, or use more microbatches.",
-    "compute_bound": "It can only gain from less arithmetic, or from narrower types.",
-    "memory_bound": "Move fewer bytes: narrower types, a layout that needs no transpose, or "
-    "fusing it with its neighbours.",
-    "far_from_peak": "It is far from both peaks. Try larger shapes that are multiples of 128, "
-    "or 16 bits.",
-    "costly": "Start there: make it smaller, run it less often, or use narrower types.",
+    "pipeline": "Use more microbatches, fewer stages, or a schedule that interleaves them.",
+    "compute_bound": "Tuning has little left to gain there: it needs less arithmetic.",
+    "memory_bound": "Move fewer bytes: fuse it with its neighbours, or use a layout that needs no transpose.",
+    "far_from_peak": "It is far from both peaks. Try larger shapes that are multiples of 128.",
+    "costly": "",
     "minor": "Leave it for later: it is a small part of the step.",
     "nearly_full": {
         "jax": "Recompute activations with `jax.checkpoint`, donate arguments, shard more, or use "
@@ -93,7 +103,17 @@ _ADVICE: dict[str, Advice] = {
     "slow_ops": "Compare it with a normal step: `xfleet merge --steps` cuts them out.",
     "all_ops": "Check its clocks, temperature and power limit, and what else runs there. If the "
     "job gives it no more data than the others, replace it.",
+    "other_device": "Run the job on one model of GPU, or give that rank less to do.",
+    "more_tokens": "Balance the requests over the ranks by their tokens.",
     # Doubts.
+    "repeating_work": _MARK_STEPS,
+    "late_start": "Put a barrier after the profiler's start, or record more steps.",
+    "profiler_overhead": "Give the profiler a step to warm up, and switch off options that you do not need.",
+    "lost_kernels": "Record again, with a profiler that traces the kernels in graphs.",
+    "graph_capture": "Pass the trace in which the graph is replayed.",
+    "unknown_events": "",
+    "marker_not_found": "Check the pattern against the names in its trace.",
+    "missing_ranks": RECORD_ALL_HOSTS,
     "no_markers": _MARK_STEPS,
     "no_steps": _MARK_STEPS,
     "work_outside_steps": _MARK_STEPS,
@@ -121,7 +141,6 @@ _ADVICE: dict[str, Advice] = {
     "few_steps": f"Record {thresholds.FEWEST_STEPS} steps or more.",
     "few_workers": f"Record {thresholds.FEWEST_WORKERS} hosts or more.",
     "unmatched_collectives": "Record all of the job's hosts, over the same marked steps.",
-    "unknown_wait": "Check that the profiler traces the job's collectives.",
     "one_stall": "Record more steps, to see if the stall recurs.",
     "one_host_in_stage": "Record again, with another host in that stage.",
     "unlike_groups": "Record more steps.",
@@ -140,6 +159,89 @@ _BY_KIND = {
 }
 
 
+def _for_input(e: Evidence) -> str | None:
+    work = e.get("activity") or next(iter(e.get("activities", ())), e)
+    names = " ".join(work[key]["name"] for key in ("call", "within", "cause") if key in work)
+    if "_SingleProcessDataLoaderIter" in names:
+        return "Give the `DataLoader` some `num_workers`, so that it loads beside the step."
+    if "DataLoaderIter" in names:
+        return "Give the `DataLoader` more `num_workers`, or make each sample cheaper to load."
+    return None
+
+
+def _for_launches(e: Evidence) -> str | None:
+    if e.get("framework", "pytorch" if "launching" in e else None) != "pytorch":
+        return None
+    launching = e.get("launching", {})
+    if launching.get("graph_launches"):
+        return "It replays graphs already, so cut the host's work between them, or overlap it with the step."
+    if not launching.get("launches"):
+        return (
+            ""
+            if launching.get("is_compiled")
+            else "Run fewer and larger ops, with `torch.compile` or a larger batch."
+        )
+    if launching.get("is_compiled"):
+        return 'Replay the compiled code as CUDA graphs, with `mode="reduce-overhead"`.'
+    if e.get("is_serving"):
+        return "Replay these steps as CUDA graphs, if the engine can for batches of their size."
+    return "Give each launch more work: `torch.compile`, CUDA graphs, or a larger batch."
+
+
+def _for_python(e: Evidence) -> str | None:
+    return (
+        "Let the engine prepare the next step while this one runs." if e.get("is_serving") else None
+    )
+
+
+def _for_blocking(e: Evidence) -> str | None:
+    call, op = e["sync"]["call"], e["sync"].get("op", "")
+    if op in ("aten::to", "aten::copy_", "aten::_to_copy") or ("Memcpy" in call and not op):
+        return "Copy with pinned memory and `non_blocking=True`, and wait only where the result is needed."
+    if "afterwards" in e and not re.search(r"item|is_nonzero|asarray|ArrayImpl", f"{call} {op}"):
+        if re.search(r"index|nonzero|masked_select|unique", op):
+            return "The size of its result depends on the data. Use a mask, with fixed shapes."
+        return "Remove that sync, or move it to where the next step has been launched already."
+    return None
+
+
+def _for_copies(e: Evidence) -> str:
+    name = e.get("op", {}).get("name", "")
+    if re.search(r"H(to|2)D|HostToDevice|infeed", name):
+        pin = "Copy from pinned memory, and start" if "Pageable" in name else "Start"
+        return f"{pin} the copy a step earlier, so that it runs under compute."
+    if re.search(r"D(to|2)H|DeviceToHost|outfeed", name):
+        return "Keep that data on the device, or copy it less often."
+    return (
+        "Start that copy earlier, or give it more compute to run under." if "-done" in name else ""
+    )
+
+
+def _for_communication(e: Evidence) -> str | None:
+    collective = e.get("collective", {})
+    if collective.get("kind") == "wait":
+        return ""
+    is_reduction = collective.get("kind") in ("all-reduce", "reduce-scatter")
+    trains = e.get("launching", {}).get("has_backward")
+    if trains and is_reduction and collective.get("element_bytes", 0) > 2:
+        return "Reduce the gradients in 16 bits, or overlap that with the backward pass."
+    if e.get("is_serving"):
+        return "Spread each replica over fewer ranks, or over faster links."
+    return None
+
+
+# These come first. Where one returns None, the advice goes by the framework.
+_BY_EVIDENCE: dict[str, Callable[[Evidence], str | None]] = {
+    "input": _for_input,
+    "launches": _for_launches,
+    "python": _for_python,
+    "blocked": _for_blocking,
+    "drained": _for_blocking,
+    "copies": _for_copies,
+    "communication": _for_communication,
+}
+
+
 def advice_for(finding: Finding) -> str:
     evidence = finding.evidence
     if finding.reason == "missing_ranks":
@@ -147,6 +249,11 @@ def advice_for(finding: Finding) -> str:
             return "Record again. The view `files` says what is wrong."
         ranks = evidence.get("ranks")
         return f"Record all {ranks:,} ranks." if ranks else RECORD_ALL_HOSTS
+    if (
+        finding.reason in _BY_EVIDENCE
+        and (advice := _BY_EVIDENCE[finding.reason](evidence)) is not None
+    ):
+        return advice
     # Only one host or device can be blamed on its hardware.
     is_about_many = finding.reason == "all_ops" and finding.kind not in ("slow_host", "slow_device")
     if finding.reason not in _ADVICE or is_about_many:

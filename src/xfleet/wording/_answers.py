@@ -59,8 +59,10 @@ def alarms(findings: Sequence[Finding]) -> list[str]:
 
 def straggler_sentences(summary: Summary, findings: Sequence[Finding]) -> list[str]:
     """The alarms of one run, the doubts that bear on them, and what is left to say."""
-    doubts = [f for f in findings if f.reason in CAVEATS or "hides_share" in f.evidence]
-    lines = [*alarms(findings), *(f"{doubt.text} {doubt.advice}" for doubt in doubts)]
+    doubts = [
+        f for f in findings if f.reason in (*CAVEATS, "late_start") or "hides_share" in f.evidence
+    ]
+    lines = [*alarms(findings), *(f"{doubt.text} {doubt.advice}".strip() for doubt in doubts)]
     return [*lines, _conclusion(summary, findings)] if summary.conclusion else lines
 
 

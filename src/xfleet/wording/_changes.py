@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from xfleet import thresholds
 from xfleet.analysis import Account, JobTrend, KindTrend, Obstacle, OpTimes, Pair, PastRun, Summary
-from xfleet.words import code, counted, listed, ms, scaled, step_called
+from xfleet.words import code, counted, kernel_name, listed, ms, scaled, step_called
 
 # As shares of the change.
 _ALL_OF_IT = 0.9
@@ -14,6 +14,7 @@ _MOST_PROGRAMS = 3
 
 # These follow the word "unclear".
 _WHY_UNCLEAR = {
+    "unlike_sizes": "the runs have no steps of like size. Record both under the same load",
     "runs_ahead": "the steps of only one of them wait for their ops. Record both in the same way",
     "other_kind": "they may not be one kind of step. A gate skips them until they have one name",
     "unexplained_stall": "that leaves out a stall with no known cause. Record more steps, to see "
@@ -27,6 +28,13 @@ _WHY_UNCLEAR = {
 def verdict_sentence(pair: Pair, account: Account | None) -> str:
     change, before, after = pair.change, pair.before, pair.after
     kinds = " or ".join(dict.fromkeys(step_called(each.name) for each in (after, before)))
+    if max(pair.tokens, pair.batch_size) > 0:
+        size = (
+            counted(pair.tokens, "token")
+            if pair.tokens > 0
+            else counted(pair.batch_size, "request")
+        )
+        kinds += f" of {size}"
     step = "A typical" if change.measure == "typical" else "Overall, with its stalls, a"
     if change.measure == "overall" and pair.has_like_stalls:
         step = "Overall, with as many stalls in each run, a"
@@ -56,7 +64,7 @@ def _largest_change(pair: Pair, account: Account) -> str:
     if account.growth_of_all_ops is not None:
         return f" All its ops changed alike, by {account.growth_of_all_ops:+.1%}."
     top, share = account.largest(growth := pair.change.run_ms - pair.change.baseline_ms)
-    op = f"{top.name}{f' ({top.source})' if top.source else ''}: {top.growth_ms:+,.2f} ms"
+    op = f"{kernel_name(top.name)}{f' ({top.source})' if top.source else ''}: {top.growth_ms:+,.2f} ms"
     if share < thresholds.LEAST_CAUSE:
         return f" It is spread over many ops, of which the largest part is in {op}."
     if top is account.rows[-1]:
@@ -203,4 +211,4 @@ def _tagged(run: PastRun) -> str:
 
 
 def _because(cause: str | None) -> str:
-    return f": the cause is {cause}" if cause else ""
+    return f": the cause is {kernel_name(cause)}" if cause else ""

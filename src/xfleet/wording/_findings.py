@@ -11,6 +11,7 @@ from xfleet.wording._advice import advice_for
 from xfleet.words import code, counted, listed, ms, scaled, step_called
 
 _NAMES_LISTED = 5
+_MANY = 10  # Launches in a step.
 _MOST_OF_IT = 0.8  # Of the cost. With less of a gain, the sentence says why.
 _HARDLY_A_COST = 0.01  # Of the step.
 
@@ -21,9 +22,12 @@ _ACTIVITIES = {
     "dispatch": "dispatches work",
     "python": "runs your code",
     "waiting": "waits",
+    "allocation": "allocates memory or warms up",
+    "profiler": "runs the profiler",
     "untraced": "does nothing that the profile shows",
 }
 _WHY_TENTATIVE = {
+    "missing_ranks": "some ranks are absent, and a wait for those would look the same",
     "few_steps": "it rests on few steps",
     "few_workers": "there is only one other worker to compare with",
     "one_stall": "it happened once",
@@ -53,8 +57,12 @@ def subject_of(finding: Finding) -> str:
 
 def _host_bound(reason: str, e: Evidence) -> str:
     text = f"{'Devices sit idle' if e['has_devices'] else 'No op runs'} for {_cost(e)}"
+    text += ", besides what its syncs cause" if e["besides_syncs"] else ""
     first, *others = (f"{_activity(each)}." for each in e["activities"])
     text = " ".join([f"{text}. Meanwhile the host {first}", *(f"It also {o}" for o in others)])
+    launches = e.get("launching", {}).get("launches", 0)
+    if reason == "launches" and launches >= _MANY and e.get("framework", "pytorch") == "pytorch":
+        text += f" It launches {launches:,.0f} kernels one by one."
     if e["idlest_hosts"]:
         text += f" That is a mean, and over twice as much is on {_names(e['idlest_hosts'])}."
     return text + (" It may be waiting for other hosts." if e["may_wait_for_peers"] else "")
@@ -64,42 +72,96 @@ def _activity(work: Evidence) -> str:
     """As in "waits for input for 31 ms, including 30 ms in `load_batch`"."""
     text = f"{_ACTIVITIES[work['activity']]} for {ms(work['ms'])}"
     spans = [work[key] for key in ("call", "within") if key in work]
+    if work["other_calls"]:
+        spans = [work["call"], *work["other_calls"]]
     if spans and all(ms(span["ms"]) == ms(work["ms"]) for span in spans):
         text += f" in {', during '.join(code(span['name']) for span in spans)}"
     elif spans:
         parts = (f"{ms(span['ms'])} in {code(span['name'])}" for span in spans)
-        text += f", including {' and '.join(parts)}"
+        text += f", including {listed([*parts])}"
     source = work.get("source")
     is_told = not source or source in text.replace(".py(", ".py:")  # PyTorch writes `a.py(3)`.
     return text if is_told else f"{text} (called from {source})"
 
 
+def _sync(reason: str, e: Evidence) -> str:
+    sync, idle = e["sync"], "Devices sit idle" if e["has_devices"] else "No op runs"
+    callers = [
+        code(sync[key]) for key in ("op", "within") if sync.get(key) not in (None, sync["call"])
+    ]
+    caller = f", called by {' in '.join(callers)}" if callers else ""
+    caller += f" ({sync['source']})" if "source" in sync else ""
+    if reason == "blocked":
+        text = f"{idle} for {_cost(e)} because of syncs. The host is blocked for "
+        text += f"{ms(e['blocked']['ms'])} in {code(sync['call'])}{caller}. "
+        return text + "The profile shows no work on a device meanwhile."
+    text = f"{idle} for {_cost(e)} because a sync keeps the host from running ahead. "
+    text += f"It waits in {code(sync['call'])}{caller}, and then nothing is queued while it "
+    text += f"{_activity(e['afterwards'])}."
+    if e["sync_ms"] < _MOST_OF_IT * e["cost_ms"]:
+        text += f" This is the worst of several syncs, with {ms(e['sync_ms'])}."
+    return text
+
+
 def _transfer(reason: str, e: Evidence) -> str:
-    text = f"Devices wait for copies for {_cost(e)}.{_longest(e, 'moves')}"
+    text = f"Devices wait for copies for {_cost(e)}.{_longest_copy(e)}"
     others = e["others_like_it"]
     return f"{text} There are {others:,} more like it." if others > 1 else text
 
 
 def _collective(reason: str, e: Evidence) -> str:
-    text = f"Workers are blocked in collectives for {_cost(e)}"
+    if reason == "communication":
+        text = f"With nothing computing, collectives transfer data for {_cost(e)}. "
+        text += f"That leaves out the wait for the last to arrive.{_main_collective(e)}"
+        if rate := e.get("bus_bytes_per_second"):
+            text += f" Its bus bandwidth is {scaled(rate, 'B/s')}."
+        return text
+    if reason == "late_peers":
+        text = f"Workers wait for each other in collectives for {_cost(e)}{_besides_stragglers(e)}."
+        last = f" There, {e['last_host']} keeps them waiting longest." if "last_host" in e else ""
+        return f"{text}{_main_collective(e)}{last}"
+    text = f"Workers are blocked in collectives for {_cost(e)}{_besides_stragglers(e)}."
+    if reason == "absent_peers":
+        why = f"a whole profile of {_names(e['absent'])}" if "absent" in e else "all the workers"
+        return f"{text}{_main_collective(e)} Without {why}, a transfer cannot be told from a wait."
+    why = "No peers could be matched, so a transfer cannot be told from a wait."
+    return f"{text}{_main_collective(e)} {why}"
+
+
+def _besides_stragglers(e: Evidence) -> str:
     wait = f"{' or' if e['without_hosts'] else ', not counting'} the wait for stragglers"
-    text += f"{wait}." if e["besides_stragglers"] else "."
-    if "last_to_arrive_ms" in e:
-        text += " Most of that is waiting for peers: "
-        text += f"the last worker to arrive spends {ms(e['last_to_arrive_ms'])} there."
-    text += _longest(e, "reads and writes")
-    if rate := e.get("bus_bytes_per_second"):
-        text += f" Once all have arrived, its bus bandwidth is {scaled(rate, 'B/s')}."
-    return text
+    return wait if e.get("besides_stragglers") else ""
 
 
-def _longest(e: Evidence, verb: str) -> str:
+def _main_collective(e: Evidence) -> str:
     if not (op := e.get("op")):
         return ""
-    wait = ", that wait included" if e.get("besides_stragglers") else ""
-    text = f" The longest is {code(op['name'])} ({ms(op['ms'])}{wait})"
+    facts, text = (
+        e.get("collective", {}),
+        f" The largest part is {code(op['name'])} ({ms(op['ms'])})",
+    )
+    if facts.get("kind") == "wait":
+        return f"{text}, which ends on all ranks at once, whenever each begins it."
+    if (kind := facts.get("kind", "other")) != "other":
+        text += f", {'an' if kind.startswith('all') else 'a'} {kind}"
+        text += f" of {scaled(facts['bytes'], 'B')}" if "bytes" in facts else ""
+        text += f" among {facts['group_size']:,} workers" if "group_size" in facts else ""
+    return f"{text}{_from(op)}."
+
+
+def _bubble(reason: str, e: Evidence) -> str:
+    text = f"The stages of a pipeline wait for each other for {_cost(e)}{_besides_stragglers(e)}. "
+    if "transfer_ms" in e:
+        return f"{text}That is its bubble: the transfers themselves take {ms(e['transfer_ms'])}."
+    return f"{text}That is its bubble and its transfers, which could not be told apart."
+
+
+def _longest_copy(e: Evidence) -> str:
+    if not (op := e.get("op")):
+        return ""
+    text = f" The longest is {code(op['name'])} ({ms(op['ms'])})"
     if op.get("bytes_each"):
-        text += f", which {verb} {scaled(op['bytes_each'], 'B')} each time"
+        text += f", which moves {scaled(op['bytes_each'], 'B')} each time"
     if "source_from" in op:
         text += f". It has no source of its own, but serves {code(op['source_from'])}"
     return f"{text}{_from(op)}."
@@ -163,6 +225,8 @@ def _stalled_steps(e: Evidence) -> str:
 
 def _holdup(kind: str, reason: str, e: Evidence) -> str:
     who, why = _names(e["workers"]), _why_late(reason, e)
+    if "machine" in e and kind != "slow_group":
+        who = f"The machine {e['machine']}, with {who},"
     if kind == "slow_link":
         text = f"The link between {who} is slow: once all have arrived, {code(e['cause']['name'])} "
         text += f"takes {e['slowdown']:.1f} times as long there as in other groups."
@@ -186,20 +250,25 @@ def _holdup(kind: str, reason: str, e: Evidence) -> str:
         text = f"{who} is a straggler{how_often}: {why}."
     text += f" {_price(e)}"
     if tentative := e.get("tentative"):
-        wait = code(e.get("unknown_wait", ""))
-        taken = f"no collective is known here, so {wait} is taken for one"
-        text += f" This is tentative: {_WHY_TENTATIVE.get(tentative, taken)}."
+        text += f" This is tentative: {_WHY_TENTATIVE[tentative]}."
     return text
 
 
 def _why_late(reason: str, e: Evidence) -> str:
+    if reason == "other_device":
+        own, usual = e["models"]
+        slower = (
+            f", and its ops take {e['work_ratio']:.2f} times as long" if "work_ratio" in e else ""
+        )
+        return f"it has another GPU model, {own} where its peers have {usual}{slower}"
+    if reason == "more_tokens":
+        own, usual = e["tokens"]
+        return f"it serves {own:,.0f} tokens a step, and its peers {usual:,.0f}"
     if reason == "all_ops" and "work_ratio" in e:
         return f"all its ops take {e['work_ratio']:.2f} times as long as its peers'"
     if "ms" in (cause := e.get("cause", {})):
         usual = ms(cause["peers_ms"]) if cause["peers_ms"] else "no time"
         return f"{code(cause['name'])} takes {ms(cause['ms'])} there and {usual} on its peers"
-    if reason == "late_start":
-        return "it begins its first step after its peers"
     return "no op or annotation shows why"
 
 
@@ -240,6 +309,10 @@ def _doubt(reason: str, e: Evidence) -> str:
     if reason == "missing_ranks":
         reason = next(f"missing_{what}" for what in ("ranks", "devices", "hosts") if what in e)
     text = _Template().format(_DOUBTS[reason], **e)
+    if reason == "missing_ranks" and "absent" in e:
+        text += f": it lacks {_names(e['absent'])}"
+    if reason == "profiler_overhead" and "call" in e:
+        text += f". It spends {ms(e['call']['ms'])} in {code(e['call']['name'])}"
     if reason == "no_markers" and e["is_joined"]:
         text += ", which is right only if all hosts began to record at the same one"
     if reason == "few_workers" and e["hides_share"] < 1:
@@ -258,6 +331,12 @@ class _Template(Formatter):
 _CANNOT_TELL = "Cannot tell which host is slow in {run}: "
 _DOUBTS = {
     "no_markers": "{run} has no step markers: executions of {module:code} stand in for steps",
+    "repeating_work": "{run} has no step markers: work that repeats {steps:,} times stands in for "
+    "steps",
+    "late_start": "In {run}, the profiler of {hosts:names} started late. The others waited up to "
+    "{wait_ms:ms} for it, which is left out of their steps",
+    "profiler_overhead": "In {run}, the profiler itself keeps the devices idle for {idle_ms:ms} a "
+    "step on average, which the job would not have",
     "missing_ranks": "{run} has only {recorded:,} of its job's {ranks:,} ranks",
     "missing_devices": "{run} has only {recorded:,} of the {devices:,} devices that share a "
     "collective",
@@ -291,7 +370,9 @@ _DOUBTS = {
 # By kind. Each is given the reason and the evidence.
 _TEXTS: dict[str, Callable[[str, Evidence], str]] = {
     "host_bound": _host_bound,
+    "sync": _sync,
     "transfer": _transfer,
+    "bubble": _bubble,
     "collective": _collective,
     "op": _op,
     "outlier_step": _outlier,

@@ -67,7 +67,9 @@ def decode_profile(data: bytes | memoryview, *, threads: int = 1) -> Profile:
 
     _shorten_if_too_wordy(planes, limits.KIND_TEXT_BYTES + 2 * len(space), warnings)
     time_base_ns, wall_clock_ns = rebase(planes, warnings)
-    return Profile(planes, warnings, "; ".join(damage[:3]) or None, time_base_ns, wall_clock_ns)
+    machine = text(header.hostnames[0]) if len(header.hostnames) == 1 else None
+    summary = "; ".join(damage[:3]) or None
+    return Profile(planes, warnings, summary, time_base_ns, wall_clock_ns, machine or None)
 
 
 def _what_was_renamed(plane: Plane) -> Iterator[str]:

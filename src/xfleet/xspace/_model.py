@@ -104,3 +104,7 @@ class Profile:
     """The offset subtracted from every timestamp to bring it into range. Usually 0."""
     wall_clock_ns: int | None
     """Time zero in nanoseconds since the epoch, or None if the file does not say."""
+    machine: str | None = None
+    """The name of the machine that recorded it, or None if the file does not say."""
+    step_marker: str | None = None
+    """Set this to a regular expression for the spans that mark its steps, as `--step_marker`."""

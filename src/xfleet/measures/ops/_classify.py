@@ -39,14 +39,17 @@ def _kernel_op(kind: Kind, modules: HloProtoMap) -> Op:
     hlo_op = str(kind.label(names.HLO_OP) or "")
     is_copy = names.COPY_DETAILS in kind.signature.stats or names.COPY_KERNEL.match(kind.name)
     tf_op = str(kind.label(names.TF_OP_STAT) or kind.label(names.OLDER_TF_OP_STAT) or "")
-    is_collective = names.is_collective_kernel(kind.name)
+    cpu_op = str(kind.label(names.PYTORCH_LAUNCHER) or "")
+    is_collective = bool(
+        names.is_collective_kernel(kind.name) or names.COLLECTIVE_CALL.match(cpu_op)
+    )
     # Inside a command buffer, only the kernel's name says what runs.
     if hlo_op and not hlo_op.startswith(names.COMMAND_BUFFER):
         op = _hlo_op(kind, hlo_op, modules)
     elif found := names.TF_OP.fullmatch(tf_op):
         op = Op(None, found[1], found[2], _role(found[2]))
-    elif (cpu_op := kind.label(names.PYTORCH_LAUNCHER)) and not is_collective:
-        op = Op(None, str(cpu_op), names.PYTORCH_OP, Role.COMPUTE)
+    elif cpu_op and not is_collective:
+        op = Op(None, cpu_op, names.PYTORCH_OP, Role.COMPUTE)
     else:
         category = "memcpy" if is_copy else "kernel"
         op = Op(module_of(kind, modules)[0], kind.name, category, _role(kind.name))
@@ -55,12 +58,14 @@ def _kernel_op(kind: Kind, modules: HloProtoMap) -> Op:
     return op._replace(role=Role.TRANSFER) if is_copy and op.role == Role.COMPUTE else op
 
 
-def _host_op(kind: Kind, modules: HloProtoMap) -> tuple[Op | None, SpanType]:
+def _host_op(kind: Kind, modules: HloProtoMap, drives_devices: bool) -> tuple[Op | None, SpanType]:
     name = kind.name
     if names.is_launch(kind):
         return None, SpanType.RUNTIME
+    if names.is_serving_mark(kind):
+        return None, SpanType.MARKER
     if (category := kind.constants.get(names.PYTORCH_CATEGORY)) and not names.is_marker(kind):
-        return _pytorch_op(name, str(category))
+        return _pytorch_op(name, str(category), drives_devices)
     if (hlo_op := kind.label(names.HLO_OP)) and not name.startswith(names.OP_END):
         op = _hlo_op(kind, str(hlo_op), modules)
         is_container = names.CONTAINER_OP.match(op.category)
@@ -84,13 +89,20 @@ def _host_op(kind: Kind, modules: HloProtoMap) -> tuple[Op | None, SpanType]:
     return Op(None, name, "annotation", role), SpanType.ANNOTATION
 
 
-def _pytorch_op(name: str, category: str) -> tuple[Op | None, SpanType]:
+def _pytorch_op(name: str, category: str, drives_devices: bool) -> tuple[Op | None, SpanType]:
     """Unlike an XSpace, its trace says what each event is."""
     role = Role.WAIT if names.WAITING_WORD.search(name) else Role.HOST
     if name.startswith(names.GLOO_SPAN):  # Gloo runs on the CPU. NCCL's span only launches.
         return Op(None, name, "collective", Role.COLLECTIVE), SpanType.OP
+    if names.COMPILING_SPAN.fullmatch(name):
+        return Op(None, name, "compile", Role.HOST), SpanType.RUNTIME
+    if names.DATA_LOADER.match(name) or names.OPTIMIZER_STEP.match(name):
+        category = names.PYTORCH_ANNOTATION  # Older traces call these ops.
     if category == names.PYTORCH_OP:
-        return Op(None, name, category, Role.COMPUTE), SpanType.OP
+        role = Role.HOST if drives_devices else Role.COMPUTE
+        return Op(
+            None, name, category, Role.WAIT if names.FETCHING_OP.match(name) else role
+        ), SpanType.OP
     if category == names.PYTORCH_CALL:
         is_builtin = names.PYTORCH_BUILTIN.match(name)
         return None if is_builtin else Op(None, name, "python", role), SpanType.PYTHON
@@ -145,6 +157,8 @@ class Setting(NamedTuple):
 
     is_device: bool
     has_kernels: bool
+    drives_devices: bool
+    """For a host: whether devices do the computing, so that PyTorch's ops only launch it."""
     on_traceme: Collection[int]
     """The kinds on a TPU's TraceMe line, whose only op is the barrier."""
     in_tf_data: Collection[int]
@@ -185,7 +199,7 @@ class OpTable:
 
 def _op_of(kind: Kind, modules: HloProtoMap, setting: Setting) -> tuple[Op | None, SpanType]:
     if not setting.is_device:
-        return _host_op(kind, modules)
+        return _host_op(kind, modules, setting.drives_devices)
     if names.COUNTER_VALUE in kind.signature.stats:
         return None, SpanType.MARKER
     if setting.has_kernels:

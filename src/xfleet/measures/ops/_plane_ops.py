@@ -1,6 +1,6 @@
 """The ops of one plane, and the stretches of time that belong to each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from xfleet.measures.ops._classify import OpTable, Role, Setting, kinds_in_tf_da
 from xfleet.measures.runtimes import _names as names
 from xfleet.xspace import MAX_PS, Line, Mask, Plane, Times
 
+BACKLOG = -1
 _PAIRING_CHUNK = 1 << 18
 _CHUNK = 1 << 15
 
@@ -24,6 +25,17 @@ class Corrections(NamedTuple):
 
     rows: Rows  # Ascending.
     duration: Times
+
+    def among(self, rows: slice | Rows) -> tuple[Rows, Times]:
+        """The places of those that are among some ascending rows, and their durations."""
+        if not len(self.rows):
+            return self.rows, self.duration
+        if isinstance(rows, slice):
+            inside = (self.rows >= rows.start) & (self.rows < rows.stop)
+            return self.rows[inside] - rows.start, self.duration[inside]
+        places = np.searchsorted(rows, self.rows)
+        inside = np.append(rows, -1)[places] == self.rows
+        return places[inside], self.duration[inside]
 
 
 _NO_CORRECTIONS = Corrections(np.empty(0, np.intp), np.empty(0, np.int64))
@@ -115,12 +127,14 @@ class Segments(NamedTuple):
     start: Times
     end: Times
     op: Times
-    slot: Times  # How many edges come before it.
+    slot: Times  # How many edges come before it, or BACKLOG.
 
 
 class PlaneOps:
-    def __init__(self, plane: Plane, modules: HloProtoMap, horizon_ps: int) -> None:
-        """No kernel can have ended after `horizon_ps`."""
+    def __init__(
+        self, plane: Plane, modules: HloProtoMap, horizon_ps: int, drives_devices: bool = False
+    ) -> None:
+        """No kernel can have ended after `horizon_ps`. See `Setting` for `drives_devices`."""
         self.plane = plane
         self.is_device = names.is_device(plane)
         self.is_chip = names.is_chip(plane.name)
@@ -131,39 +145,59 @@ class PlaneOps:
         self.lines = [*self.lines, *traceme]  # A TPU's wait for its peers is among those spans.
         on_traceme = {k for line in traceme for k in np.unique(plane.kind[line.rows]).tolist()}
         in_tf_data = [] if self.is_device else np.flatnonzero(kinds_in_tf_data(plane)).tolist()
-        setting = Setting(self.is_device, self.has_kernels, on_traceme, in_tf_data)
+        setting = Setting(self.is_device, self.has_kernels, drives_devices, on_traceme, in_tf_data)
         given = setting, [(module.program_id, module.sha256) for module in modules]
         table = plane.kinds.once(OpTable, lambda: OpTable(plane.kinds, modules, setting), given)
         self.op_table, self.ops, self.with_role = table, table.ops, table.with_role
         self.op_of_kind, self.span_types = table.of_kind, table.span_types
         self.is_aggregate = table.is_aggregate
+        self.backlog = _NO_CORRECTIONS.rows
+        """Kernels that were launched before the recording, once `Launches` has found them."""
         if self.has_kernels:
             may_wait = self._kinds_of(self.with_role(Role.COLLECTIVE))
             self.corrections = _overruns(plane, self.lines, may_wait, horizon_ps)
+            self._early = _in_row_order(*map(self._early_starts, self.lines))
         else:
             self.corrections = _NO_CORRECTIONS if self.is_device else _until_completion(plane)
+            self._early = _NO_CORRECTIONS
+
+    def _early_starts(self, stream: Line) -> Corrections:
+        """For how long each kernel that was launched early waits for the one before it.
+
+        A stream on which kernels often overtake each other shows a graph's branches instead.
+        """
+        start = self.plane.start_ps[stream.rows]
+        order = np.argsort(start, kind="stable")
+        start, end = start[order], (start + self.durations(stream.rows))[order]
+        free_at = np.append(0, np.maximum.accumulate(end)[:-1])
+        overlaps, overtakes = start < free_at, end < free_at
+        if overtakes.sum() > thresholds.MOST_OVERTAKING_KERNELS * overlaps.sum():
+            return _NO_CORRECTIONS
+        is_early = overlaps & ~overtakes
+        return Corrections(order[is_early] + stream.rows.start, (free_at - start)[is_early])
 
     def durations(self, rows: slice | Rows) -> Times:
         """The corrected lengths of some events, in ascending order of row."""
         durations: Times = self.plane.duration_ps[rows]
-        wrong, corrected = self.corrections
-        if not len(wrong):
-            return durations
-        if isinstance(rows, slice):
-            inside = (wrong >= rows.start) & (wrong < rows.stop)
-            places = wrong[inside] - rows.start
-        else:
-            places = np.searchsorted(rows, wrong)
-            inside = np.append(rows, -1)[places] == wrong
-            places = places[inside]
+        places, corrected = self.corrections.among(rows)
         if len(places):
             durations = durations.copy()
-            durations[places] = corrected[inside]
+            durations[places] = corrected
         return durations
 
-    def spans(self, rows: Rows) -> tuple[Times, Times]:
-        """The starts and the ends of some events, in ascending order of row."""
-        return self.plane.start_ps[rows], self.plane.start_ps[rows] + self.durations(rows)
+    def spans(self, rows: slice | Rows) -> tuple[Times, Times]:
+        """When some events began to work, and when they ended, in ascending order of row."""
+        start = self.plane.start_ps[rows]
+        end, (places, waits) = start + self.durations(rows), self._early.among(rows)
+        if len(places):
+            start = start.copy()
+            start[places] += waits
+        return start, end
+
+    def rows_named(self, matches: Callable[[str], object]) -> Rows:
+        """Its events with such a name, but for launches, which may be named after their kernel."""
+        chosen = [not names.is_launch(k) and bool(matches(k.name)) for k in self.plane.kinds]
+        return np.sort(rows_of_kinds(self.plane, chosen & ~self.is_aggregate, self.lines))
 
     def _kinds_of(self, chosen: Mask) -> Mask:
         """The kinds of event that some ops have, apart from aggregates."""
@@ -196,11 +230,11 @@ class PlaneOps:
         self, line: Line, edges: Times, tally: Times, on_own_clock: bool = False
     ) -> Iterator[Segments]:
         """The self time on one line, a piece at a time. Its events are added to `tally`."""
+        if self.has_kernels:
+            yield from self._whole_events(line, edges, tally)
+            return
         start, duration = self.plane.start_ps[line.rows], self.durations(line.rows)
         kind = self.plane.kind[line.rows]
-        if self.has_kernels:
-            yield from self._whole_events(start, duration, kind, edges, tally)
-            return
         if on_own_clock:
             start = self.plane.integers(names.DEVICE_OFFSET, line.rows, start)
             duration = self.plane.integers(names.DEVICE_DURATION, line.rows, duration)
@@ -237,15 +271,16 @@ class PlaneOps:
         users = (line for line in self.lines if not names.RUNTIME_THREAD.match(line.name))
         return max(users, key=priority, default=None)
 
-    def _whole_events(
-        self, start: Times, duration: Times, kind: NDArray[np.int32], edges: Times, tally: Times
-    ) -> Iterator[Segments]:
-        for at in range(0, len(kind), _CHUNK):
-            rows = at + np.flatnonzero(self.span_types[kind[at : at + _CHUNK]] == SpanType.OP)
-            op, lengths = self.op_of_kind[kind[rows]].astype(np.int64), duration[rows]
-            add_to_tally(tally, op, lengths)
-            slot = np.searchsorted(edges, start[rows], side="right")
-            yield Segments(start[rows], start[rows] + lengths, op, slot)
+    def _whole_events(self, stream: Line, edges: Times, tally: Times) -> Iterator[Segments]:
+        for at in range(stream.rows.start, stream.rows.stop, _CHUNK):
+            rows = slice(at, min(at + _CHUNK, stream.rows.stop))
+            is_op = self.span_types[kind := self.plane.kind[rows]] == SpanType.OP
+            op = self.op_of_kind[kind[is_op]].astype(np.int64)
+            add_to_tally(tally, op, self.durations(rows)[is_op])
+            start, end = (times[is_op] for times in self.spans(rows))
+            slot = np.searchsorted(edges, start, side="right")
+            slot[np.isin(at + np.flatnonzero(is_op), self.backlog)] = BACKLOG
+            yield Segments(start, end, op, slot)
 
 
 def swept(

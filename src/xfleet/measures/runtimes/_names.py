@@ -4,6 +4,7 @@ import re
 import sys
 from functools import lru_cache
 
+from xfleet.measures.runtimes._marks import serving_mark
 from xfleet.xspace import HOST_PLANE, Kind, Line, Plane
 
 
@@ -75,6 +76,36 @@ INPUT_SHAPES, SHAPE = "Input Dims", re.compile(r"\[([\d, ]{1,200})\]")
 COLLECTIVE_NAME, GROUP_RANKS, GROUP_SIZE = "Collective name", "Process Group Ranks", "Group size"
 ELEMENTS_IN, ELEMENTS_OUT = "In msg nelems", "Out msg nelems"
 GLOO_SPAN, NCCL_SPAN = "gloo:", "nccl:"
+PROFILER_OVERHEAD, NOT_OVERHEAD = "overhead", re.compile("Loading|Command Buffer Full|Compil")
+FRAMEWORK_OP = re.compile("aten::")
+KNOWN_HOST_CATEGORY = _any_of(
+    r"cpu_op|user_annotation|python_function|overhead|(\w+_)?(runtime|driver)|collective_comm",
+    r"cpu_instant_event|external_correlation",
+    any_case=True,
+)
+# Whatever one of these launches is a collective.
+COLLECTIVE_CALL = _any_of(r"record_param_comms|nccl:|_?c10d(_functional)?::|symm_mem::(?!fused)")
+LIBRARY_OP = ("aten::", "triton_")  # Prefixes. Their kernels never wait for another rank.
+COPYING_OPS = frozenset({"aten::copy_", "aten::_to_copy", "aten::to", "aten::contiguous"})
+FETCHING_OP = _any_of(r"aten::(item|_local_scalar_dense|is_nonzero)$")
+DATA_LOADER = re.compile(r"enumerate\(DataLoader\)#")
+OPTIMIZER_STEP = re.compile(r"Optimizer\.step#")
+COMPILED_SPAN = re.compile(r"Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph")
+BACKWARD_SPAN = re.compile(r"autograd::engine::evaluate_function")
+# An op, a kernel or a module that updates the weights.
+OPTIMIZER_OP = _any_of(
+    r"_fused_(adam|sgd|adagrad)|_foreach_(addcdiv|lerp)|aten::(addcdiv|lerp)_|FusedAdam|AdamFunctor",
+    r"jit_(apply_(grad|update)|optimi[sz]er)",
+)
+
+# Calls of a GPU's runtime, anywhere in their name.
+GRAPH_LAUNCH, KERNEL_LAUNCH = re.compile("GraphLaunch"), re.compile("LaunchKernel")
+BEGIN_CAPTURE, END_CAPTURE = re.compile("StreamBeginCapture"), re.compile("StreamEndCapture")
+SYNC_CALL = _any_of(r"[Ss]ynchroni[sz]e|(Queue|Event)(Finish|Wait)$|Memcpy(WithStream)?$")
+ALLOCATING_CALL = _any_of(
+    r"Malloc|Free(Host|Async)?$|Host(Alloc|Register)|^cuMem(Alloc|Create|Map|Unmap|Release|SetAcc)",
+    r"(Module|Library)Load",
+)
 
 # HLO.
 HLO_ASSIGNMENT = " = "
@@ -100,14 +131,18 @@ COLLECTIVE_OP = _any_of(
 COLLECTIVE_KINDS = {
     kind: _any_of(pattern, any_case=True)
     for kind, pattern in {
+        "other": r"userbuffers_pu(sh|ll)",  # Their sends and receives are steps of a ring.
         "reduce-scatter": r"reduce[-_]?scatter|psum_scatter",
+        "gather": r"^(c10d::|nccl:|gloo:)?gather_?$",
         "all-gather": r"gather",
-        "all-to-all": r"all[-_]?to[-_]?all",
+        "all-to-all": r"all[-_]?to[-_]?all|ep::.*(dispatch|combine)",
+        "reduce": r"^(c10d::|nccl:|gloo:)?_?reduce(_oop)?_?$|Kernel_Reduce_",
         "all-reduce": r"reduce|replicasum|^p(sum|max|min)",
         "permute": r"permute",
         "broadcast": r"b(road)?cast",
         "barrier": r"barrier",
-        "send-recv": r"sendrecv",  # NCCL's kernel for a send, a receive or an all-to-all.
+        # NCCL has one kernel for a send, a receive and an all-to-all.
+        "send-recv": r"sendrecv|::coalesced",
         "send": r"send",
         "recv": r"recv",
     }.items()
@@ -125,12 +160,16 @@ WAITING_TF_OP = _any_of(
 AMD_KERNEL_SUFFIX = ".kd"
 _KERNEL_NUMBERING = re.compile(r"(fusion\w*?|^wrapped_\w+?)(_\d+)*(\.kd)?$")
 COLLECTIVE_KERNEL = _any_of(
-    r"\b[nr]ccl|mscclKernel|nvshmem|deep_ep::|cross_device_reduce|multi_gpu_?barrier|^hcom_",
+    r"\b[nr]ccl|mscclKernel|nvshmem|cross_device_reduce|multi_gpu_?barrier|^hcom_",
+    r"(deep_ep|dpsk::ep)::(intranode|internode|elastic|legacy)(?!.*get_dispatch_layout)",
+    r"userbuffers_|wait_signal_kernel|one_?shot_all|quickreduce",
     r"(?<!sm)all_?(reduce|gather|to_?all)|reduce_?scatter",
     any_case=True,
 )
 # Inductor names a kernel after the ops that it fused, such as the cast before an all-gather.
 FUSED_KERNEL = _any_of(r"triton_(poi|red|per|tem|for)_")
+MATRIX_KERNEL = _any_of(r"gem[mv]|nvjet|cutlass|cublas|cudnn|Cijk_|matmul|splitk", any_case=True)
+ATTENTION_KERNEL = _any_of(r"attn|attention|flash|fmha|prefill|decode", any_case=True)
 COPY_KERNEL = _any_of(
     r"^mem(cpy|set)|^Copy(Host|Device)To(Host|Device)|^__amd_rocclr_(copy|fill)", any_case=True
 )
@@ -159,6 +198,7 @@ RUNTIME_SPAN = _any_of(
 COMPILING_SPAN = _any_of(
     r"backend_compile\w*|lower_sharding_computation|trace_to_jaxpr\w*|XlaCompiler::Compile\w*",
     r"tf\.function-graph_building",
+    r"dynamo|entire_\w+_compile|.* \(dynamo_timed\)",
 )
 EXECUTING_SPAN = _any_of(
     r"(Executable|Executor|SequencingEvent)::(Execute|Enqueue)|State::Process",
@@ -166,10 +206,16 @@ EXECUTING_SPAN = _any_of(
 )
 FETCHING_SPAN = _any_of(
     r"^np\.asarray\(|^ArrayImpl\.|::(Await|BlockHostUntil|ToLiteral)",
-    r"^(cuda|cu|hip)\w+Synchronize$",
+    r"^(cuda|cu|hip)\w+Synchronize$|\bblock_until_ready$",
 )
+PROFILER_FRAME = re.compile(
+    r"torch/(profiler/profiler|autograd/profiler)\.py\(\d+\): (st|_transit)"
+)
+PROGRAM_CALL = re.compile(r"(?:Pjit|Pmap)Function\((?:jit\()?(\w+)")
 STEP_CALL_SPAN = _any_of(r"(Pjit|Pmap)Function\((train\w*|\w*step)\)")
-TF_INPUT_SPAN = _any_of(r"(^|:)(MultiDevice)?IteratorGetNext\w*(Op::DoCompute)?$")
+LOADING_SPAN = _any_of(
+    r"(^|:)(MultiDevice)?IteratorGetNext\w*(Op::DoCompute)?$", r"DataLoader\)#\w*Iter\.__next__$"
+)
 SAVING_SPAN = _any_of(r":(SaveV2|MergeV2Checkpoints)$", r"torch/serialization\.py\(\d+\): save$")
 TF_PYTHON_SPAN = _any_of(r":(Eager)?PyFunc(Stateless)?$")
 TF_FUNCTION_SPAN = re.compile(r"EagerExecute: __inference_(\w+?)_\d+|(SessionRun)")
@@ -183,6 +229,9 @@ INPUT_WORD = _words(
     r"load(er|ing)? data(set|loader|(?!.?parallel)) inputs? infeed (pre)?fetch read(er)? "
     r"next iterator preprocess\w* augment\w* tokeni[sz]e\w* collate (get|make|sample)_batch"
 )
+# These alone may mean other things, as in `fetch_metrics` or `prepare_inputs`.
+VAGUE_INPUT_WORD = _words(r"inputs? fetch read next")
+TRAINING = _words(r"(pre|re|p)?train\w*")
 CHECKPOINT_WORD = _words(r"checkpoint\w* ckpt save saving")
 
 # Python's calls. A profile has only the last part of a file's path.
@@ -213,7 +262,7 @@ WRAPPER_FILES = (
 # Frameworks. The first that a host shows is its own.
 JAX = "jax"
 FRAMEWORK_SPANS = {
-    "pytorch": _any_of(r"^aten::|^ProfilerStep#"),
+    "pytorch": _any_of(r"^aten::|^ProfilerStep#|^autograd::"),
     JAX: _any_of(r"^(Pjit|Pmap)Function|^ExecuteReplicated"),
     "keras": _any_of(r"^(train|test|predict)_function$|^(one|multi)_step_on_(iterator|data)"),
     "tensorflow": _any_of(r"^Eager(Kernel)?Execute|^ExecutorState::|^(Function|Session)Run"),
@@ -250,6 +299,10 @@ def is_marker(kind: Kind) -> bool:
     """The runtime has roots of its own, such as `FunctionRun`, which only starts a graph."""
     stats = kind.signature.stats
     return STEP_NUMBER in stats or ("_r" in stats and not RUNTIME_SPAN.search(kind.name))
+
+
+def is_serving_mark(kind: Kind) -> bool:
+    return serving_mark(kind.name) is not None
 
 
 def op_lines(device: Plane) -> tuple[list[Line], bool]:

@@ -1,45 +1,50 @@
 """When each step began and ended, on each plane of one capture.
 
-The signs, best first: a host's markers, its calls of TensorFlow's functions, a device's own line
-of steps, and the executions of the main module.
+The signs, best first: a host's marks, its calls of TensorFlow's functions, a device's own line of
+steps, the executions of the main module, and work that repeats.
 """
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xfleet import thresholds
-from xfleet.measures._intervals import Intervals, Rows
+from xfleet.measures._intervals import Rows
 from xfleet.measures.ops._classify import Role
-from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_kinds, rows_of_line
+from xfleet.measures.ops._launches import Launches
+from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_line
 from xfleet.measures.runtimes import _names as names
-from xfleet.measures.steps._steps import (
-    EXECUTIONS,
-    FUNCTION_CALLS,
-    MARKERS,
-    NO_NUMBER,
-    NO_STEPS,
-    TRAINING,
-    Names,
-    Steps,
-    main_kind_among,
-)
+from xfleet.measures.steps import _marked
+from xfleet.measures.steps._marked import kind_names, marker_rows
+from xfleet.measures.steps._programs import by_program
+from xfleet.measures.steps._repetition import repeating_steps
+from xfleet.measures.steps._steps import EXECUTIONS, MARKERS, NO_NUMBER, NO_STEPS, Names, Steps
 from xfleet.xspace import MAX_PS, Plane, Times
 
-# Past these, the rarest kinds are left out.
-_MOST_KINDS = 32
-_MOST_TIMELINES = 4
+_SIGNS: list[Callable[[PlaneOps], list[Steps]]] = [
+    _marked.serving_steps,
+    _marked.lightning_steps,
+    _marked.numbered_steps,
+    _marked.optimizer_steps,
+    _marked.function_calls,
+]
 
 
-def find_steps(planes: Sequence[PlaneOps]) -> list[list[Steps]]:
+def find_steps(
+    planes: Sequence[PlaneOps], step_marker: str | None, launches: Launches | None = None
+) -> list[list[Steps]]:
     """For each timeline, the steps of each plane. The first timeline has the main kind."""
+    launches = launches or Launches(planes)
     hosts = [plane_ops for plane_ops in planes if not plane_ops.is_device]
-    found = ((host, find(host)) for find in (_marked_steps, _function_calls) for host in hosts)
-    host, timelines = next((each for each in found if each[1]), (None, []))
+    signs = _SIGNS.copy()
+    if step_marker:
+        signs.insert(0, partial(_marked.users_steps, pattern=step_marker))
+    found = ((sign, host, sign(host)) for sign in signs for host in hosts)
+    sign, host, timelines = next((each for each in found if each[2]), (None, None, []))
     first = timelines[0] if timelines else None
     markers = first if first and first.source == MARKERS else None
     # A GPU's line has a step for each of TensorFlow's groups, and only from its first kernel.
@@ -50,21 +55,33 @@ def find_steps(planes: Sequence[PlaneOps]) -> list[list[Steps]]:
         else None
         for each in planes
     ]
+    if markers and sign is not _marked.numbered_steps:  # A device's line knows nothing of those.
+        own = [_timed_as(markers, steps) for steps in own]
     if first is None or (any(own) and not (markers or has_calls)):
-        return [_following_the_chips(planes, own)]
-    others = (_following_the_host(planes, [None] * len(planes), steps) for steps in timelines[1:])
-    return [_following_the_host(planes, own, first), *others]
+        inferred = _following_the_chips(planes, own)
+        if any(steps.size for steps in inferred):
+            return [inferred]
+        if not (first := repeating_steps(planes, launches)):
+            return [inferred]
+    main = by_program(planes, _following_the_host(planes, own, first, launches))
+    none = [None] * len(planes)
+    return [main, *(_following_the_host(planes, none, steps, launches) for steps in timelines[1:])]
+
+
+def _timed_as(marked: Steps, of_device: Steps | None) -> Steps | None:
+    if of_device is None or of_device.size != marked.size:
+        return None
+    return marked._replace(start=of_device.start, end=of_device.end)
 
 
 def _following_the_host(
-    planes: Sequence[PlaneOps], own: Sequence[Steps | None], of_host: Steps
+    planes: Sequence[PlaneOps], own: Sequence[Steps | None], of_host: Steps, launches: Launches
 ) -> list[Steps]:
     """Each plane's own steps if it has them, and else the host's, as that plane lags them."""
-    launches = _launches(planes, of_host)
 
     def follow(plane_ops: PlaneOps) -> Steps:
-        if plane_ops.has_kernels and launches:
-            return _as_executed(of_host, plane_ops, *launches)
+        if plane_ops.has_kernels:
+            return _as_executed(of_host, plane_ops, launches)
         return of_host if plane_ops.is_device else _as_dispatched(of_host, plane_ops)
 
     return [steps or follow(plane_ops) for plane_ops, steps in zip(planes, own, strict=True)]
@@ -78,28 +95,15 @@ def _following_the_chips(planes: Sequence[PlaneOps], own: Sequence[Steps | None]
     return [of_chips.get(p) or (most if most.size else _executions(p)) for p in planes]
 
 
-def _launches(planes: Sequence[PlaneOps], steps: Steps) -> tuple[Times, Rows] | None:
-    """The sorted correlation ids of the launches inside the host's steps, and the step of each."""
-    for host in (plane_ops.plane for plane_ops in planes if not plane_ops.is_device):
-        launching = [names.is_launch(kind) for kind in host.kinds]
-        if len(rows := rows_of_kinds(host, launching, host.lines)):
-            step = np.searchsorted(steps.start, host.start_ps[rows], side="right") - 1
-            inside = (step >= 0) & (host.start_ps[rows] < steps.end[step])
-            ids = host.integers(names.CORRELATION_ID, rows[inside])
-            order = np.argsort(ids, kind="stable")
-            return (ids[order], step[inside][order]) if len(ids) else None
-    return None
-
-
-def _as_executed(steps: Steps, gpu: PlaneOps, launch_ids: Times, launched_in: Rows) -> Steps:
+def _as_executed(steps: Steps, gpu: PlaneOps, launches: Launches) -> Steps:
     """A GPU lags its host: there, a step lasts until the kernels launched in it have ended."""
-    rows = gpu.op_rows(np.ones(len(gpu.ops), bool))
-    ids = gpu.plane.integers(names.CORRELATION_ID, rows)
-    launch = np.searchsorted(launch_ids, ids).clip(max=len(launched_in) - 1)
-    known = (launch_ids[launch] == ids) & (ids >= 0)
+    rows, call = launches.on[gpu]
+    rows, launched_at = rows[call >= 0], launches.start[call[call >= 0]]
+    step = np.searchsorted(steps.start, launched_at, side="right") - 1
+    inside = (step >= 0) & (launched_at < steps.end[step])
     end = steps.end.copy()
-    np.maximum.at(end, launched_in[launch[known]], gpu.spans(rows[known])[1])
-    return steps.lasting_until(end)
+    np.maximum.at(end, step[inside], gpu.spans(rows[inside])[1])
+    return steps.lasting_until(end, not_before=launches.backlog_end(gpu, int(steps.start[0])))
 
 
 def _as_dispatched(steps: Steps, cpu: PlaneOps) -> Steps:
@@ -117,72 +121,6 @@ def _as_dispatched(steps: Steps, cpu: PlaneOps) -> Steps:
     return steps.lasting_until(runs.end[per_step - 1 :: per_step])
 
 
-def _marked_steps(host: PlaneOps) -> list[Steps]:
-    """The first has the main kind. Kinds that overlap it, as `epoch` does `train`, follow."""
-    rows = _marker_rows(host.plane)
-    titles, (start, end) = _kind_names(host.plane, rows), host.spans(rows)
-    numbers = host.plane.integers(names.STEP_NUMBER, rows, NO_NUMBER)
-    kinds = []
-    for name, _ in Counter(titles).most_common(_MOST_KINDS):
-        chosen = titles == name
-        kinds.append(Steps.of(name, numbers[chosen], start[chosen], end[chosen], MARKERS))
-    main = main_kind_among(kinds)
-    timelines: list[Steps] = []
-    for kind in sorted(kinds, key=lambda kind: kind.name[0] != main):
-        for index, timeline in enumerate(timelines):
-            if not Intervals(timeline.start, timeline.end).within(kind.start, kind.end).any():
-                timelines[index] = timeline.joined(kind)
-                break
-        else:
-            timelines.append(kind)
-    return timelines[:_MOST_TIMELINES]
-
-
-def _marker_rows(host: Plane) -> Rows:
-    chosen = [names.is_numbered_step(kind) for kind in host.kinds]
-    if not any(chosen):
-        chosen = [names.is_marker(kind) for kind in host.kinds]
-    return rows_of_kinds(host, chosen, host.lines)
-
-
-def _kind_names(plane: Plane, rows: Rows) -> Names:
-    """What some steps are called, without their numbers. Empty for one that is only a number."""
-    kinds, inverse = np.unique(plane.kind[rows], return_inverse=True)
-    titles = [names.marker_name(plane.kinds[kind]) for kind in kinds]
-    # `stage1` and `stage2` are two kinds if they recur, and else two steps of one.
-    numbering = r"[ #_:-]*\d+$" if len(set(titles)) == len(rows) else r"(^|[ #])\d+$"
-    return np.array([re.sub(numbering, "", name) for name in titles], object)[inverse]
-
-
-def _function_calls(host: PlaneOps) -> list[Steps]:
-    """The outermost calls of a `tf.function`, by the best sign of them that the profile has."""
-    plane = host.plane
-    lines = [line for line in plane.lines if not line.name.startswith(names.TF_DATA_THREAD)]
-    for sign in (names.tf_python_call, names.tf_eager_call, names.tf_graph_run):
-        name_of_kind: Sequence[str | None] = list(map(sign, plane.kinds))
-        if len(rows := rows_of_kinds(plane, list(map(bool, name_of_kind)), lines)):
-            titles = np.array(name_of_kind, object)[plane.kind[rows]]
-            kept = np.isin(titles, [name for name, _ in Counter(titles).most_common(_MOST_KINDS)])
-            start, end = host.spans(rows[kept])
-            if sign is names.tf_graph_run:
-                _extend_over_executors(host, rows[kept], end)
-            return [Steps.of(titles[kept], None, start, end, FUNCTION_CALLS)]
-    return []
-
-
-def _extend_over_executors(host: PlaneOps, runs: Rows, end: Times) -> None:
-    """`FunctionRun` only starts a graph. The work is in the executor's spans of the same id."""
-    plane = host.plane
-    is_executor = [kind.name == names.TF_EXECUTOR for kind in plane.kinds]
-    rows = rows_of_kinds(plane, is_executor, plane.lines)
-    ids = plane.integers(names.TF_RUN_ID, runs, -1)
-    work_ids = plane.integers(names.TF_RUN_ID, rows, -2)
-    order = np.argsort(ids)
-    run = order[np.searchsorted(ids[order], work_ids).clip(max=len(ids) - 1)]
-    is_known = ids[run] == work_ids
-    np.maximum.at(end, run[is_known], host.spans(rows[is_known])[1])
-
-
 def _step_line(device: PlaneOps, host: PlaneOps | None, marked: Steps | None) -> Steps | None:
     """The steps on a device's own line, under the names and numbers that its host gave them.
 
@@ -193,7 +131,7 @@ def _step_line(device: PlaneOps, host: PlaneOps | None, marked: Steps | None) ->
         return None
     rows = rows[np.argsort(plane.start_ps[rows], kind="stable")]
     start, end = plane.start_ps[rows], plane.start_ps[rows] + plane.duration_ps[rows]
-    name, number = _kind_names(plane, rows), plane.integers(names.STEP_NUMBER, rows, NO_NUMBER)
+    name, number = kind_names(plane, rows), plane.integers(names.STEP_NUMBER, rows, NO_NUMBER)
     if host is None or marked is None:
         name = np.where(name == "", _module_names(plane, start, end), name)
         number = _numbers_in_names(plane, rows) if NO_NUMBER in number else number
@@ -221,7 +159,7 @@ def _step_line(device: PlaneOps, host: PlaneOps | None, marked: Steps | None) ->
 
 def _markers_by_group(device: Plane, rows: Rows, host: Plane, marked: Steps) -> Rows:
     """For each event, an index of the host's steps or -1. A group id holds within one file."""
-    markers = _marker_rows(host)
+    markers = marker_rows(host)
     middle = host.start_ps[markers] + host.duration_ps[markers] // 2
     step = np.searchsorted(marked.end, middle, side="right")
     groups = host.integers(names.GROUP_ID, markers).tolist()
@@ -299,13 +237,13 @@ def _runs_among(plane_ops: PlaneOps, rows: Rows) -> tuple[Times, Times]:
 @lru_cache(1 << 12)
 def _program(module: str) -> str:
     """A training step stays one when it is compiled anew. Two modules `jit_fn` may be unrelated."""
-    return _kind_name(module) if TRAINING.search(module) else module
+    return _kind_name(module) if names.TRAINING.search(module) else module
 
 
 def _main_of(time: Counter[str]) -> str:
     """The one with the most time, but `jit_train` before a longer `jit_eval`."""
     least = thresholds.LEAST_TRAINING_MODULE_SHARE * time.total()
-    return max(time, key=lambda m: (bool(TRAINING.search(m)) and time[m] > least, time[m]))
+    return max(time, key=lambda m: (bool(names.TRAINING.search(m)) and time[m] > least, time[m]))
 
 
 def _kind_name(module: str) -> str:

@@ -1,6 +1,5 @@
 """What a step is: its period, its kind, and whether it is trusted or an outlier."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,16 +8,20 @@ from numpy.typing import NDArray
 
 from xfleet import thresholds
 from xfleet.measures._intervals import Rows
+from xfleet.measures.runtimes._marks import UNKNOWN
+from xfleet.measures.runtimes._names import TRAINING
 from xfleet.xspace import Mask, Times
 
 # What showed where the steps are.
 MARKERS = "markers"
 FUNCTION_CALLS = "function calls"
 EXECUTIONS = "module executions"
+REPETITION = "repetition"
 WHOLE_CAPTURE = "(whole capture)"  # Also the name of that one step.
+BETWEEN_REQUESTS = "(between requests)"  # A kind that holds a serving engine's pauses.
+NOT_STEPS = (WHOLE_CAPTURE, BETWEEN_REQUESTS)
 
 NO_NUMBER = np.iinfo(np.int64).min
-TRAINING = re.compile("train", re.IGNORECASE)
 _LARGEST_NUMBER = 1 << 61
 
 Names = NDArray[np.object_]
@@ -34,11 +37,19 @@ class Steps(NamedTuple):
     marked_as: Times  # The job's own number, or NO_NUMBER.
     start: Times
     end: Times
+    sizes: Times  # Two columns: the requests and the tokens of a serving step, or UNKNOWN.
+    place: Times  # Stands in for the job's number, or is NO_NUMBER to count each kind apart.
     source: str
 
     @classmethod
     def of(
-        cls, name: Names | str, marked_as: Times | None, start: Times, end: Times, source: str
+        cls,
+        name: Names | str,
+        marked_as: Times | None,
+        start: Times,
+        end: Times,
+        source: str,
+        sizes: Times | None = None,
     ) -> "Steps":
         order = np.lexsort((-end, start))
         latest = np.maximum.accumulate(end[order])
@@ -48,11 +59,23 @@ class Steps(NamedTuple):
         numbers = np.full(len(order), NO_NUMBER) if marked_as is None else marked_as[order]
         start, end = start[order], end[order]
         start[1:] = np.maximum(start[1:], end[:-1])
-        return cls(names, numbers, start, end, source)
+        sizes = np.full((len(order), 2), UNKNOWN) if sizes is None else sizes[order]
+        return cls(names, numbers, start, end, sizes, np.full(len(order), NO_NUMBER), source)
+
+    def take(self, rows: Rows) -> "Steps":
+        return Steps._make([*(column[rows] for column in self[:-1]), self.source])
+
+    def counted_together(self) -> "Steps":
+        """For hosts that run their steps in lockstep, though not always of the same kind."""
+        return self._replace(place=np.arange(self.size))
 
     @property
     def size(self) -> int:
         return len(self.start)
+
+    @property
+    def tokens(self) -> Times:
+        return self.sizes[:, 1]
 
     @property
     def edges(self) -> Times:
@@ -63,6 +86,13 @@ class Steps(NamedTuple):
         """When the gap before each began. The first has none."""
         return np.append(self.start[:1], self.end[:-1])
 
+    def at(self, times: Times) -> Rows:
+        """The step whose period has each time, or `size` for none."""
+        return np.where(times < self.start[0], self.size, np.searchsorted(self.end, times, "right"))
+
+    def count_in_periods(self, times: Times) -> Times:
+        return np.bincount(self.at(times), minlength=self.size + 1)[:-1]
+
     def by_kind(self) -> Iterator[tuple[str, Rows]]:
         return ((name, np.flatnonzero(self.name == name)) for name in dict.fromkeys(self.name))
 
@@ -72,7 +102,8 @@ class Steps(NamedTuple):
         for _, rows in self.by_kind():
             marked = self.marked_as[rows]
             if marked.min() < -_LARGEST_NUMBER or marked.max() > _LARGEST_NUMBER:
-                numbers[rows] = np.arange(len(rows))
+                place = self.place[rows]
+                numbers[rows] = np.arange(len(rows)) if NO_NUMBER in place else place
             else:
                 numbers[rows] = np.append(marked[0], np.diff(marked).clip(1)).cumsum()
         return numbers
@@ -83,10 +114,10 @@ class Steps(NamedTuple):
         start, end = np.append(self.start, other.start), np.append(self.end, other.end)
         return Steps.of(names, numbers, start, end, self.source)
 
-    def lasting_until(self, end: Times) -> "Steps":
+    def lasting_until(self, end: Times, not_before: int = 0) -> "Steps":
         """No step ends earlier than it did. One that ends later puts off the start of the next."""
-        end = np.maximum.accumulate(np.maximum(self.end, end))
-        return self._replace(start=np.maximum(self.start, np.append(0, end[:-1])), end=end)
+        end = np.maximum.accumulate(np.maximum(self.end, end).clip(not_before))
+        return self._replace(start=np.maximum(self.start, np.append(not_before, end[:-1])), end=end)
 
     def over_periods(self, by_slot: Times) -> Times:
         """Adds up the last axis over each step and the gap before it.
@@ -122,10 +153,12 @@ def main_kind(kinds: Iterable[tuple[str, Times]]) -> str | None:
 
     `kinds` has a name and the durations of its steps, for each kind on each worker.
     """
+    kinds = [(name, durations) for name, durations in kinds if name not in NOT_STEPS]
+    names = {name for name, _ in kinds}
     claims = [
         (bool(TRAINING.search(name)), len(durations), durations.sum(), name)
         for name, durations in kinds
-        if name != WHOLE_CAPTURE
+        if name.rpartition(" (")[0] not in names  # Such as `step (forward only)` beside `step`.
     ]
     return max(claims)[-1] if claims else None
 
@@ -141,11 +174,18 @@ def trusted_steps(is_complete: Sequence[Mask]) -> Sequence[Mask]:
     return is_complete if is_any_complete else [~each for each in is_complete]
 
 
-def outliers(periods: Times) -> Mask:
-    """Which of a worker's steps of one kind take far longer than its others."""
-    if len(periods) < thresholds.FEWEST_STEPS_FOR_OUTLIER:
-        return np.zeros(len(periods), bool)
-    excess = periods - (usual := np.median(periods))
-    noise = thresholds.OUTLIER_DEVIATIONS * np.median(np.abs(excess))
-    is_outlier: Mask = excess > max(thresholds.OUTLIER_EXCESS * usual, noise)
+def size_classes(tokens: Times) -> Times:
+    """The same for serving steps of about as many tokens, and -1 for any other step."""
+    logs = np.log(tokens.clip(1)) / np.log1p(thresholds.LIKE_SIZE)
+    return np.where(tokens == UNKNOWN, -1, logs.astype(np.int64))
+
+
+def outliers(periods: Times, tokens: Times) -> Mask:
+    """Which of a worker's steps of one kind take far longer than its others of like size."""
+    is_outlier, size = np.zeros(len(periods), bool), size_classes(tokens)
+    for alike in (size == each for each in np.unique(size)):
+        if alike.sum() >= thresholds.FEWEST_STEPS_FOR_OUTLIER:
+            excess = periods[alike] - (usual := np.median(periods[alike]))
+            noise = thresholds.OUTLIER_DEVIATIONS * np.median(np.abs(excess))
+            is_outlier[alike] = excess > max(thresholds.OUTLIER_EXCESS * usual, noise)
     return is_outlier

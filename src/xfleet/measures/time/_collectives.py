@@ -28,6 +28,7 @@ class CollectiveFacts(NamedTuple):
     operand_bytes: int | Times  # PyTorch's differ from one event to the next.
     started_by: str | None
     members_here: int = 1  # A host's CPU may stand for several devices.
+    element_bytes: int = 0
 
 
 def _collective_facts(
@@ -47,12 +48,17 @@ def _collective_facts(
         return CollectiveFacts(found.kind, group, size, operand_bytes, found.started_by, here)
     ranks = kind.label(names.GROUP_RANKS)
     element_bytes = names.PYTORCH_TYPE_BYTES.get(str(kind.label(names.PYTORCH_DTYPE)), 0)
+    launcher = str(kind.label(names.PYTORCH_LAUNCHER) or "")
+    call = launcher if names.COLLECTIVE_CALL.match(launcher) else ""
     return CollectiveFacts(
-        _kind_called(str(kind.label(names.COLLECTIVE_NAME) or ""), op.category, op.name, kind.name),
+        _kind_called(
+            str(kind.label(names.COLLECTIVE_NAME) or ""), call, op.category, op.name, kind.name
+        ),
         str(ranks) if ranks and ranks != "[]" else None,
         max(int(plane.integers(names.GROUP_SIZE, rows[:1], 0)[0]), 0),
         plane.integers(names.ELEMENTS_IN, rows, 0) * element_bytes,
         _started_by(op, kind),
+        element_bytes=element_bytes,
     )
 
 
@@ -93,10 +99,8 @@ def _global_id(plane_ops: PlaneOps, rows: Rows, *, is_whole_job: bool) -> int | 
     return int(number[1]) if number and is_whole_job else None
 
 
-def span_columns(
-    device: str, times: PlaneTimes, step_name: str | None, modules: HloProtoMap, chips: int
-) -> Columns:
-    """A row for each execution of a collective, in the steps of one kind."""
+def span_columns(device: str, times: PlaneTimes, modules: HloProtoMap, chips: int) -> Columns:
+    """A row for each execution of a collective in a step."""
     plane_ops, steps, events = times.plane_ops, times.steps, times.collectives
     kinds, kind = np.unique(plane_ops.plane.kind[events.rows], return_inverse=True)
     of_kind = np.split(np.argsort(kind, kind="stable"), np.cumsum(np.bincount(kind))[:-1])
@@ -112,7 +116,6 @@ def span_columns(
     opener = _openers(times, ops, facts, of_kind)
     by_end = np.lexsort((events.times[1], opener))
     last = by_end[np.diff(opener[by_end], append=-1) != 0]
-    last = last[steps.name[events.step[opener[last]]] == step_name]
     first = opener[last]
     kind = kind[first]
 
@@ -122,7 +125,7 @@ def span_columns(
     work, idle = compute + transfer, events.times - events.origin - compute - blocked - transfer
     return {
         "device": repeated(device, len(first)),
-        "step_name": repeated(step_name, len(first)),
+        "step_name": pa.array(steps.name).dictionary_encode().take(events.step[first]),
         "step": steps.numbers()[events.step[first]],
         "module": labels([op.module for op in ops], kind),
         "name": labels([op.name for op in ops], kind),
@@ -130,6 +133,9 @@ def span_columns(
         "group_name": labels([each.group_name for each in facts], kind),
         "group_size": pa.array([each.group_size or None for each in facts], INTEGER).take(kind),
         "members_here": np.array([each.members_here for each in facts], np.int64)[kind],
+        "element_bytes": pa.array([each.element_bytes or None for each in facts], INTEGER).take(
+            kind
+        ),
         "bytes": pa.array(size[first], mask=size[first] <= 0),
         "start_ps": events.times[0, first],
         "end_ps": events.times[1, last],

@@ -30,6 +30,7 @@ class WorkerSteps(NamedTuple):
 
     number: Times
     period_ps: Times
+    tokens: Times
     is_complete: Mask
 
 
@@ -87,9 +88,9 @@ def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> 
         is_trusted = np.isin(plane.steps, trusted_anywhere)
         totals[rows, 3] += (plane.self_ps - plane.exposed_ps) @ is_trusted
         if (worker := workers.get(plane.plane)) and trusted[plane.plane].any():
-            numbers, periods = (each[trusted[plane.plane]] for each in worker[:2])
+            numbers, periods, tokens = (each[trusted[plane.plane]] for each in worker[:3])
             is_trusted = np.isin(plane.steps, numbers)
-            is_usual = np.isin(plane.steps, numbers[~outliers(periods)])
+            is_usual = np.isin(plane.steps, numbers[~outliers(periods, tokens)])
             totals[rows, 0] += plane.self_ps @ is_trusted
             totals[rows, 1] += plane.exposed_ps @ is_trusted
             totals[rows, 2] += plane.exposed_ps @ is_usual

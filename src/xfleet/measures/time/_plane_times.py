@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from xfleet import thresholds
 from xfleet.measures._intervals import Intervals, Rows
 from xfleet.measures.ops._classify import BUSY_ROLES, Role
-from xfleet.measures.ops._plane_ops import PlaneOps, Segments, new_tally
+from xfleet.measures.ops._plane_ops import BACKLOG, PlaneOps, Segments, new_tally
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.steps._steps import EXECUTIONS, NO_STEPS, Steps
 from xfleet.xspace import Line, Mask, Times
@@ -35,11 +35,11 @@ class CollectiveEvents(NamedTuple):
     origin: Times  # When the gap before the step began.
 
     @classmethod
-    def of(cls, plane_ops: PlaneOps, steps: Steps) -> "CollectiveEvents":
-        rows = plane_ops.op_rows(plane_ops.with_role(Role.COLLECTIVE) & (steps.size > 0))
+    def of(cls, plane_ops: PlaneOps, steps: Steps, rows: Rows) -> "CollectiveEvents":
         times = np.stack(plane_ops.spans(rows))
         slot = np.searchsorted(steps.edges, times[0], side="right")
-        kept = np.flatnonzero((slot > 0) & (slot < 2 * steps.size))
+        is_in_a_step = (slot > 0) & (slot < 2 * steps.size) & ~np.isin(rows, plane_ops.backlog)
+        kept = np.flatnonzero(is_in_a_step)
         kept = kept[np.argsort(times[0, kept], kind="stable")]
         if len(kept) > MOST_EVENTS:
             kept = kept[slot[kept] // 2 < slot[kept[MOST_EVENTS]] // 2]
@@ -76,7 +76,8 @@ class PlaneTimes:
         self.busy_by_slot = np.zeros(1, np.int64)
         self.exposed_by_slot: dict[Role, Times] = {}
         self.strips = Strips(steps)
-        self.collectives = CollectiveEvents.of(plane_ops, steps)
+        rows = plane_ops.op_rows(plane_ops.with_role(Role.COLLECTIVE) & (steps.size > 0))
+        self.collectives = CollectiveEvents.of(plane_ops, steps, rows)
         self.exposed_by_collective: dict[Role, Times] = {}
         """In its step, up to the start and up to the end of each."""
         for role in BUSY_ROLES:
@@ -104,11 +105,12 @@ class PlaneTimes:
         self_ps = self._self[rows, :-1]
         return self_ps, self_ps - self._hidden[rows, :-1]
 
-    def hide_behind(self, busy: Intervals) -> None:
+    def hide_behind(self, busy: Intervals, *, is_worker: bool) -> None:
         """Discounts what only waits for the workers' ops, or runs beside them at no cost."""
         is_helper = self.plane_ops.is_device and not self.plane_ops.is_chip
-        roles = tuple(Role) if is_helper else (Role.HOST, Role.WAIT)
-        if is_helper:
+        is_aside = is_helper or not (is_worker or self.plane_ops.is_device)
+        roles = tuple(Role) if is_aside else (Role.HOST, Role.WAIT)
+        if is_aside:
             self._hidden[:] = 0
         lines = {line.rows.start: line for role in roles for line in self._lines_with[role]}
         self._hide(self.plane_ops.with_role(*roles), list(lines.values()), busy)
@@ -131,6 +133,7 @@ class PlaneTimes:
                     if line not in self._lines_with[role][-1:]:
                         self._lines_with[role].append(line)
                     if role in pieces:
+                        chosen &= segments.slot != BACKLOG
                         ran = Intervals.of(segments.start[chosen], segments.end[chosen])
                         pieces[role][line.rows.start].append(ran)
         return pieces
@@ -189,7 +192,17 @@ def complete_steps(worker: PlaneTimes) -> Mask:
     """A host's span is recorded whole or not at all, but ops stop where the capture does."""
     steps, plane_ops = worker.steps, worker.plane_ops
     is_complete = np.ones(steps.size, bool)
-    if steps.size < 2 or not (plane_ops.is_device or steps.source == EXECUTIONS):
+    if steps.size < 2:
+        return is_complete
+    if not (plane_ops.is_device or steps.source == EXECUTIONS):
+        # PyTorch opens one more step after the last, and closes it as the profiler stops.
+        sizes = np.array([steps.end - steps.start, worker.busy_by_slot[1::2]])
+        others = sizes[:, :-1][:, steps.name[:-1] == steps.name[-1]]
+        if others.size:
+            is_short, is_empty = sizes[:, -1] < thresholds.EMPTY_STEP_SHARE * np.median(
+                others, axis=1
+            )
+            is_complete[-1] = not (is_short and is_empty)
         return is_complete
     is_busy = np.append(plane_ops.with_role(*BUSY_ROLES)[worker.detailed], True)
     ops = worker.ran_in_step[is_busy, :-1].sum(axis=0)

@@ -1,0 +1,165 @@
+"""The steps that a host's own spans mark."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from xfleet import thresholds
+from xfleet.measures._intervals import Intervals, Rows
+from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_kinds
+from xfleet.measures.runtimes import _names as names
+from xfleet.measures.runtimes._marks import PREFILL, UNKNOWN, Mark, lightning_mark, serving_mark
+from xfleet.measures.steps._steps import (
+    BETWEEN_REQUESTS,
+    FUNCTION_CALLS,
+    MARKERS,
+    NO_NUMBER,
+    Names,
+    Steps,
+    main_kind_among,
+)
+from xfleet.xspace import MAX_PS, Plane, Times
+
+# Past these, the rarest kinds are left out.
+_MOST_KINDS = 32
+_MOST_TIMELINES = 4
+
+
+def users_steps(host: PlaneOps, pattern: str) -> list[Steps]:
+    """Those of `--step_marker`."""
+    marker = re.compile(pattern)
+    matches = [found for kind in host.plane.kinds if (found := marker.search(kind.name))]
+    stems = {re.sub(r"[ #_:-]*\d+$", "", found.string) for found in matches}
+    only_name = (stems.pop() if len(stems) == 1 else "") or "step"
+
+    def mark_of(name: str) -> Mark | None:
+        found = marker.search(name)
+        return Mark(found.groupdict().get("kind") or only_name) if found else None
+
+    return _steps_marked(host, mark_of)
+
+
+def serving_steps(host: PlaneOps) -> list[Steps]:
+    return [_with_pauses(steps) for steps in _steps_marked(host, serving_mark)]
+
+
+def lightning_steps(host: PlaneOps) -> list[Steps]:
+    return _steps_marked(host, lightning_mark)
+
+
+def _steps_marked(host: PlaneOps, mark_of: Callable[[str], Mark | None]) -> list[Steps]:
+    plane = host.plane
+    marks = [None if names.is_launch(kind) else mark_of(kind.name) for kind in plane.kinds]
+    if not len(rows := np.sort(rows_of_kinds(plane, [*map(bool, marks)], plane.lines))):
+        return []
+    titles = np.array([mark and mark.kind for mark in marks], object)[plane.kind[rows]]
+    kept = np.isin(titles, [name for name, _ in Counter(titles).most_common(_MOST_KINDS)])
+    rows, titles = rows[kept], titles[kept]
+    sizes = np.array([(mark or Mark(""))[1:] for mark in marks])[plane.kind[rows]]
+    steps = Steps.of(titles, None, *host.spans(rows), MARKERS, sizes)
+    return [_with_the_profilers_numbers(steps, host)]
+
+
+def _with_the_profilers_numbers(steps: Steps, host: PlaneOps) -> Steps:
+    """If it counts the same steps. Those numbers agree between hosts, and users know them."""
+    for counted in numbered_steps(host)[:1]:
+        at = np.searchsorted(counted.start, steps.start, side="right") - 1
+        if at[0] >= 0 and (np.diff(at) > 0).all() and NO_NUMBER not in counted.marked_as:
+            return steps._replace(marked_as=counted.marked_as[at])
+    return steps.counted_together()
+
+
+def _with_pauses(steps: Steps) -> Steps:
+    """An engine with no request to serve waits for one. That gap is no part of the next prefill."""
+    gaps, is_prefill = (steps.start - steps.origins)[1:], steps.name[1:] == PREFILL
+    if not is_prefill.any():
+        return steps
+    usual = int(gaps.min() if is_prefill.all() else np.median(gaps[~is_prefill]))
+    least = thresholds.PAUSE_SHARE_OF_STEP * np.median(steps.end - steps.start)
+    after = 1 + np.flatnonzero(is_prefill & (gaps > max(thresholds.PAUSE_FACTOR * usual, least)))
+    rows = np.insert(np.arange(steps.size), after, after)
+    paused, pauses = steps.take(rows), after + np.arange(len(after))
+    paused.name[pauses], paused.sizes[pauses] = BETWEEN_REQUESTS, UNKNOWN
+    paused.start[pauses], paused.end[pauses] = steps.end[after - 1], steps.start[after] - usual
+    return paused
+
+
+def numbered_steps(host: PlaneOps) -> list[Steps]:
+    """The first has the main kind. Kinds that overlap it, as `epoch` does `train`, follow."""
+    rows = marker_rows(host.plane)
+    titles, (start, end) = kind_names(host.plane, rows), host.spans(rows)
+    numbers = host.plane.integers(names.STEP_NUMBER, rows, NO_NUMBER)
+    kinds = []
+    for name, _ in Counter(titles).most_common(_MOST_KINDS):
+        chosen = titles == name
+        kinds.append(Steps.of(name, numbers[chosen], start[chosen], end[chosen], MARKERS))
+    main = main_kind_among(kinds)
+    timelines: list[Steps] = []
+    for kind in sorted(kinds, key=lambda kind: kind.name[0] != main):
+        for index, timeline in enumerate(timelines):
+            if not Intervals(timeline.start, timeline.end).within(kind.start, kind.end).any():
+                timelines[index] = timeline.joined(kind)
+                break
+        else:
+            timelines.append(kind)
+    return timelines[:_MOST_TIMELINES]
+
+
+def optimizer_steps(host: PlaneOps) -> list[Steps]:
+    """A step ends with its last optimizer, and the next begins there."""
+    ends = np.sort(host.spans(host.rows_named(names.OPTIMIZER_STEP.match))[1])
+    if not len(ends):
+        return []
+    backward = np.sort(host.plane.start_ps[host.rows_named(names.BACKWARD_SPAN.match)])
+    if len(backward):  # Optimizers with no backward pass between them share a step.
+        ends = ends[np.diff(np.searchsorted(backward, ends), append=MAX_PS) > 0]
+    # Python's frames may have been open since long before the loop.
+    first = host.plane.start_ps[host.rows_named(lambda name: not names.PYTORCH_FRAME.match(name))]
+    return [Steps.of("train", None, np.append(first.min(), ends[:-1]), ends, MARKERS)]
+
+
+def marker_rows(host: Plane) -> Rows:
+    chosen = [names.is_numbered_step(kind) for kind in host.kinds]
+    if not any(chosen):
+        chosen = [names.is_marker(kind) for kind in host.kinds]
+    return rows_of_kinds(host, chosen, host.lines)
+
+
+def kind_names(plane: Plane, rows: Rows) -> Names:
+    """What some steps are called, without their numbers. Empty for one that is only a number."""
+    kinds, inverse = np.unique(plane.kind[rows], return_inverse=True)
+    titles = [names.marker_name(plane.kinds[kind]) for kind in kinds]
+    # `stage1` and `stage2` are two kinds if they recur, and else two steps of one.
+    numbering = r"[ #_:-]*\d+$" if len(set(titles)) == len(rows) else r"(^|[ #])\d+$"
+    return np.array([re.sub(numbering, "", name) for name in titles], object)[inverse]
+
+
+def function_calls(host: PlaneOps) -> list[Steps]:
+    """The outermost calls of a `tf.function`, by the best sign of them that the profile has."""
+    plane = host.plane
+    lines = [line for line in plane.lines if not line.name.startswith(names.TF_DATA_THREAD)]
+    for sign in (names.tf_python_call, names.tf_eager_call, names.tf_graph_run):
+        name_of_kind: Sequence[str | None] = list(map(sign, plane.kinds))
+        if len(rows := rows_of_kinds(plane, list(map(bool, name_of_kind)), lines)):
+            titles = np.array(name_of_kind, object)[plane.kind[rows]]
+            kept = np.isin(titles, [name for name, _ in Counter(titles).most_common(_MOST_KINDS)])
+            start, end = host.spans(rows[kept])
+            if sign is names.tf_graph_run:
+                _extend_over_executors(host, rows[kept], end)
+            return [Steps.of(titles[kept], None, start, end, FUNCTION_CALLS)]
+    return []
+
+
+def _extend_over_executors(host: PlaneOps, runs: Rows, end: Times) -> None:
+    """`FunctionRun` only starts a graph. The work is in the executor's spans of the same id."""
+    plane = host.plane
+    is_executor = [kind.name == names.TF_EXECUTOR for kind in plane.kinds]
+    rows = rows_of_kinds(plane, is_executor, plane.lines)
+    ids = plane.integers(names.TF_RUN_ID, runs, -1)
+    work_ids = plane.integers(names.TF_RUN_ID, rows, -2)
+    order = np.argsort(ids)
+    run = order[np.searchsorted(ids[order], work_ids).clip(max=len(ids) - 1)]
+    is_known = ids[run] == work_ids
+    np.maximum.at(end, run[is_known], host.spans(rows[is_known])[1])
