@@ -1,6 +1,8 @@
 """Records small real PyTorch jobs on a CPU. It needs `torch` and `lightning`, and a C++ compiler.
 
 python scripts/record_pytorch.py FOLDER [JOB...]
+
+Each job goes in a subfolder. `slow-input` is `tests/data/pytorch`, and the rest are `pytorch-jobs`.
 """
 
 import gzip

@@ -23,13 +23,14 @@ EXAMPLES = [
 @pytest.fixture(autouse=True)
 def in_a_clone(tmp_path, monkeypatch):
     (tmp_path / "samples").symlink_to(SAMPLES)
+    (tmp_path / "tests").symlink_to(ROOT / "tests")
     monkeypatch.chdir(tmp_path)
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_the_examples_run(example, tmp_path):
     exec(example, {})
-    assert len(list(tmp_path.iterdir())) > 1
+    assert len(list(tmp_path.iterdir())) > 2
 
 
 @pytest.mark.slow

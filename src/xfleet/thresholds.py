@@ -135,8 +135,8 @@ EMPTY_STEP_SHARE = 0.05
 """Of a usual step's length and of its work. A last step with less of both is empty."""
 FEWEST_REPEATS = 3
 """Work that comes twice may be a warm-up and a pass. Likewise, two steps in a row are no block."""
-REPEAT_LENGTH_TOLERANCE = 0.1
-"""Share of a step's kernels. Their number varies a little with the shapes."""
+REPEAT_LENGTH_TOLERANCE = 0.25
+"""Share of a step's kernels. Their number varies with the shapes, and an update adds some."""
 OTHER_PROGRAM_SHARE = 0.15
 """Of a step's compute. Steps that each spend so much in ops that the other lacks are two kinds."""
 PART_OF_PROGRAM = 0.4
@@ -161,7 +161,7 @@ LONGEST_USUAL_CALL_MS = 0.1
 WARM_UP_CALL_MS = 1
 """A runtime call that takes longer, with the device idle, is loading code or setting up."""
 LONGEST_LAUNCH_DELAY_MS = 1
-"""A free GPU starts a kernel in microseconds. If the first waits longer, earlier work held it up."""
+"""A free GPU starts a kernel in microseconds. If the first waits longer, it was not free."""
 SMALLEST_QUEUE_GAPS = 0.02
 """Of a GPU's time. If the gaps between queued kernels add up to less, they can make no finding."""
 BLOCKING_COPY_OVERRUN = 0.1
@@ -273,7 +273,7 @@ FEWEST_FOR_WAIT = 6
 LEAST_WAIT_MS = 0.02
 """Starts that are closer are together anyway, as after a collective, and show nothing."""
 SMALLEST_LATE_START = 0.03
-"""Of all the recorded steps. Profilers never start at quite one instant, and less moves no share."""
+"""Of all the recorded steps. Profilers never start quite together, and less moves no share."""
 STEP_END_SLACK = 0.1
 """Share of a step. Unnumbered steps that end this close on two hosts are taken for the same."""
 

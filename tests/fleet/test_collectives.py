@@ -56,7 +56,7 @@ def test_a_tpu_arrives_at_the_start_of_a_collective_and_waits_at_its_end(tmp_pat
 
 @pytest.mark.parametrize(
     ("limit", "most"),
-    [("measures.time._plane_times.MOST_EVENTS", 14), ("run._loader.MOST_SPANS", 50)],
+    [("measures.time._plane_times.MOST_EVENTS", 14), ("run._collectives.MOST_SPANS", 50)],
 )
 def test_steps_past_a_limit_count_by_their_totals(tmp_path, monkeypatch, limit, most):
     monkeypatch.setattr(f"xfleet.{limit}", most)

@@ -86,7 +86,7 @@ def test_older_rows_give_a_gap_to_the_kind_that_follows_it(tmp_path, monkeypatch
 
     write_job(tmp_path, lambda _, step: 102 if kind(step) == "eval" else 2, kind=kind)
     monkeypatch.setattr(Steps, "over_periods", with_the_gaps_after)
-    monkeypatch.setattr("xfleet.run._steps._GAP_BEFORE_SINCE", 99)
+    monkeypatch.setattr("xfleet.run._series._GAP_BEFORE_SINCE", 99)
     output = ingest(tmp_path)
     assert query(output, "SELECT max(period_ps) FROM steps") == [(127 * MS,)]
     assert query(output, "SELECT step_name, step_ms, overall_ms FROM step_kinds ORDER BY 1") == [

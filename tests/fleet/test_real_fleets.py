@@ -51,14 +51,14 @@ def test_the_page_opens_each_finding_where_it_shows(output):
     (idle,) = (q for kind, q in links if (kind, q["run"]) == ("host_bound", ["slow-worker"]))
     assert idle["host"][0] in ("rank-052", "rank-056", "rank-060")
     assert "over twice as much is on rank-056, rank-060 and rank-052" in page
-    # Its first step is a stall of seconds, in which no op can be seen.
+    # Its first step waits for seconds, in which no op can be seen.
     fsdp = [q for kind, q in links if kind == "op" and q["run"] == ["jax-fsdp-a100"]]
     assert fsdp and all(q["step"] != ["0"] for q in fsdp)
 
 
-def test_the_grid_of_workers_shows_a_late_start(output):
+def test_the_grid_of_workers_does_not_blame_a_late_profiler(output):
     (overview,) = results_of(Fleet(output)).overviews(["jax-fsdp-a100"]).values()
-    assert (overview.workers[0].host, overview.workers[0].cells[0] > 3000) == ("proc-0", True)
+    assert max(worker.cells[0] for worker in overview.workers) < 131
 
 
 @pytest.mark.parametrize(
@@ -146,18 +146,21 @@ def test_their_clocks_are_aligned_also_in_a_merged_trace(output, expected, tmp_p
     assert abs(one - other) < 0.1e9
 
 
-def test_a_late_start_is_an_outlier_and_no_slow_host(output):
+@pytest.mark.parametrize(("run", "host"), [("jax-fsdp-a100", "proc-0"), ("dlrm-8rank", "rank-7")])
+def test_a_late_profiler_is_a_doubt_and_no_straggler(output, run, host):
+    found = xfleet("explain", output, "--run", run, "--format=json").rows
+    assert [(f["kind"], f["reason"], f["hosts"]) for f in found if f["hosts"]] == [
+        ("doubt", "late_start", [host])
+    ]
+    assert xfleet("stragglers", output, "--run", run, "--format=json").rows == []
+
+
+def test_the_wait_for_it_is_in_no_share(output):
     first = xfleet("explain", output, "--run=jax", "--format=json").rows[0]
-    assert (first["kind"], first["hosts"], first["step"]) == ("outlier_step", ["proc-0"], 0)
-    assert holdups(output, "jax-fsdp-a100") == []
-    ran = xfleet("stragglers", output, "--run=jax", "--format=json")
-    assert (ran.rows, ran.err.startswith("jax-fsdp-a100: proc-0 stalls the others")) == ([], True)
-
-
-def test_one_step_of_pytorch_names_the_rank_that_the_others_wait_for(output):
-    assert holdups(output, "dlrm-8rank") == [("slow_host", ["rank-7"], "tentative")]
-    least = "SELECT arg_min(host, collective_ps) FROM steps WHERE run = 'dlrm-8rank'"
-    assert query(output, least) == [("rank-7",)]
+    assert (first["kind"], "self_attention" in first["scope"]) == ("op", True)
+    assert (first["cost_ms"], first["share"]) == pytest.approx((63.3, 0.46), rel=0.02)
+    used = query(output, "SELECT flop_utilization FROM runs WHERE run ^@ 'jax'")
+    assert used == [(pytest.approx(0.216, abs=0.002),)]
 
 
 def test_stalls_and_uneven_work(output):

@@ -87,7 +87,7 @@ def test_a_collective_that_holds_the_step_up_is_given_with_its_bandwidth(recorde
         """SELECT text, bus_bytes_per_second FROM findings JOIN collectives USING (run)
            WHERE run = 'checkpoint' AND findings.kind = 'collective'""",
     )
-    assert f"its bus bandwidth is {rate / 1e6:.3g} MB/s" in text
+    assert f"Its bus bandwidth is {rate / 1e6:.3g} MB/s" in text
 
 
 def test_small_captures_give_a_tentative_answer_or_a_doubt(tmp_path):
@@ -282,12 +282,15 @@ def test_waits_that_are_untraced_or_have_an_unknown_name_and_steps_that_some_lac
     output = ingest(tmp_path)
     assert verdicts(output) == [
         ("ragged", "host-1", "slow_host", "firm"),
-        ("unknown", "host-1", "slow_host", "tentative"),
+        ("unknown", "host-1", "slow_host", "firm"),
         ("untraced", "host-1", "slow_host", "firm"),
     ]
     assert {cause for _, _, cause in blamed(output)} == {"dot"}
     assert "Cannot tell" in xfleet("stragglers", output, "--run=untraced-well").err
-    assert query(output, "SELECT run FROM runs WHERE balanced_ms > 0") == [("ragged",)]
+    assert query(output, "SELECT run FROM runs WHERE balanced_ms > 0 ORDER BY 1") == [
+        ("ragged",),
+        ("unknown",),
+    ]
 
 
 def test_much_waiting_is_never_all_clear(tmp_path):

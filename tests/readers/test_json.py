@@ -73,6 +73,7 @@ def test_what_a_trace_of_pytorch_gives(tmp_path):
     assert json.loads(args) == {
         "cat": "kernel",
         "correlation_id": "2",
+        "cpu_op": "record_param_comms",
         "In msg nelems": "64",
         "dtype": "BFloat16",
         "Group size": "2",

@@ -215,7 +215,9 @@ def test_the_cases(pytorch_cases, tmp_path, case, steps, step_ms, cause):
         (steps, pytest.approx(step_ms, abs=0.1))
     ]
     findings = query(tmp_path, "SELECT kind, cause FROM findings WHERE kind <> 'op'")
-    assert findings == ([("host_bound", cause)] if cause else [])
+    # Each step ends in `item()`. The older exporter does not show the GPU that this waits for.
+    syncs = [("sync", "aten::item")] if cause or case == "event-array" else []
+    assert findings == ([("host_bound", cause)] if cause else []) + syncs
 
 
 def test_the_kernel_with_quotes_in_its_name_counts_as_compute(pytorch_cases, tmp_path):

@@ -9,7 +9,7 @@ from xfleet.analysis._bottlenecks import led_by, longest_ops
 from xfleet.analysis._breakdown import Breakdown, breakdowns
 from xfleet.analysis._collectives import CollectiveTotals, totals_in
 from xfleet.analysis._finding import Finding
-from xfleet.analysis._matched import Matched, absent_peers, matched
+from xfleet.analysis._matched import Matched, absent_peers, exposure, matched
 from xfleet.analysis._statistics import ranked
 from xfleet.analysis._stragglers import stragglers_in, usual_rows
 from xfleet.lockstep import PAIRWISE, Floats, Indices, Kind, roles_of
@@ -42,7 +42,7 @@ class _Split:
         self._matched, self._totals = matched(run, step.kind), totals_in(run, step.kind)
         spans, meetings = self._matched.recording.spans, self._matched.meetings
         self._exposed = (
-            spans.exposed
+            exposure(step.kind, self._matched)
             * usual_rows(run, step.kind)[0][self._matched.rows[spans.worker, spans.step]]
         )
         known = self._exposed * meetings.is_matched

@@ -11,13 +11,18 @@ from xfleet.lockstep import Floats, Indices, numbered
 from xfleet.measures import size_classes
 
 
+class Size(NamedTuple):
+    batch_size: int
+    tokens: int
+    weight: float  # Its share in the mix.
+
+
 class LikeSizes(NamedTuple):
-    """Only the steps whose size both runs have, each scaled as if it were of one common size."""
+    """Only the steps whose size both runs have, scaled so that each run has one mix of sizes."""
 
     before: StepSeries
     after: StepSeries
-    batch_size: int
-    tokens: int
+    mix: list[Size]
     mismatch: float  # How far the paired sizes are still apart, as a logarithm.
 
 
@@ -41,34 +46,35 @@ def at_like_sizes(before: StepSeries, after: StepSeries) -> LikeSizes | None:
     if not (pairs := pairs_by(size)).any():
         return None
 
-    def medians(values: Floats, each: int) -> list[float]:
-        chosen = is_usual & (size == each)
-        return [
-            float(np.median(np.log(values[chosen & (is_after == side)]))) for side in (False, True)
-        ]
+    (shared,) = np.nonzero(pairs)
+    weights = pairs[shared] / pairs.sum()
 
-    # Midway between the runs, so that a change shows alike at every size.
-    scale, amount, mismatch = np.ones(len(pairs)), sizes.max(axis=1).clip(1).astype(float), 0.0
-    for each in np.flatnonzero(pairs).tolist():
-        scale[each] = np.exp(np.mean(medians(periods, each)))
-        mismatch += float(np.ptp(medians(amount, each))) * pairs[each] / pairs.sum()
-    common = pairs.argmax()
-    scaled, is_kept = periods * scale[common] / scale[size], pairs[size] > 0
+    def medians(values: Floats) -> Floats:
+        """A row for each run, and a column for each shared size."""
+        sides = (is_usual & (is_after == side) for side in (False, True))
+        return np.array([[np.median(values[side & (size == s)]) for s in shared] for side in sides])
 
-    def narrowed(series: StepSeries, side: bool) -> StepSeries:
-        kept, ms = is_kept[is_after == side], scaled[is_kept & (is_after == side)]
-        typical = float(np.median(ms))
+    # Each step against what is midway between the runs at its size: that leaves change and noise.
+    typical, scale = medians(periods), np.ones(len(pairs))
+    scale[shared] = np.sqrt(typical.prod(axis=0))
+
+    def narrowed(series: StepSeries, side: int) -> StepSeries:
+        kept, step_ms = pairs[size[is_after == side]] > 0, float(typical[side] @ weights)
+        relative = (periods / scale[size])[is_after == side][kept]
+        ms, growth = relative * step_ms / np.median(relative), step_ms / (series.step_ms or 1)
         return replace(
             series,
-            step_ms=typical,
+            step_ms=step_ms,
             overall_ms=float(ms.mean()),
             steps=series.steps[kept],
             periods=ms,
             is_stall=series.is_stall[kept],
-            hosts={
-                host: own * typical / (series.step_ms or 1) for host, own in series.hosts.items()
-            },
+            hosts={host: own * growth for host, own in series.hosts.items()},
         )
 
-    batch_size, tokens = sizes[size == common][0].tolist()
-    return LikeSizes(narrowed(before, False), narrowed(after, True), batch_size, tokens, mismatch)
+    mix = [
+        Size._make([*sizes[size == s][0].tolist(), w])
+        for s, w in zip(shared, weights.tolist(), strict=True)
+    ]
+    mismatch = np.ptp(np.log(medians(sizes.max(axis=1).clip(1).astype(float))), axis=0) @ weights
+    return LikeSizes(narrowed(before, 0), narrowed(after, 1), mix, float(mismatch))

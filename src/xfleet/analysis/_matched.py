@@ -38,6 +38,20 @@ def matched(run: Run, kind: StepKind) -> Matched:
     return known[kind.name]
 
 
+def exposure(kind: StepKind, found: Matched) -> Floats:
+    """Of each span, without the wait for a late profiler. That is in the longest of its step."""
+    spans, exposed = found.recording.spans, found.recording.spans.exposed.copy()
+    if kind.excused_ms is None:
+        return exposed
+    row = found.rows[spans.worker, spans.step]
+    affected = np.flatnonzero(kind.excused_ms[row])
+    affected = affected[np.argsort(-exposed[affected], kind="stable")]
+    for rows in (affected[each] for each in members_of(row[affected])):
+        left = kind.excused_ms[row[rows]] - np.cumsum(exposed[rows]) + exposed[rows]
+        exposed[rows] -= left.clip(0, exposed[rows])
+    return exposed
+
+
 def absent_ranks(run: Run) -> list[int]:
     """Those that the job has, by its own account, and that have no profile."""
     ranks = max((host.world_size or 0 for host in run.hosts), default=0)

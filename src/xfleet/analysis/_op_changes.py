@@ -12,7 +12,7 @@ import numpy as np
 
 from xfleet import thresholds
 from xfleet.analysis._op_times import OpTime, OpTimes, times_key
-from xfleet.analysis._statistics import Mean, all_grew, margin
+from xfleet.analysis._statistics import Mean, all_grew, margin, ranked
 from xfleet.analysis._step_changes import Pair, StepChange
 from xfleet.measures import Role, family, scope_path, size_classes
 
@@ -70,15 +70,33 @@ class Account(NamedTuple):
 def times_behind(
     pair: Pair, before: Mapping[str, OpTimes], after: Mapping[str, OpTimes]
 ) -> tuple[OpTimes, OpTimes]:
-    """Of those that two runs keep for a kind of step. For serving steps, those of the same size."""
+    """Of those that two runs keep for a kind of step. For serving steps, at the pair's sizes."""
     measure = pair.change.measure
-    key = times_key(measure, int(size_classes(np.array(pair.tokens))))
-    if key in before and key in after:
-        return before[key], after[key]
+    if not pair.mix:
+        return before[measure], after[measure]
+    classes = size_classes(np.array([size.tokens for size in pair.mix])).tolist()
+    keys = (times_key(measure, each) for each in classes)
+    weights = dict(ranked(zip(keys, (size.weight for size in pair.mix), strict=True)))
+    if weights.keys() <= before.keys() & after.keys():
+        return _mixed(before, weights), _mixed(after, weights)
     # A rare size has no times of its own, so the ops keep their shares of the step.
-    steps = pair.change.baseline_ms, pair.change.run_ms
-    old, new = map(_filling, (before[measure], after[measure]), steps)
-    return old, new
+    return _filling(before[measure], pair.change.baseline_ms), _filling(
+        after[measure], pair.change.run_ms
+    )
+
+
+def _mixed(by_size: Mapping[str, OpTimes], weights: Mapping[str, float]) -> OpTimes:
+    ops: dict[tuple[str, str], OpTime] = {}
+    for key, weight in weights.items():
+        for op in by_size[key].ops:
+            time = op.time.over(1 / weight)
+            if other := ops.get(op[:2]):
+                total = Mean(
+                    time.value + other.time.value, time.error, time.samples + other.time.samples, 0
+                )
+                time = total.with_error(other.time.error)
+            ops[op[:2]] = op._replace(time=time)
+    return by_size[next(iter(weights))]._replace(ops=[*ops.values()])
 
 
 def _filling(times: OpTimes, step_ms: float) -> OpTimes:

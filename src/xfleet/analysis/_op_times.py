@@ -124,6 +124,9 @@ class _Costs:
     def __init__(self, run: Run, kind: StepKind) -> None:
         self._ops, self._kind = run.ops, kind
         self._is_usual, self._slow_hosts = usual_rows(run, kind)
+        self._is_odd = kind.is_stall.copy()  # No op shows well in such a step.
+        if kind.excused_ms is not None:
+            self._is_odd[kind.step_of_row[kind.excused_ms > 0]] = True
         self._sums = np.zeros((5, len(run.ops)))
         self._longest = _Greatest(len(run.ops))  # Labelled with the step.
         self._most = _Greatest(len(run.ops))  # Labelled with the host.
@@ -134,7 +137,7 @@ class _Costs:
         stalled_ps = host.exposed_ps - host.usual_ps / (~steps.is_outlier[rows]).mean()
         sums = np.array([host.exposed_ps, host.self_ps, stalled_ps, usual_ps, ran])
         self._sums[:, op] += sums[:, ran]
-        is_odd = steps.is_outlier[rows] | self._kind.is_stall[self._kind.step_of_row[rows]]
+        is_odd = steps.is_outlier[rows] | self._is_odd[self._kind.step_of_row[rows]]
         usual = np.setdiff1d(steps.number[rows], steps.number[rows[is_odd]])
         usual = usual if len(usual) else np.unique(steps.number[rows])
         by_step = host.by_step[np.ix_(ran, np.searchsorted(host.steps, usual))]

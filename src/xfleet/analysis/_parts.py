@@ -7,7 +7,7 @@ import numpy as np
 
 from xfleet import thresholds
 from xfleet.analysis._statistics import ranked
-from xfleet.measures import ALLOCATING_CALL, INPUT_WORD, OPTIMIZER_STEP, VAGUE_INPUT_WORD, Activity
+from xfleet.measures import ALLOCATING_CALL, OPTIMIZER_STEP, SURE_INPUT_WORD, Activity
 from xfleet.run import Part, Place, StepKind
 
 _STEPS_LISTED = 20
@@ -52,10 +52,7 @@ class HostWork(NamedTuple):
         name = self.call.name.rpartition(": ")[2] if self.call else ""
         if self.activity == Activity.ALLOCATION:
             return not ALLOCATING_CALL.search(name)
-        is_vague = VAGUE_INPUT_WORD.search(name) and not INPUT_WORD.search(
-            VAGUE_INPUT_WORD.sub("", name)
-        )
-        return self.activity == Activity.INPUT and bool(is_vague)
+        return self.activity == Activity.INPUT and not SURE_INPUT_WORD.search(name)
 
 
 def host_work(idle: Sequence[Part], steps: float = 1) -> HostWork:

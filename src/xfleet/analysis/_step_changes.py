@@ -8,12 +8,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.analysis._like_sizes import at_like_sizes
+from xfleet.analysis._like_sizes import Size, at_like_sizes
 from xfleet.analysis._op_times import Measure
 from xfleet.analysis._statistics import Mean, margin
 from xfleet.analysis._summary import StepSeries, Summary
 from xfleet.lockstep import Floats
-from xfleet.measures import UNKNOWN
 
 Verdict = Literal["slower", "faster", "same", "unclear"]
 
@@ -65,8 +64,7 @@ class Pair(NamedTuple):
     why_unclear: str  # If it is.
     steps_needed: int | None  # In each run, to settle one that noise leaves unclear.
     most_percent: float  # The largest growth that the noise leaves room for.
-    batch_size: int = UNKNOWN  # For serving steps, the size that the times are scaled to.
-    tokens: int = UNKNOWN
+    mix: Sequence[Size] = ()  # For serving steps: the sizes that both runs are compared at.
 
     @property
     def size(self) -> float:
@@ -157,8 +155,8 @@ def judge_change(before: StepSeries, after: StepSeries, measure: Measure, tolera
     needed = _steps_needed(means, [len(before.usual), len(after.usual)], abs(changes[0]), limit)
     why_unclear = incomparable or _why_unsettled(change, sides, needed)
     most_percent = 100 * math.expm1(min(changes[0] + leeway, 50))
-    size = (like.batch_size, like.tokens) if like else ()
-    return Pair(change, before, after, has_like_stalls, why_unclear, needed, most_percent, *size)
+    mix = like.mix if like else []
+    return Pair(change, before, after, has_like_stalls, why_unclear, needed, most_percent, mix)
 
 
 def _stall_alike(one: StepSeries, other: StepSeries) -> bool:

@@ -18,7 +18,6 @@ from xfleet.lockstep import (
     Indices,
     Judgement,
     Kind,
-    Meetings,
     Recording,
     judge,
 )
@@ -59,7 +58,7 @@ def lockstep_of(run: Run) -> Lockstep | None:
     workers, steps, rows, recording, meetings = matched(run, kind)
     judgement = judge(recording, partial(extra_work_ms, run, kind, workers), meetings)
     if not kind.is_main:  # Captures differ in length, so more work alone proves nothing.
-        awaited = [each for each in judgement.holdups if _is_awaited(recording, meetings, each)]
+        awaited = [each for each in judgement.holdups if _is_awaited(recording, each)]
         if not awaited:
             return None
         judgement = judgement._replace(holdups=awaited)
@@ -77,10 +76,10 @@ def lockstep_of(run: Run) -> Lockstep | None:
     return Lockstep(kind, workers, steps, rows, recording, judgement, causes, unexplained)
 
 
-def _is_awaited(recording: Recording, meetings: Meetings, holdup: Holdup) -> bool:
+def _is_awaited(recording: Recording, holdup: Holdup) -> bool:
     if holdup.kind not in (Kind.HOST, Kind.DEVICE) or not len(holdup.peers):
         return False
-    waits = np.bincount(recording.spans.worker, np.nan_to_num(meetings.wait), len(recording.host))
+    waits = recording.blocked.sum(axis=1)
     return bool(2 * (waits[holdup.peers].mean() - waits[holdup.workers].mean()) > holdup.cost_ms)
 
 

@@ -134,9 +134,8 @@ COLLECTIVE_SPANS = Table(
 def _possible_waits(measures: Measures) -> Iterator[Columns]:
     for layer in measures.layers:
         for device, times in layer.with_steps.items():
-            if times.plane_ops.is_chip:
-                rows = [row | {"device": device} for row in possible_waits(times)]
-                yield by_column(rows, POSSIBLE_WAITS.columns)
+            rows = [row | {"device": device} for row in possible_waits(times, measures.modules)]
+            yield by_column(rows, POSSIBLE_WAITS.columns)
 
 
 POSSIBLE_WAITS = Table(

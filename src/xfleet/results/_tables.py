@@ -229,7 +229,8 @@ BUFFERS = _table(
 COLLECTIVES = _table(
     "collectives",
     2,
-    "A collective of one kind, size and group size. Its times are totals over its devices and steps",
+    "A collective of one kind, size and group size. Its times are totals over its devices and "
+    "steps",
     analysis.collectives,
     [
         Column("module", TEXT, "As `modules` names it"),

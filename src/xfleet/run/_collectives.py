@@ -155,7 +155,7 @@ def _joined(pieces: Sequence[Spans]) -> Spans:
 
 
 def _corrected(series: Series, spans: Spans, inferred: Spans | None, worker: int) -> Spans:
-    """As the series has its steps, and with the run's numbers for them."""
+    """Without its waits in the work before each, and with the run's numbers for its steps."""
     spans.idle[:] += series.assumed_gap_ms * (spans.step == series.times["step"][0])
     if inferred:
         order = np.argsort(inferred.end)
@@ -163,16 +163,4 @@ def _corrected(series: Series, spans: Spans, inferred: Spans | None, worker: int
         before_step = waited[np.searchsorted(inferred.step[order], spans.step)]
         ended = np.searchsorted(inferred.end[order], [spans.start, spans.end], side="right")
         spans.work[:] = (spans.work - (waited[ended] - before_step).clip(0)).clip(0)
-    for row in np.flatnonzero(series.excused_ps):
-        # The wait for a late profiler is in the longest of that step's collectives.
-        (rows,) = np.nonzero(spans.step == series.times["step"][row])
-        rows = rows[np.argsort(-spans.exposed[rows], kind="stable")]
-        left = (
-            series.excused_ps[row] / PS_PER_MS
-            - np.cumsum(spans.exposed[rows])
-            + spans.exposed[rows]
-        )
-        excused = left.clip(0, spans.exposed[rows])
-        spans.start[rows] += excused
-        spans.exposed[rows] -= excused
     return spans._replace(worker=np.full(len(spans.step), worker), step=spans.step + series.shift)

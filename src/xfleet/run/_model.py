@@ -158,7 +158,9 @@ class StepKind:
     launching: Launching = field(default_factory=lambda: Launching(""))
     collectives: CollectiveSpans = field(default_factory=CollectiveSpans)
     late_starts: Mapping[str, float] = field(default_factory=dict)
-    """Hosts whose profilers started late, with the longest wait for each, which `steps` omit."""
+    """Hosts whose profilers started late, with the longest wait for each."""
+    excused_ms: Floats | None = None
+    """For each row of `steps`: such a wait, which it leaves out but `collectives` still has."""
 
     @cached_property
     def tokens(self) -> Times:

@@ -96,6 +96,7 @@ class StoredSteps:
                 lacks_parts=not all(each.has_parts for each in series),
                 sizes=np.concatenate([each.sizes[each.is_trusted] for each in series]),
                 launching=launching.get(name, Launching(name)),
+                excused_ms=np.concatenate([s.excused_ps[s.is_trusted] for s in series]) / PS_PER_MS,
                 late_starts={s.worker.host: s.late_ps / PS_PER_MS for s in of_kind if s.late_ps},
             )
             kinds.append(kind)

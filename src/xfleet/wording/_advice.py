@@ -1,4 +1,4 @@
-"""What to try, by a finding's reason, its evidence and the framework. No advice beats a vague one."""
+"""What to try, by a finding's reason, evidence and framework. Nothing, if that would be vague."""
 
 import re
 from collections.abc import Callable
@@ -39,7 +39,8 @@ _ADVICE: dict[str, Advice] = {
         "changed.",
         "tensorflow": "Keep the shapes the same from call to call, pass tensors and not Python "
         "numbers, and warm up before you profile.",
-        "pytorch": "Warm up before you profile. If it compiles again later, `TORCH_LOGS=recompiles` "
+        "pytorch": "Warm up before you profile. If it compiles again later, "
+        "`TORCH_LOGS=recompiles` "
         "says what changed: pad that input, or mark its size as dynamic.",
         None: "Keep the shapes the same from call to call, and warm up before you profile.",
     },
@@ -60,7 +61,8 @@ _ADVICE: dict[str, Advice] = {
     },
     "python": "",
     "optimizer": "Update all parameters in a few kernels, with the optimizer's `fused=True`.",
-    "allocation": "Warm up before you profile. If it still allocates in later steps, keep the shapes "
+    "allocation": "Warm up before you profile. If it still allocates in later steps, keep the "
+    "shapes "
     "the same, and do not empty the allocator's cache.",
     "drained": {
         "jax": "Fetch that result a step later, or less often, so that the host runs ahead.",
@@ -90,7 +92,8 @@ _ADVICE: dict[str, Advice] = {
     "late_peers": "See what the last worker does before that: `xfleet merge` shows hosts together.",
     "pipeline": "Use more microbatches, fewer stages, or a schedule that interleaves them.",
     "compute_bound": "Tuning has little left to gain there: it needs less arithmetic.",
-    "memory_bound": "Move fewer bytes: fuse it with its neighbours, or use a layout that needs no transpose.",
+    "memory_bound": "Move fewer bytes: fuse it with its neighbours, or use a layout that needs no "
+    "transpose.",
     "far_from_peak": "It is far from both peaks. Try larger shapes that are multiples of 128.",
     "costly": "",
     "minor": "Leave it for later: it is a small part of the step.",
@@ -108,7 +111,8 @@ _ADVICE: dict[str, Advice] = {
     # Doubts.
     "repeating_work": _MARK_STEPS,
     "late_start": "Put a barrier after the profiler's start, or record more steps.",
-    "profiler_overhead": "Give the profiler a step to warm up, and switch off options that you do not need.",
+    "profiler_overhead": "Give the profiler a step to warm up, and switch off options that you do "
+    "not need.",
     "lost_kernels": "Record again, with a profiler that traces the kernels in graphs.",
     "graph_capture": "Pass the trace in which the graph is replayed.",
     "unknown_events": "",
@@ -174,7 +178,10 @@ def _for_launches(e: Evidence) -> str | None:
         return None
     launching = e.get("launching", {})
     if launching.get("graph_launches"):
-        return "It replays graphs already, so cut the host's work between them, or overlap it with the step."
+        return (
+            "It replays graphs already, so cut the host's work between them, or overlap it "
+            "with the step."
+        )
     if not launching.get("launches"):
         return (
             ""
@@ -197,7 +204,10 @@ def _for_python(e: Evidence) -> str | None:
 def _for_blocking(e: Evidence) -> str | None:
     call, op = e["sync"]["call"], e["sync"].get("op", "")
     if op in ("aten::to", "aten::copy_", "aten::_to_copy") or ("Memcpy" in call and not op):
-        return "Copy with pinned memory and `non_blocking=True`, and wait only where the result is needed."
+        return (
+            "Copy with pinned memory and `non_blocking=True`, and wait only where the result "
+            "is needed."
+        )
     if "afterwards" in e and not re.search(r"item|is_nonzero|asarray|ArrayImpl", f"{call} {op}"):
         if re.search(r"index|nonzero|masked_select|unique", op):
             return "The size of its result depends on the data. Use a mask, with fixed shapes."

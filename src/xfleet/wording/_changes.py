@@ -28,13 +28,10 @@ _WHY_UNCLEAR = {
 def verdict_sentence(pair: Pair, account: Account | None) -> str:
     change, before, after = pair.change, pair.before, pair.after
     kinds = " or ".join(dict.fromkeys(step_called(each.name) for each in (after, before)))
-    if max(pair.tokens, pair.batch_size) > 0:
-        size = (
-            counted(pair.tokens, "token")
-            if pair.tokens > 0
-            else counted(pair.batch_size, "request")
-        )
-        kinds += f" of {size}"
+    if len(pair.mix) > 1:
+        kinds += ", at the same mix of sizes,"
+    elif pair.mix and pair.mix[0].tokens > 0:
+        kinds += f" of {counted(pair.mix[0].tokens, 'token')}"
     step = "A typical" if change.measure == "typical" else "Overall, with its stalls, a"
     if change.measure == "overall" and pair.has_like_stalls:
         step = "Overall, with as many stalls in each run, a"
@@ -64,7 +61,8 @@ def _largest_change(pair: Pair, account: Account) -> str:
     if account.growth_of_all_ops is not None:
         return f" All its ops changed alike, by {account.growth_of_all_ops:+.1%}."
     top, share = account.largest(growth := pair.change.run_ms - pair.change.baseline_ms)
-    op = f"{kernel_name(top.name)}{f' ({top.source})' if top.source else ''}: {top.growth_ms:+,.2f} ms"
+    source = f" ({top.source})" if top.source else ""
+    op = f"{kernel_name(top.name)}{source}: {top.growth_ms:+,.2f} ms"
     if share < thresholds.LEAST_CAUSE:
         return f" It is spread over many ops, of which the largest part is in {op}."
     if top is account.rows[-1]:

@@ -76,7 +76,7 @@ class Launches:
         """
         if gpu not in self.on or not (is_own := self.on[gpu].call >= 0).any():
             return 0
-        (rows, call), (start, end) = self.on[gpu], gpu.spans(self.on[gpu].rows)
+        call, (start, end) = self.on[gpu].call, gpu.spans(self.on[gpu].rows)
         first = np.flatnonzero(is_own)[start[is_own].argmin()]
         if start[first] - self.end[call[first]] > thresholds.LONGEST_LAUNCH_DELAY_MS * PS_PER_MS:
             return int(start[first])

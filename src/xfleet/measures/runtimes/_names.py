@@ -90,6 +90,7 @@ COPYING_OPS = frozenset({"aten::copy_", "aten::_to_copy", "aten::to", "aten::con
 FETCHING_OP = _any_of(r"aten::(item|_local_scalar_dense|is_nonzero)$")
 DATA_LOADER = re.compile(r"enumerate\(DataLoader\)#")
 OPTIMIZER_STEP = re.compile(r"Optimizer\.step#")
+DYNAMO_SPAN = re.compile(r"(dynamo|entire_\w+_compile|.* \(dynamo_timed\))$")
 COMPILED_SPAN = re.compile(r"Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph")
 BACKWARD_SPAN = re.compile(r"autograd::engine::evaluate_function")
 # An op, a kernel or a module that updates the weights.
@@ -198,7 +199,7 @@ RUNTIME_SPAN = _any_of(
 COMPILING_SPAN = _any_of(
     r"backend_compile\w*|lower_sharding_computation|trace_to_jaxpr\w*|XlaCompiler::Compile\w*",
     r"tf\.function-graph_building",
-    r"dynamo|entire_\w+_compile|.* \(dynamo_timed\)",
+    DYNAMO_SPAN.pattern,
 )
 EXECUTING_SPAN = _any_of(
     r"(Executable|Executor|SequencingEvent)::(Execute|Enqueue)|State::Process",
@@ -225,12 +226,13 @@ WAITING_WORD = re.compile(
     r"(?<![a-z])(a?wait(ing)?|barrier|sync|synchronize|block_until_ready|all_?reduce)(?![a-z])",
     re.IGNORECASE,
 )
-INPUT_WORD = _words(
-    r"load(er|ing)? data(set|loader|(?!.?parallel)) inputs? infeed (pre)?fetch read(er)? "
-    r"next iterator preprocess\w* augment\w* tokeni[sz]e\w* collate (get|make|sample)_batch"
+_SURE_INPUT = (
+    r"load(er|ing)? data(set|loader|(?!.?parallel)) infeed prefetch reader iterator preprocess\w* "
+    r"augment\w* tokeni[sz]e\w* collate (get|make|sample|next|fetch|read|input)_?batch\w*"
 )
-# These alone may mean other things, as in `fetch_metrics` or `prepare_inputs`.
-VAGUE_INPUT_WORD = _words(r"inputs? fetch read next")
+SURE_INPUT_WORD = _words(_SURE_INPUT)
+# The further words may mean other things, as in `fetch_metrics` or `prepare_inputs`.
+INPUT_WORD = _words(f"{_SURE_INPUT} inputs? fetch read next")
 TRAINING = _words(r"(pre|re|p)?train\w*")
 CHECKPOINT_WORD = _words(r"checkpoint\w* ckpt save saving")
 

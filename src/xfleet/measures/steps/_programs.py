@@ -48,7 +48,8 @@ def by_program(planes: Sequence[PlaneOps], steps: list[Steps]) -> list[Steps]:
         updates = _have(steps[worker], planes[worker], _optimizer_rows(planes[worker]))
     if update_of := _updates(steps[worker], updates, shown_by_host(names.BACKWARD_SPAN)):
         steps = [_merged(each, update_of) for each in steps]
-    if kind_of := _kinds(planes[worker], steps[worker], shown_by_host(names.BACKWARD_SPAN)):
+    has_backward, recompiles = map(shown_by_host, (names.BACKWARD_SPAN, names.DYNAMO_SPAN))
+    if kind_of := _kinds(planes[worker], steps[worker], has_backward, recompiles):
         steps = [_renamed(each, kind_of) for each in steps]
     return steps
 
@@ -118,7 +119,7 @@ class _Pattern(NamedTuple):
 
     def lacked_by(self, other: "_Pattern") -> float:
         """The share of its time that is in ops which the other never runs."""
-        return float(self.shares[other.counts == 0].sum())
+        return float(self.shares[(other.counts == 0) & (self.counts > 0)].sum())
 
     def beyond(self, other: "_Pattern") -> float:
         """The same, with the executions that the other runs fewer of."""
@@ -130,7 +131,9 @@ class _Pattern(NamedTuple):
         return bool(len(self.rows) >= thresholds.FEWEST_REPEATS * blocks)
 
 
-def _kinds(worker: PlaneOps, steps: Steps, has_backward: Mask) -> dict[_Step, str]:
+def _kinds(
+    worker: PlaneOps, steps: Steps, has_backward: Mask, recompiles: Mask
+) -> dict[_Step, str]:
     """New names, for the steps of each kind that turns out to run several programs."""
     features, feature_of_kind = _features(worker)
     if len(features) < 3 and not has_backward.any():
@@ -150,7 +153,9 @@ def _kinds(worker: PlaneOps, steps: Steps, has_backward: Mask) -> dict[_Step, st
         # Markers that run ahead of a CPU's ops do not hold their own step's.
         if len(working) < len(of_kind) - 1 and is_xla:
             continue
-        patterns = _patterns(working, counts, time, has_backward)
+        # What `torch.compile` makes anew has other kernels, but is the same program.
+        compared = counts * (not recompiles[of_kind].any())
+        patterns = _patterns(working, compared, time, has_backward)
         programs = _programs(patterns, steps.size, is_xla)
         for program, suffix in zip(programs, _suffixes(programs, features), strict=True):
             rows_of_program = np.concatenate([pattern.rows for pattern in program]).tolist()
@@ -180,8 +185,8 @@ def _feature(op: Op, kernel: str) -> str:
         return _COLLECTIVES if op.role == Role.COLLECTIVE else ""
     if op.module:
         return names.without_program_id(op.module)
-    if names.FUSED_KERNEL.match(kernel):
-        return "triton"
+    if names.FUSED_KERNEL.match(kernel) or names.COMPILED_SPAN.match(op.name):
+        return "compiled"
     if op.name != kernel and not names.ATTENTION_KERNEL.search(kernel):
         return op.name
     if names.MATRIX_KERNEL.search(kernel) and not names.ATTENTION_KERNEL.search(kernel):

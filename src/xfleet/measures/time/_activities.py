@@ -113,7 +113,7 @@ def host_timeline(
         (Activity.PROFILER, spans.profiling()),
     ]
     functions, annotations = spans.users_functions(), spans.annotations()
-    causes = [functions, calls, waits, annotations]
+    causes = [functions, calls, waits, syncs, annotations]
     layers = [*(layer for _, layer in activities), *causes]
     edges = distinct_times(_TIME_ZERO, *(times for each in layers for times in each[:2]))
 

@@ -113,7 +113,10 @@ class HostSpans:
     def between_launches(self) -> Labelled:
         """Short pauses between kernel launches are what those cost, whatever code runs there."""
         calls = self._launches
-        launches = Intervals.of(calls.start[calls.events > 0], calls.end[calls.events > 0])
+        chosen = (calls.events > 0) | np.isin(calls.rows, self._blocking_rows)
+        launches = Intervals.of(calls.start[chosen], calls.end[chosen])
+        if not len(launches.start):
+            launches = Intervals(*self._eager_ops[:2])
         start, end = launches.end[:-1], launches.start[1:]
         is_short = end - start < thresholds.LONGEST_LAUNCH_GAP_MS * PS_PER_MS
         return Labelled(start, end, np.zeros(len(start), np.int32)).only(is_short)
@@ -185,10 +188,13 @@ class HostSpans:
         calls = Labelled.outermost(*self._host.spans(rows), plane.kind[rows])
         of_kind = np.array([module_ps.get(found[1], 0) if found else 0 for found in programs])
         yield calls.start, of_kind[calls.label] // np.bincount(calls.label)[calls.label]
-        if self._is_pytorch:  # On a CPU, its ops run where they are called.
-            computes = np.append(self._host.with_role(Role.COMPUTE), False)[self._host.op_of_kind]
-            ops = self._outermost(computes.tolist(), self._main)
-            yield ops.start, ops.end - ops.start
+        yield self._eager_ops.start, self._eager_ops.end - self._eager_ops.start
+
+    @cached_property
+    def _eager_ops(self) -> Labelled:
+        """On a CPU, PyTorch's ops run where they are called."""
+        computes = np.append(self._host.with_role(Role.COMPUTE), False)[self._host.op_of_kind]
+        return self._outermost((computes & self._is_pytorch).tolist(), self._main)
 
     @cached_property
     def _time_by_program(self) -> dict[str, int]:

@@ -1,38 +1,42 @@
 """The kernels that may be waiting for other ranks, which only a comparison with those can show."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from xfleet.hlo import HloProtoMap
 from xfleet.measures._intervals import Intervals, Rows
-from xfleet.measures.ops._classify import BUSY_ROLES, Op, Role
+from xfleet.measures.ops._classify import BUSY_ROLES, Op, Role, module_of
 from xfleet.measures.ops._plane_ops import PlaneOps
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.time._plane_times import MOST_CELLS, CollectiveEvents, PlaneTimes
-from xfleet.xspace import Times
+from xfleet.xspace import Kind, Times
 
 SPAN_FIELDS = "step", "start", "end", "exposed", "work_to_start", "idle_to_start"
 _MOST_KERNELS = 256
 
 
-def possible_waits(times: PlaneTimes) -> Iterator[dict[str, Any]]:
+def possible_waits(times: PlaneTimes, modules: HloProtoMap) -> Iterator[dict[str, Any]]:
     """A row for each such kernel of an op, in each kind of step. Its arrays are bytes of int64."""
-    chip, steps = times.plane_ops, times.steps
-    kernels, kernel_of_kind = _opaque_kernels(chip, min(_MOST_KERNELS, MOST_CELLS // steps.size))
+    worker, steps = times.plane_ops, times.steps
+    kernels, kernel_of_kind = _opaque_kernels(
+        worker, modules, min(_MOST_KERNELS, MOST_CELLS // steps.size)
+    )
     if not kernels:
         return
-    rows = chip.op_rows(chip.with_role(Role.COMPUTE))
-    rows = rows[kernel_of_kind[chip.plane.kind[rows]] >= 0]
-    kernel, (start, end) = kernel_of_kind[chip.plane.kind[rows]], chip.spans(rows)
-    exposed, step = _exposed(chip, rows), steps.at(start)
+    rows = worker.op_rows(worker.with_role(Role.COMPUTE))
+    rows = rows[kernel_of_kind[worker.plane.kind[rows]] >= 0]
+    kernel, (start, end) = kernel_of_kind[worker.plane.kind[rows]], worker.spans(rows)
+    exposed, step = _exposed(worker, rows), steps.at(start)
     by_step = np.zeros((len(kernels), 2, steps.size + 1), np.int64)
     np.add.at(by_step[:, 0], (kernel, step), end - start)
     np.add.at(by_step[:, 1], (kernel, step), exposed)
 
-    events = CollectiveEvents.of(chip, steps, rows)
+    events = CollectiveEvents.of(worker, steps, rows)
     roles = (Role.COMPUTE, Role.TRANSFER), BUSY_ROLES
-    ran = (Intervals.of(*chip.spans(chip.op_rows(chip.with_role(*each)))) for each in roles)
+    ran = (Intervals.of(*worker.spans(worker.op_rows(worker.with_role(*each)))) for each in roles)
     work, busy = (events.covered_by(each)[0] for each in ran)
     listed, idle = np.searchsorted(rows, events.rows), events.times[0] - events.origin - busy
     spans = np.array([steps.numbers()[events.step], *events.times, exposed[listed], work, idle])
@@ -51,39 +55,51 @@ def possible_waits(times: PlaneTimes) -> Iterator[dict[str, Any]]:
                 }
 
 
-def _opaque_kernels(chip: PlaneOps, most: int) -> tuple[list[tuple[Op, str]], Rows]:
+def _opaque_kernels(
+    worker: PlaneOps, modules: HloProtoMap, most: int
+) -> tuple[list[tuple[Op, str]], Rows]:
     """The costliest of those that no compiler or library vouches for, and that of each kind."""
-    is_opaque = [*map(_is_opaque, chip.ops), False]
-    time: dict[tuple[Op, str], int] = {}
-    keys: list[tuple[Op, str] | None] = [None] * len(chip.plane.kinds)
-    totals = chip.time_of_kind() if any(is_opaque) else np.zeros(0)
-    for kind in np.flatnonzero(np.array(is_opaque)[chip.op_of_kind]).tolist():
-        op = chip.ops[chip.op_of_kind[kind]]
-        name = chip.plane.kinds[kind].name if chip.has_kernels else op.name
-        if not (op.module and (names.MATRIX_KERNEL.search(name) or "fusion" in name)):
-            key = keys[kind] = op, name
-            time[key] = time.get(key, 0) + int(totals[kind])
-    kernels = sorted(time, key=lambda key: -time[key])[:most]
-    number = {key: at for at, key in enumerate(kernels)}
-    return kernels, np.array([number.get(key, -1) if key else -1 for key in keys], np.intp)
+
+    def key_of(index: int, kind: Kind) -> tuple[Op, str] | None:
+        op = worker.ops[index]
+        name = kind.name if worker.has_kernels else op.name
+        if op.role != Role.COMPUTE or op.name.startswith(names.LIBRARY_OP):
+            return None
+        if not op.module:
+            is_opaque = worker.has_kernels or (
+                bool(worker.is_chip or kind.label(names.HLO_OP)) and "fusion" not in name
+            )
+        elif names.MATRIX_KERNEL.search(name) or "fusion" in f"{name} {op.category}":
+            is_opaque = False
+        else:
+            has_opcode = kind.label(names.HLO_CATEGORY) or module_of(kind, modules)[1]
+            is_custom = op.category == "kernel" or names.CUSTOM_CATEGORY in op.category
+            is_opaque = is_custom or not has_opcode
+        return (op, name) if is_opaque else None
+
+    kinds = zip(worker.op_of_kind.tolist(), worker.plane.kinds, strict=True)
+    keys = worker.plane.kinds.once(
+        _opaque_kernels,
+        lambda: [key_of(*each) if each[0] >= 0 else None for each in kinds],
+        worker.op_table,
+    )
+    time = Counter[tuple[Op, str]]()
+    for key, total in zip(keys, worker.time_of_kind().tolist(), strict=True) if any(keys) else ():
+        time.update({key: total} if key else {})
+    number = {key: at for at, (key, _) in enumerate(time.most_common(most))}
+    return [*number], np.array([number.get(key, -1) if key else -1 for key in keys], np.intp)
 
 
-def _is_opaque(op: Op) -> bool:
-    if op.role != Role.COMPUTE or op.name.startswith(names.LIBRARY_OP):
-        return False
-    return op.category in ("kernel", names.PYTORCH_OP) or names.CUSTOM_CATEGORY in op.category
-
-
-def _exposed(chip: PlaneOps, rows: Rows) -> Times:
+def _exposed(worker: PlaneOps, rows: Rows) -> Times:
     """The time of each in which no other stream computes."""
-    computing = chip.op_rows(chip.with_role(Role.COMPUTE))
+    computing = worker.op_rows(worker.with_role(Role.COMPUTE))
     (start, end), line, lines = (
-        chip.spans(rows),
-        chip.plane.line_of(rows),
-        chip.plane.line_of(computing),
+        worker.spans(rows),
+        worker.plane.line_of(rows),
+        worker.plane.line_of(computing),
     )
     exposed: Times = end - start
     for each in np.unique(line):
-        others, here = Intervals.of(*chip.spans(computing[lines != each])), line == each
+        others, here = Intervals.of(*worker.spans(computing[lines != each])), line == each
         exposed[here] -= others.within(start[here], end[here])
     return exposed
