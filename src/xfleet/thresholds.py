@@ -139,10 +139,22 @@ REPEAT_LENGTH_TOLERANCE = 0.25
 """Share of a step's kernels. Their number varies with the shapes, and an update adds some."""
 OTHER_PROGRAM_SHARE = 0.15
 """Of a step's compute. Steps that each spend so much in ops that the other lacks are two kinds."""
+OTHER_ATTENTION_SHARE = 0.02
+"""The same, where one of them takes over twice as long."""
 PART_OF_PROGRAM = 0.4
 """Likewise for steps that run only a part of the others' ops. Validation lacks about two thirds."""
+LIKE_FORWARD = 0.6
+"""Share of the usual ops before a backward pass. Work with so many is a forward pass."""
 LIKE_SIZE = 0.1
 """Share of a serving step's tokens. Steps that differ by less take about as long."""
+LIKE_CONTEXT = 0.25
+"""Likewise for the tokens that they attend to. Only attention grows with those."""
+ATTENTION_SHARE = 0.5
+"""Of a serving step, at most, as a rule. So much of a difference in context counts as noise."""
+SAMPLING_SHARE = 0.9
+"""Of the compute that is launched between two serving marks. The rest prepares the next step."""
+LOCKSTEP_SPREAD = 0.2
+"""Share of a step. Ranks with unlike requests that differ by less are waiting for each other."""
 PAUSE_FACTOR = 5
 """Times the usual gap. Before a prefill, a longer one is a wait for a request, not scheduling."""
 PAUSE_SHARE_OF_STEP = 0.1
@@ -274,6 +286,8 @@ LEAST_WAIT_MS = 0.02
 """Starts that are closer are together anyway, as after a collective, and show nothing."""
 SMALLEST_LATE_START = 0.03
 """Of all the recorded steps. Profilers never start quite together, and less moves no share."""
+LIKE_LENGTHS = 3
+"""Unnumbered steps are paired by their lengths, if any other pairing fits so many times worse."""
 STEP_END_SLACK = 0.1
 """Share of a step. Unnumbered steps that end this close on two hosts are taken for the same."""
 

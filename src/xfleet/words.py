@@ -6,7 +6,7 @@ from collections.abc import Sequence
 _LISTED = 4
 _LONGEST_KERNEL = 48
 _KERNEL = re.compile(
-    r"(void \S.*\(|std::enable_if<|_ZN?\d)|[\w:]+(<.*>)?\(.*(\*|>|::).*\)$|\w{49,}(\.kd)?$"
+    r"(void \S.*[(<]|std::enable_if<|_ZN?\d)|[\w:]+(<.*>)?\(.*(\*|>|::).*\)$|\w{49,}(\.kd)?$"
 )
 _MANGLED_PART = re.compile(r"L?(\d+)")
 # These only apply a function, which is what a person would call them by.

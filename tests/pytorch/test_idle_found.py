@@ -85,6 +85,26 @@ def slow_optimizer(job):
 
 
 @run
+def saving_something_else(job):
+    job.forward(0.2)
+    job.python(10, "save_predictions")
+
+
+@run
+def optimizer_of_another_library(job):
+    job.forward(0.2)
+    with job.span("Optimizer.step#Muon.step"):
+        small_kernels(job, 100)
+
+
+@run
+def many_launches_beside_a_graph(job):
+    small_kernels(job, 100)
+    with job.graph():
+        job.kernel(0.05)
+
+
+@run
 def allocating(job):
     job.call("cudaMalloc", until=job.host + 5000)
     job.forward(0.2)
@@ -163,6 +183,9 @@ def output(tmp_path_factory):
         ("one_loader", "input", "firm", "`DataLoader` some `num_workers`"),
         ("saving", "checkpoint", "firm", "in the background"),
         ("slow_optimizer", "optimizer", "firm", "fused=True"),
+        ("saving_something_else", "checkpoint", "tentative", "in the background"),
+        ("optimizer_of_another_library", "optimizer", "firm", "^$"),
+        ("many_launches_beside_a_graph", "launches", "firm", "Capture those kernels too"),
         ("allocating", "allocation", "firm", "Warm up"),
         ("between_graphs", "launches", "firm", "^It replays graphs already"),
         ("unknown_category", "launches", "tentative", "CUDA graphs"),
@@ -272,6 +295,7 @@ def test_the_capture_of_a_graph_gets_no_verdict_under_any_name(tmp_path):
             "_ZN5aiter24add_rmsnorm_quant_kernelIDF16bLi256EEEvPT0_",
             "aiter::add_rmsnorm_quant_kernel",
         ),
+        ("void cross_device_reduce_2stage<half, 8>", "cross_device_reduce_2stage"),
         (GEMM, "sm90_xmma_gemm_bf16bf16_bf16f32_f32_tn_n..."),
         *[
             (name, name)

@@ -5,9 +5,7 @@ import pytest
 
 from tests.support.commands import query, xfleet
 from tests.support.pytorch import Job, findings, read, simulated
-from xfleet.fleet import Fleet, diff_runs
 from xfleet.measures import main_kind
-from xfleet.measures.runtimes._marks import UNKNOWN, serving_mark
 
 RUNS = {}
 
@@ -79,6 +77,84 @@ def one_pass_with_a_sync_in_each_layer(job):
         job.kernel(1)
         job.sync("aten::nonzero")
     job.kernel(0.05, "softmax_kernel", "aten::_log_softmax")
+
+
+@run()
+def one_pass_of_experts_with_a_plain_head(job):
+    job.kernel(0.05, "embedding_kernel", "aten::embedding")
+    for _ in range(24):
+        job.kernel(0.1, "topk_kernel", "aten::topk")
+        job.sync()
+        job.kernel(1)
+    job.kernel(2)
+
+
+@run()
+def one_pass_with_a_graph_for_each_layer(job):
+    for _ in range(24):
+        with job.graph():
+            job.kernel(0.1, "norm_kernel")
+            job.kernel(1)
+        job.kernel(0.3, "attention_kernel", "vllm::attention")
+    job.sync()
+
+
+@run()
+def setup_and_validation_with_no_marks(job):
+    job.kernel(100, "qr_kernel", "aten::linalg_qr")
+    job.sync()
+    for step in range(12):
+        job.train()
+        for _ in range(10 * (step % 4 == 3)):
+            job.forward()
+            job.sync()
+
+
+@run()
+def saving_with_no_marks(job):
+    for step in range(12):
+        job.train()
+        for _ in range(30 * (step == 5)):
+            job.kernel(1, "copy_kernel", "aten::clone")
+
+
+@run()
+def validation_between_graphs(job):
+    for step in job.steps(18):
+        with job.graph():
+            job.forward(layers=4 if step % 3 else 12)
+            if step % 3 == 0:
+                job.kernel(0.5, "multi_tensor_apply_kernel")
+        job.sync()
+
+
+@run()
+def accumulation_with_an_unmarked_optimizer(job):
+    for step in job.steps(24):
+        job.forward()
+        job.backward()
+        if step % 4 == 3:
+            job.kernel(0.5, "kOptimizer8bitBlockwise", "bitsandbytes::update")
+        job.sync()
+
+
+@run()
+def a_scaler_that_starts_too_high(job):
+    for step in job.steps(8):
+        job.forward()
+        job.backward()
+        if step in (5, 7):
+            job.optimizer()
+        job.sync()
+
+
+@run()
+def phases_of_the_same_ops(job):
+    for step in job.steps(24):
+        job.kernel(2 if step % 8 else 32)
+        job.kernel(*(0.4, "flash_splitkv") if step % 8 else (2, "flash_fwd"), op="aten::attention")
+        job.kernel(0.05, "argmax_kernel", "aten::argmax")
+        job.sync()
 
 
 @run()
@@ -169,7 +245,24 @@ def kinds(output, run):
         ("one_pass", []),
         ("one_pass_of_bare_layers", []),
         ("one_pass_with_a_sync_in_each_layer", []),
+        ("one_pass_of_experts_with_a_plain_head", []),
+        ("one_pass_with_a_graph_for_each_layer", []),
         ("one_update", []),
+        (
+            "setup_and_validation_with_no_marks",
+            [("train", 12, 13), ("train (forward only)", 2, 45.2)],
+        ),
+        ("saving_with_no_marks", [("train", 12, 13)]),
+        (
+            "validation_between_graphs",
+            [("ProfilerStep", 6, 13.8), ("ProfilerStep (forward only)", 12, 4.5)],
+        ),
+        ("accumulation_with_an_unmarked_optimizer", [("ProfilerStep", 6, 50.6)]),
+        ("a_scaler_that_starts_too_high", [("ProfilerStep", 8, 12.5)]),
+        (
+            "phases_of_the_same_ops",
+            [("ProfilerStep (flash_splitkv)", 21, 2.5), ("ProfilerStep (flash_fwd)", 3, 34.1)],
+        ),
         ("validation_between", [("ProfilerStep", 4, 13), ("ProfilerStep (forward only)", 12, 4.5)]),
         (
             "prefill_and_decode",
@@ -186,6 +279,12 @@ def kinds(output, run):
 )
 def test_the_kinds_of_step(output, run, expected):
     assert kinds(output, run) == [(*each[:2], pytest.approx(each[2], 0.02)) for each in expected]
+
+
+def test_setting_up_is_no_part_of_the_first_step(output):
+    assert findings(output, "setup_and_validation_with_no_marks", "outlier_step") == []
+    (stall,) = findings(output, "saving_with_no_marks", "outlier_step")
+    assert stall["cause"] == "aten::clone"
 
 
 def test_steps_that_were_inferred_are_said_to_be(output):
@@ -232,80 +331,3 @@ def test_any_span_can_mark_steps(tmp_path):
 def test_train_is_a_word(name, is_training):
     chosen = main_kind([(name, np.ones(2)), ("other", np.ones(9))])
     assert chosen == (name if is_training else "other")
-
-
-@pytest.mark.parametrize(
-    ("name", "mark"),
-    [
-        ("execute_context_0(0)_generation_24(24)", ("decode", 24, 24)),
-        ("execute_context_1(888_788544)_generation_0(0)", ("prefill", 1, 888)),
-        ("execute_context_2(100)_generation_3(3)", ("mixed", 5, 103)),
-        ("execute_context_0(0)_generation_0(0)", None),
-        (
-            "execute_32_context_0(sq0sk0sqsq0sqsk0)_generation_32(sq32sk9sqsq32sqsk9)",
-            ("decode", 32, 32),
-        ),
-        ("step[EXTEND bs=2 toks=700]", ("prefill", 2, 700)),
-        ("step[DECODE bs=32 dp=1]", ("decode", 32, 32)),
-        ("step[MIXED bs=9 toks=300]", ("mixed", 9, 300)),
-        ("step[DRAFT bs=9]", None),
-        ("[Executor] _forward_step 7: 1 ctx reqs, 64 ctx tokens, 3 gen reqs", ("mixed", 4, 67)),
-        ("[Executor] _forward_step: 0 ctx reqs, 3 gen reqs", ("decode", 3, 3)),
-        ("[Executor] _forward_step: 2 ctx reqs, 0 gen reqs", ("prefill", 2, UNKNOWN)),
-    ],
-)
-def test_the_marks_of_serving_engines(name, mark):
-    assert serving_mark(name) == mark
-
-
-def serve(folder, batches, slowdown=1, pause_ms=0):
-    """A prefill, and a decode for each batch. Both take longer with their tokens."""
-    job = Job(seed=sum(batches))
-    for at, batch in enumerate(batches):
-        if at % 4 == 0:
-            job.python(pause_ms)
-            with job.span("execute_context_1(512)_generation_0(0)"):
-                job.decode(5, "prefill_attention_kernel")
-        with job.span(f"execute_context_0(0)_generation_{batch}({batch})"):
-            job.decode(slowdown * batch / 32)
-    job.write(folder)
-
-
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    runs = {
-        "quiet": lambda folder: serve(folder, [8, 8, 8, 64] * 6, pause_ms=200),
-        "busy": lambda folder: serve(folder, [64, 64, 64, 8, 256] * 6),
-        "slower": lambda folder: serve(folder, [64, 64, 64, 8] * 6, slowdown=1.5),
-        "other": lambda folder: serve(folder, [20] * 12),
-    }
-    return simulated(tmp_path_factory, runs)
-
-
-def test_each_phase_has_its_time_and_its_tokens_a_second(served):
-    out = xfleet("explain", served, "--run=other").out
-    assert "12 `decode` steps: typical 6.58 ms, overall 6.57 ms, 3,043 tokens a second" in out
-    assert "3 `prefill` steps: typical 24.1 ms" in out
-    sizes = "SELECT DISTINCT step_name, batch_size, tokens FROM all_steps WHERE run = 'other'"
-    assert sorted(query(served, sizes)) == [("decode", 20, 20), ("prefill", 1, 512)]
-
-
-def test_neither_a_large_step_nor_a_wait_for_requests_is_a_fault(served):
-    assert {f["kind"] for run in ("quiet", "busy") for f in findings(served, run)} == {"op"}
-    assert "5 pauses between requests" in xfleet("explain", served, "--run=quiet").out
-
-
-def test_a_change_in_traffic_is_no_regression(served):
-    ran = xfleet("diff", served, "quiet", "busy", "--fail_over=5", "--summary", "--format=json")
-    assert (ran.status, [row["verdict"] for row in ran.rows]) == (0, ["same", "same"])
-
-
-def test_a_regression_shows_through_a_change_in_traffic(served):
-    diff = diff_runs(Fleet(served), "quiet", "slower")
-    assert (diff.is_slower_by(5), diff.rows[0].name) == (True, "decode_attention_kernel")
-    assert diff.rows[0].growth_ms == pytest.approx(diff.run_ms - diff.baseline_ms, 0.02)
-
-
-def test_with_no_size_in_common_there_is_no_verdict(served):
-    ran = xfleet("diff", served, "quiet", "other", "--fail_over=5")
-    assert (ran.status, "no steps of like size" in ran.err) == (5, True)

@@ -137,6 +137,78 @@ def first_step_stalls(folder):
     job.write(folder)
 
 
+def nameless_triton(folder):
+    job = Job(4)
+    for _ in job.steps(8):
+        job.kernel(late(4, 1, 8, 4))
+        job.collective(0.1, "zorp", op="triton_dist::exchange")
+        job.collective(0.1)
+        job.sync()
+    job.write(folder)
+
+
+def one_collective(folder, *name, header=lambda rank: {}, **stated):
+    job = Job(4)
+    for _ in job.steps(6):
+        job.forward()
+        job.backward()
+        job.collective(5, *name, **stated)
+        job.sync()
+    job.write(folder, header=header)
+
+
+def rank_alone(rank):
+    return {"distributedInfo": {"rank": rank}}
+
+
+def gap_in_the_ranks(folder):
+    job = Job(4)
+    for _ in job.steps(6):
+        job.train(late(4, 1, 2))
+    job.write(folder, ranks=[0, 2, 3], header=rank_alone)
+
+
+def another_gpu_and_one_slow_op(folder):
+    job = Job(4)
+    for _ in job.steps(8):
+        job.kernel(late(4, 2, 9, 0.1), "index_kernel", "aten::index")
+        job.train()
+    model = "NVIDIA H100", "NVIDIA H200"
+    job.write(folder, header=lambda r: {"deviceProperties": [{"id": 0, "name": model[r == 2]}]})
+
+
+def late_profiler_at_a_barrier(folder):
+    job = Job(4)
+    job.host[3] = 300_000
+    for _ in job.steps(6):
+        start, job.host[:] = job.host.copy(), job.host.max() + 100
+        job.add("user_annotation", "gloo:barrier", start, job.host - 5, tid=555)
+        job.train()
+    job.write(folder)
+
+
+def buckets_on_cpus(folder):
+    """Gloo reduces each on a thread of its own. They overlap only on the ranks that come early."""
+    job = Job(4)
+    for _ in job.steps(8):
+        with job.span("aten::mm", "cpu_op"):
+            job.python(late(4, 1, 30, 10))
+        began, last = job.host.copy(), job.host.max()
+        for bucket in range(3):
+            start, end = began + 2000 * bucket, np.full(4, last + 2000 * bucket + 1000)
+            job.add("user_annotation", "gloo:all_reduce", start, end, tid=500 + bucket)
+        job.host[:] = end
+    job.write(folder, header=lambda rank: {"deviceProperties": []})
+
+
+def stall_in_a_kernel(folder):
+    job = Job(4)
+    for step in job.steps(12):
+        job.kernel(late(4, 2, 60 if step in (4, 9) else 0.1, 0.1), "sort_kernel", "aten::sort")
+        job.train()
+    job.write(folder)
+
+
 def machine(rank):
     return {"host_name": f"node-{rank // 4}"}
 
@@ -164,6 +236,19 @@ def output(tmp_path_factory):
         "tokens": uneven_tokens,
         "late-profiler": late_profiler,
         "first-stall": first_step_stalls,
+        "triton": nameless_triton,
+        "only-name": lambda folder: one_collective(
+            folder, "sort_and_all_gather_kernel", "my::sort"
+        ),
+        "no-size": lambda folder: one_collective(folder, header=rank_alone),
+        "scalar": lambda folder: one_collective(
+            folder, kind="allreduce", elements=1, dtype="Float"
+        ),
+        "gap": gap_in_the_ranks,
+        "another-gpu": another_gpu_and_one_slow_op,
+        "barrier": late_profiler_at_a_barrier,
+        "buckets": buckets_on_cpus,
+        "kernel-stall": stall_in_a_kernel,
     }
     return simulated(tmp_path_factory, runs)
 
@@ -284,6 +369,54 @@ def test_a_stall_inside_the_first_step_is_no_late_profiler(output):
         (f["kind"], f["hosts"], f["cause"]) for f in findings(output, "first-stall") if f["hosts"]
     ]
     assert found == [("outlier_step", ["rank-3"], "warm_the_cache")]
+
+
+def test_only_compiled_triton_kernels_are_known_not_to_wait(output):
+    assert query(output, "SELECT kind FROM collectives WHERE run = 'triton' AND name = 'zorp'") == [
+        ("wait",)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("run", "why"), [("only-name", "Only its name"), ("no-size", "how many ranks")]
+)
+def test_a_transfer_that_may_be_something_else_is_tentative(output, run, why):
+    (found,) = findings(output, run, "collective")
+    assert (found["confidence"], why in found["text"]) == ("tentative", True)
+
+
+def test_a_small_message_is_not_told_to_be_narrower(output):
+    assert findings(output, "scalar", "collective")[0]["advice"].startswith("So little data")
+
+
+def test_a_gap_in_the_ranks_numbers_is_a_missing_rank(output):
+    (doubt,) = (f for f in findings(output, "gap") if f["reason"] == "missing_ranks")
+    assert doubt["evidence"]["absent"] == ["rank-1"]
+
+
+def test_another_gpu_is_not_the_cause_of_one_slow_op(output):
+    (slow,) = findings(output, "another-gpu", "slow_host")
+    assert (slow["reason"], slow["cause"]) == ("one_op", "aten::index")
+
+
+def test_a_late_profiler_may_be_awaited_on_the_cpu(output):
+    assert [f["reason"] for f in findings(output, "barrier") if f["hosts"]] == ["late_start"]
+    assert query(output, "SELECT sum(cost_ms) FROM budgets WHERE run = 'barrier'") == [
+        (pytest.approx(14.7, 0.02),)
+    ]
+
+
+def test_collectives_that_overlap_make_no_pipeline_of_data_parallel_ranks(output):
+    found = findings(output, "buckets", "slow_host", "slow_group")
+    assert [(f["kind"], f["hosts"]) for f in found] == [("slow_host", ["rank-1"])]
+    assert query(output, "SELECT executions FROM collectives WHERE run = 'buckets'") == [
+        (8 * 4 * 3,)
+    ]
+
+
+def test_a_stall_on_the_device_is_not_put_down_to_launches(output):
+    (stall,) = findings(output, "kernel-stall", "outlier_step")
+    assert (stall["hosts"], stall["reason"], stall["cause"]) == (["rank-2"], "one_op", "aten::sort")
 
 
 def test_a_wait_is_no_op_that_regressed(tmp_path):

@@ -28,6 +28,7 @@ class Cause(NamedTuple):
     peers_ms: float | None = None
     has_doubled: bool = False
     is_in_all_ops: bool = False
+    is_in_most_work: bool = False  # The ops that grew have most of a peer's time.
 
 
 @per_run
@@ -99,6 +100,8 @@ def _cause(holdup: Holdup, all_ops: Sequence[Op], ms: Floats) -> Cause:
     is_work = np.array([op.role in (Role.COMPUTE, Role.TRANSFER) for op in ops])
     is_in_ops = bool(excess[is_work].sum() > holdup.excess_ms / 2)
     is_in_all_ops = is_in_ops and all_grew(usual[is_work], excess[is_work])
+    has_grown = is_work & (excess > thresholds.SMALLEST_FINDING * usual)
+    is_in_most_work = bool(2 * usual[has_grown].sum() > usual[is_work].sum())
 
     # By family, in case this host's compiler numbered its ops differently.
     names = [f"{without_program_id(op.module)} {family(op.name)}" for op in ops]
@@ -108,8 +111,10 @@ def _cause(holdup: Holdup, all_ops: Sequence[Op], ms: Floats) -> Cause:
         top = max(candidates, key=lambda members: excess[members].sum(), default=families[0][:0])
         if excess[top].sum() >= thresholds.LEAST_EXPLAINED_LAG * holdup.excess_ms or is_in_all_ops:
             at, has_doubled = top[excess[top].argmax()], bool(excess[top].sum() > usual[top].sum())
-            return Cause(ops[at].name, late[at], usual[at], has_doubled, is_in_all_ops)
-    return Cause()
+            return Cause(
+                ops[at].name, late[at], usual[at], has_doubled, is_in_all_ops, is_in_most_work
+            )
+    return Cause(is_in_most_work=is_in_most_work)
 
 
 def _may_delay(op: Op) -> bool:

@@ -84,7 +84,7 @@ def _totals(
     wait, transfer = meetings.wait[met], meetings.transfer[met]
     # Groups that end together are matched as one, so only a pair or everyone is certain.
     if not group_size and set(members[is_matched]) in ({2}, {len(recording.host)}):
-        group_size = int(members.max())
+        group_size = int(members[is_matched].max())
     rate, factor = None, _bus_factor(kind, group_size or math.nan)
     if totals.bytes and transfer.any() and factor > 0:
         rates = sizes[is_matched] / np.maximum(transfer, 1e-9) * 1e3 * factor

@@ -9,11 +9,11 @@ from xfleet.analysis._bottlenecks import led_by, longest_ops
 from xfleet.analysis._breakdown import Breakdown, breakdowns
 from xfleet.analysis._collectives import CollectiveTotals, totals_in
 from xfleet.analysis._finding import Finding
-from xfleet.analysis._matched import Matched, absent_peers, exposure, matched
+from xfleet.analysis._matched import Matched, absent_peers, exposure, job_size, matched
 from xfleet.analysis._statistics import ranked
 from xfleet.analysis._stragglers import stragglers_in, usual_rows
 from xfleet.lockstep import PAIRWISE, Floats, Indices, Kind, roles_of
-from xfleet.measures import Role, without_program_id
+from xfleet.measures import COMMUNICATION_KERNEL, Role, without_program_id
 from xfleet.run import INFERRED, Run, StepKind
 from xfleet.xspace import Mask
 
@@ -40,6 +40,7 @@ class _Split:
     def __init__(self, run: Run, step: Breakdown) -> None:
         self._step, self._absent = step, absent_peers(run, step.kind)
         self._matched, self._totals = matched(run, step.kind), totals_in(run, step.kind)
+        self._may_lack_ranks = run.framework == "pytorch" and not job_size(run)
         spans, meetings = self._matched.recording.spans, self._matched.meetings
         self._exposed = (
             exposure(step.kind, self._matched)
@@ -55,9 +56,23 @@ class _Split:
         totals, rows = max(self._totals, key=lambda each: self._transfer[each[1]].sum())
         reason = "communication" if self._absent is None else "absent_peers"
         found = self._finding(reason, self._transfer.sum(), totals, rows, self._transfer)
-        # Part of a kernel that we know only by its timing may well compute.
-        is_firm = self._absent is None and totals.kind != INFERRED
-        return found if is_firm else replace(found, confidence="tentative")
+        why = "absent_peers" if self._absent is not None else self._why_unsure(totals, rows)
+        evidence = {**found.evidence, "unsure": why}
+        return replace(found, confidence="tentative", evidence=evidence) if why else found
+
+    def _why_unsure(self, totals: CollectiveTotals, rows: Indices) -> str | None:
+        """A kernel that we know only by its timing, or by a word in its name, may well compute."""
+        recording = self._matched.recording
+        if totals.kind == INFERRED:
+            return "only_timing"
+        if totals.module or recording.collectives[recording.spans.collective[rows[0]]].group_size:
+            return None
+        is_a_kernel = any(
+            (c.op.name, c.op.category) == (totals.name, "kernel") for c in self._step.ops
+        )
+        if is_a_kernel and not COMMUNICATION_KERNEL.search(totals.name):
+            return "only_name"
+        return "job_size" if self._may_lack_ranks else None
 
     def waiting(self, for_stragglers: float) -> Finding:
         """In a pipeline every stage waits, even the slowest. Else the last to arrive does not."""
@@ -68,10 +83,12 @@ class _Split:
         ]
         cost, evidence = wait.sum() - for_stragglers, {"besides_stragglers": bool(for_stragglers)}
         if 2 * in_pairs.sum() > wait.sum() and 4 * by_worker.min() > cost / len(by_worker):
-            is_firm = roles_of(recording).any() and self._absent is None
-            return self._bubble(cost, bool(is_firm), **evidence, transfer_ms=self._transfer.sum())
+            if self._absent is not None:
+                return self._bubble(cost, False, **evidence)
+            is_firm = bool(roles_of(recording).any())
+            return self._bubble(cost, is_firm, **evidence, transfer_ms=self._transfer.sum())
         totals, rows = max(self._totals, key=lambda each: wait[each[1]].sum())
-        found = self._finding("late_peers", cost, totals, rows, wait)
+        found = self._finding("late_peers", cost, totals, rows, wait * cost / (wait.sum() or 1))
         more = {**evidence, "last_host": totals.last_host}
         if self._step.kind.late_starts and self._step.kind.count == 1:
             return replace(found, cost_ms=0)  # A late start ripples through the rest of its step.

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from xfleet import thresholds
 from xfleet.analysis._breakdown import breakdowns
 from xfleet.analysis._finding import DOUBT, Finding
-from xfleet.analysis._matched import absent_ranks
+from xfleet.analysis._matched import absent_ranks, job_size
 from xfleet.analysis._op_times import op_times
 from xfleet.analysis._parts import host_work
-from xfleet.analysis._stragglers import Lockstep, lockstep_of
+from xfleet.analysis._stragglers import Lockstep, lockstep_of, stragglers
 from xfleet.measures import EXECUTIONS, REPETITION, Activity, Fault, Role
 from xfleet.run import Run
 
@@ -83,7 +83,7 @@ def _share_in_steps(run: Run) -> float:
 
 def missing_ranks(run: Run) -> Iterator[Finding]:
     """Their delays would pass for transfers, so the others can all look well."""
-    ranks = max((host.world_size or 0 for host in run.hosts), default=0)
+    ranks = job_size(run)
     group = run.kinds[0].collectives if run.kinds else None
     if ranks > len(run.hosts):
         counts: dict[str, Any] = {"recorded": len(run.hosts), "ranks": ranks}
@@ -126,7 +126,7 @@ def hidden_stragglers(run: Run) -> Iterator[Finding]:
     for holdup in lockstep.unexplained:
         hosts, share = lockstep.hosts_of(holdup.workers), lockstep.kind.share_of(holdup.cost_ms)
         yield _doubt("unexplained_wait", hosts, wait_ms=holdup.cost_ms, hides_share=share)
-    if lockstep.causes or lockstep.unexplained:
+    if stragglers(run) or lockstep.unexplained:
         return
     obstacle = _obstacle(lockstep)
     if obstacle and len(run.hosts) > 1:  # Nobody needs to be told that a single host has no peers.
@@ -137,7 +137,7 @@ def hidden_stragglers(run: Run) -> Iterator[Finding]:
 
 def conclusion(run: Run) -> Conclusion | None:
     lockstep = lockstep_of(run)
-    if lockstep and (lockstep.causes or lockstep.unexplained):
+    if lockstep and (stragglers(run) or lockstep.unexplained):
         return None
     if lockstep and not _obstacle(lockstep):
         sizes = len(lockstep.hosts), len(lockstep.workers), len(lockstep.steps)

@@ -30,7 +30,7 @@ def host_bound(run: Run) -> Iterator[Finding]:
         longest = max((p for p in idle if p.activity == top.activity), key=lambda part: part.ms)
         by_host = ranked((part.worker.host, part.ms) for part in idle)
         idlest = [host for host, ms in by_host if ms > thresholds.UNEVEN_IDLE * cost / hosts]
-        is_passive = top.activity in (Activity.UNTRACED, Activity.WAITING)
+        is_passive = top.activity in (Activity.UNTRACED, Activity.WAITING, Activity.OTHER_HOSTS)
         yield Finding(
             kind="host_bound",
             reason=top.reason,
@@ -46,7 +46,9 @@ def host_bound(run: Run) -> Iterator[Finding]:
                 "without_hosts": step.slow_hosts,
                 "besides_syncs": besides_syncs,
                 "idlest_hosts": idlest,
-                "may_wait_for_peers": is_passive and hosts > 1,
+                "may_wait_for_peers": is_passive
+                and hosts > 1
+                and top.activity != Activity.OTHER_HOSTS,
                 "shown_on": longest.worker.host,
             },
         )
@@ -63,7 +65,11 @@ def syncs(run: Run) -> Iterator[Finding]:
         there = [part for part in idle if part.sync == sync]
         blocked_ms = _ms([part for part in there if part.activity == Activity.WAITING])
         is_blocked, longest = 2 * blocked_ms > ms, max(there, key=lambda part: part.ms)
-        afterwards = [part for part in there if part.activity != Activity.WAITING]
+        afterwards = (
+            None if is_blocked else host_work([p for p in there if p.activity != Activity.WAITING])
+        )
+        # With its own device idle, the host waits for something that the profile lacks.
+        is_a_guess = afterwards.is_a_guess if afterwards else "Memcpy" not in str(sync.call)
         yield Finding(
             kind="sync",
             reason="blocked" if is_blocked else "drained",
@@ -72,13 +78,12 @@ def syncs(run: Run) -> Iterator[Finding]:
             cause=sync.call if is_blocked else sync.op or sync.call,
             source=sync.source,
             step=longest.step,
-            # With its own device idle, the host waits for something that the profile lacks.
-            confidence="tentative" if is_blocked and "Memcpy" not in str(sync.call) else "firm",
+            confidence="tentative" if is_a_guess else "firm",
             evidence={
                 "sync": sync,
                 "sync_ms": ms,
                 "blocked": Timed(str(sync.call), blocked_ms) if is_blocked else None,
-                "afterwards": None if is_blocked else host_work(afterwards),
+                "afterwards": afterwards,
                 "other_syncs": len(places) - 1,
                 "has_devices": step.kind.has_devices,
                 "without_hosts": step.slow_hosts,
@@ -89,7 +94,9 @@ def syncs(run: Run) -> Iterator[Finding]:
 
 def _idle_parts(step: Breakdown) -> list[Part]:
     """Those that the job's host causes."""
-    others = (*NOT_THE_HOSTS, Activity.PROFILER)
+    others = {*NOT_THE_HOSTS, Activity.PROFILER}
+    if step.slow_hosts:  # Their findings have the wait for them.
+        others.add(Activity.OTHER_HOSTS)
     return [part for part in step.usual_parts if part.part == IDLE and part.activity not in others]
 
 

@@ -9,6 +9,7 @@ from xfleet import thresholds
 from xfleet.analysis._summary import StepSeries
 from xfleet.lockstep import Floats, Indices, numbered
 from xfleet.measures import size_classes
+from xfleet.xspace import Times
 
 
 class Size(NamedTuple):
@@ -28,7 +29,7 @@ class LikeSizes(NamedTuple):
 
 def at_like_sizes(before: StepSeries, after: StepSeries) -> LikeSizes | None:
     """None if the runs share no size. Equal sizes are paired if enough steps have them."""
-    sizes = np.array([*before.sizes, *after.sizes])
+    sizes, context = np.hsplit(np.array([*before.sizes, *after.sizes]), [2])
     is_after = np.arange(len(sizes)) >= len(before.sizes)
     periods = np.append(before.periods, after.periods).clip(1e-9)
     is_usual = ~np.append(before.is_stall, after.is_stall)
@@ -43,16 +44,22 @@ def at_like_sizes(before: StepSeries, after: StepSeries) -> LikeSizes | None:
     equal, similar = numbered(*sizes.T), numbered(*size_classes(sizes).T)
     enough = min(thresholds.FEWEST_TO_TRIM, pairs_by(similar).sum())
     size = equal if pairs_by(equal).sum() >= enough else similar
-    if not (pairs := pairs_by(size)).any():
-        return None
-
-    (shared,) = np.nonzero(pairs)
-    weights = pairs[shared] / pairs.sum()
+    (shared,) = np.nonzero(pairs := pairs_by(size))
 
     def medians(values: Floats) -> Floats:
         """A row for each run, and a column for each shared size."""
         sides = (is_usual & (is_after == side) for side in (False, True))
         return np.array([[np.median(values[side & (size == s)]) for s in shared] for side in sides])
+
+    def apart(counts: Times) -> Floats:
+        """For each shared size, as a logarithm. 0 where a run does not say."""
+        typical = medians(counts.astype(float))
+        return np.where((typical > 0).all(axis=0), np.ptp(np.log(typical.clip(1)), axis=0), 0)
+
+    pairs[shared[apart(context[:, 0]) > np.log1p(thresholds.LIKE_CONTEXT)]] = 0
+    if not len(shared := np.flatnonzero(pairs)):
+        return None
+    weights = pairs[shared] / pairs.sum()
 
     # Each step against what is midway between the runs at its size: that leaves change and noise.
     typical, scale = medians(periods), np.ones(len(pairs))
@@ -76,5 +83,7 @@ def at_like_sizes(before: StepSeries, after: StepSeries) -> LikeSizes | None:
         Size._make([*sizes[size == s][0].tolist(), w])
         for s, w in zip(shared, weights.tolist(), strict=True)
     ]
-    mismatch = np.ptp(np.log(medians(sizes.max(axis=1).clip(1).astype(float))), axis=0) @ weights
+    mismatch = (
+        apart(sizes.max(axis=1)) + thresholds.ATTENTION_SHARE * apart(context[:, 0])
+    ) @ weights
     return LikeSizes(narrowed(before, 0), narrowed(after, 1), mix, float(mismatch))

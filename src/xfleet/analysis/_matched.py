@@ -52,9 +52,16 @@ def exposure(kind: StepKind, found: Matched) -> Floats:
     return exposed
 
 
+def job_size(run: Run) -> int:
+    """How many ranks it has by its own account, or else by a gap in their numbers. 0 if unknown."""
+    stated = max((host.world_size or 0 for host in run.hosts), default=0)
+    numbered = max((host.rank or 0 for host in run.hosts), default=0) + 1
+    return stated or (numbered if numbered > len(run.hosts) else 0)
+
+
 def absent_ranks(run: Run) -> list[int]:
-    """Those that the job has, by its own account, and that have no profile."""
-    ranks = max((host.world_size or 0 for host in run.hosts), default=0)
+    """Those that the job has, and that have no profile."""
+    ranks = job_size(run)
     present = {host.rank for host in run.hosts}
     if ranks <= len(run.hosts) or None in present:
         return []
@@ -67,7 +74,9 @@ def absent_peers(run: Run, kind: StepKind) -> list[str] | None:
     cut = {
         doubt.host for doubt in run.doubts if doubt.fault == Fault.DAMAGED_FILE or doubt.is_grave
     }
-    ranks, groups = max((host.world_size or 0 for host in run.hosts), default=0), kind.collectives
+    communicating = (each for each in run.kinds if each.collectives.collectives)
+    cut |= {host for each in communicating for host in each.hosts}.difference(kind.hosts)
+    ranks, groups = job_size(run), kind.collectives
     names = [*map("rank-{}".format, absent_ranks(run))] if ranks else [*run.unread_hosts]
     is_short = ranks > len(run.hosts) or groups.largest_group > groups.members_recorded
     return [*names, *sorted(cut)] if names or cut or is_short else None

@@ -13,7 +13,7 @@ from xfleet.analysis._parts import Timed, host_work, where_stalls_are
 from xfleet.analysis._statistics import medians_by
 from xfleet.analysis._stragglers import stragglers_in
 from xfleet.lockstep import Kind, numbered
-from xfleet.measures import IDLE, NOT_THE_HOSTS, Activity, Role, size_classes
+from xfleet.measures import IDLE, NOT_THE_HOSTS, Activity, Role
 from xfleet.run import Place, Run, StepKind, Worker
 
 Spending = tuple[str, str]  # A part of the step, and for idle time the host's activity.
@@ -54,7 +54,8 @@ def outlier_steps(run: Run) -> Iterator[Finding]:
 
 def _is_wait(spending: Spending) -> bool:
     part, activity = spending
-    return part == Role.COLLECTIVE or activity in (Activity.OTHER_DEVICES, Activity.WAITING)
+    passive = Activity.OTHER_DEVICES, Activity.OTHER_HOSTS, Activity.WAITING
+    return part == Role.COLLECTIVE or activity in passive
 
 
 def _wall_ms(stalls: Sequence[_Stall]) -> float:
@@ -77,7 +78,7 @@ def _stalls(kind: StepKind) -> Iterator[_Stall]:
         else:
             usual[part.worker, spending] += part.ms / usual_steps[part.worker]
 
-    alike = numbered(steps.worker, size_classes(kind.tokens))
+    alike = numbered(steps.worker, kind.size_classes)
     typical = medians_by(alike, steps.period_ms)[alike]
     excesses = steps.period_ms - typical
     # A larger serving step has more of each part.
@@ -114,7 +115,7 @@ def _finding(step: Breakdown, stalls: Sequence[_Stall], cost: float) -> Finding:
     cause: Timed | None = None
     is_a_guess = False
     source: str | None = None
-    if spending[0] == IDLE and spending[1] not in NOT_THE_HOSTS:
+    if spending[0] == IDLE and spending[1] not in (*NOT_THE_HOSTS, Activity.OTHER_HOSTS):
         stalled = set(places)
         parts = [p for p in kind.parts if p.is_outlier and (p.worker, p.step) in stalled]
         work = host_work([part for part in parts if part.activity == spending[1]], len(places))

@@ -7,13 +7,20 @@ import numpy as np
 
 from xfleet import thresholds
 from xfleet.analysis._statistics import ranked
-from xfleet.measures import ALLOCATING_CALL, OPTIMIZER_STEP, SURE_INPUT_WORD, Activity
+from xfleet.measures import (
+    ALLOCATING_CALL,
+    OPTIMIZER_STEP,
+    SURE_CHECKPOINT,
+    SURE_INPUT_WORD,
+    Activity,
+)
 from xfleet.run import Part, Place, StepKind
 
 _STEPS_LISTED = 20
 _CALLS_LISTED = 3
 # For these, the span that showed the activity says more than what surrounds it.
 _TELLING = set(Activity) - {Activity.DISPATCH, Activity.PYTHON, Activity.UNTRACED}
+_REASONS = {Activity.DISPATCH: "launches", Activity.OTHER_HOSTS: "late_peers"}
 
 
 class Timed(NamedTuple):
@@ -38,7 +45,7 @@ class HostWork(NamedTuple):
     def reason(self) -> str:
         if self.in_optimizer:
             return "optimizer"
-        return "launches" if self.activity == Activity.DISPATCH else self.activity.value
+        return _REASONS.get(self.activity, self.activity.value)
 
     @property
     def cause(self) -> Timed | None:
@@ -52,6 +59,8 @@ class HostWork(NamedTuple):
         name = self.call.name.rpartition(": ")[2] if self.call else ""
         if self.activity == Activity.ALLOCATION:
             return not ALLOCATING_CALL.search(name)
+        if self.activity == Activity.CHECKPOINT:
+            return not (self.call and SURE_CHECKPOINT.search(self.call.name))
         return self.activity == Activity.INPUT and not SURE_INPUT_WORD.search(name)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from xfleet import thresholds
 from xfleet.lockstep import Floats, Indices
-from xfleet.measures import UNKNOWN
+from xfleet.measures import SIZES, UNKNOWN
 from xfleet.run import StepKind
 from xfleet.xspace import Times
 
@@ -107,8 +107,8 @@ def median_periods(kind: StepKind) -> Floats:
 
 
 def median_sizes(kind: StepKind) -> Times:
-    """Likewise, its requests and its tokens."""
+    """Likewise, its `SIZES`."""
     if kind.sizes is None or not kind.is_serving:
-        return np.full((kind.count, 2), UNKNOWN)
+        return np.full((kind.count, len(SIZES)), UNKNOWN)
     columns = [medians_by(kind.step_of_row, each.astype(float)) for each in kind.sizes.T]
     return np.column_stack(columns).astype(np.int64)

@@ -26,7 +26,7 @@ from xfleet.xspace import Mask, Times
 
 
 class Lockstep(NamedTuple):
-    """The main steps that a run's workers share, and the judgement on them."""
+    """The steps of one kind that a run's workers share, and the judgement on them."""
 
     kind: StepKind
     workers: list[Worker]  # The rows of the recording.
@@ -53,11 +53,24 @@ class Lockstep(NamedTuple):
 @per_run
 def lockstep_of(run: Run) -> Lockstep | None:
     """None if the run has no steps that can be trusted, unless its collectives blame someone."""
-    if (kind := run.main_kind or next(iter(run.kinds), None)) is None or kind.is_doubted:
-        return None
+    kind = run.main_kind or next(iter(run.kinds), None)
+    return _lockstep_in(run, kind) if kind and not kind.is_doubted else None
+
+
+@per_run
+def locksteps(run: Run) -> list[Lockstep]:
+    """That of the main kind, and then that of each other phase of serving."""
+    phases = (k for k in run.kinds if k.is_serving and not (k.is_main or k.is_doubted))
+    others = (_lockstep_in(run, kind) for kind in phases if len(kind.workers) > 1)
+    return [each for each in (lockstep_of(run), *others) if each]
+
+
+def _lockstep_in(run: Run, kind: StepKind) -> Lockstep | None:
     workers, steps, rows, recording, meetings = matched(run, kind)
     judgement = judge(recording, partial(extra_work_ms, run, kind, workers), meetings)
-    if not kind.is_main:  # Captures differ in length, so more work alone proves nothing.
+    if not (
+        kind.is_main or kind.is_serving
+    ):  # Captures differ in length, so more work alone proves nothing.
         awaited = [each for each in judgement.holdups if _is_awaited(recording, each)]
         if not awaited:
             return None
@@ -86,8 +99,7 @@ def _is_awaited(recording: Recording, holdup: Holdup) -> bool:
 @per_run
 def stragglers(run: Run) -> list[Finding]:
     """The hosts, devices, stages and links that keep the others waiting, the costliest first."""
-    lockstep = lockstep_of(run)
-    return [_finding(run, lockstep, *each) for each in lockstep.causes] if lockstep else []
+    return [_finding(run, each, *cause) for each in locksteps(run) for cause in each.causes]
 
 
 def stragglers_in(run: Run, kind: StepKind) -> list[Finding]:
@@ -128,10 +140,12 @@ def _finding(run: Run, lockstep: Lockstep, holdup: Holdup, cause: Cause) -> Find
     }
     reason, scale = _reason(holdup, cause), 1.0
     if holdup.kind in (Kind.HOST, Kind.DEVICE) and _is_late_on_the_device(recording, holdup):
-        if models := _other_model(run, lockstep, holdup):
-            reason, cause, evidence["models"] = "other_device", Cause(models[0]), models
-        elif tokens := _more_tokens(lockstep, holdup):
+        if tokens := _more_tokens(lockstep, holdup):
             reason, evidence["tokens"] = "more_tokens", tokens
+        elif cause.is_in_most_work and (models := _other_model(run, lockstep, holdup)):
+            reason, cause, evidence["models"] = "other_device", Cause(models[0]), models
+    elif holdup.kind == Kind.IMBALANCE and (tokens := _uneven_tokens(lockstep)):
+        reason, evidence["tokens"] = "more_tokens", tokens
     if holdup.kind == Kind.STALLS:
         worker, numbers = lockstep.workers[holdup.workers[0]], _all_stalls(lockstep, holdup)
         step, where = where_stalls_are(kind, [(worker, number) for number in numbers])
@@ -141,7 +155,8 @@ def _finding(run: Run, lockstep: Lockstep, holdup: Holdup, cause: Cause) -> Find
         evidence["share_of_steps"] *= scale
         # What the host was doing there decides the advice.
         stalled = (p for p in kind.parts if p.is_outlier and p.worker == worker and p.activity)
-        if cause.name and (parts := [p for p in stalled if cause.name in (p.cause, p.detail)]):
+        parts = [part for part in stalled if cause.name in (part.cause, part.detail)]
+        if cause.name and parts and not _is_late_on_the_device(recording, holdup):
             reason = host_work(parts).reason
     replayed_ms, step_ms = lockstep.judgement.replayed_ms, kind.overall_ms
     fits = math.isclose(replayed_ms, step_ms, rel_tol=thresholds.GAIN_REPLAY_ERROR)
@@ -215,7 +230,15 @@ def _more_tokens(lockstep: Lockstep, holdup: Holdup) -> tuple[float, float] | No
     """What it serves in a step, and what a peer does."""
     tokens = lockstep.kind.tokens[lockstep.rows][:, holdup.steps]
     own, peers = float(tokens[holdup.workers].mean()), float(tokens[holdup.peers].mean())
-    return (own, peers) if own > (1 + thresholds.LIKE_SIZE) * peers > 0 else None
+    return (own, peers) if own > (1 + thresholds.LIKE_SIZE) * peers >= 0 else None
+
+
+def _uneven_tokens(lockstep: Lockstep) -> tuple[float, float] | None:
+    """The same for whichever worker has most work in a step."""
+    tokens, busiest = lockstep.kind.tokens[lockstep.rows], lockstep.recording.work.argmax(axis=0)
+    own = float(tokens[busiest, np.arange(len(busiest))].mean())
+    peers = (float(tokens.sum(axis=0).mean()) - own) / max(len(tokens) - 1, 1)
+    return (own, peers) if own > (1 + thresholds.LIKE_SIZE) * peers >= 0 else None
 
 
 def _names(lockstep: Lockstep, workers: Indices) -> list[str]:

@@ -36,7 +36,7 @@ class StepSeries:
     is_main: bool = True
     is_doubted: bool = False
     runs_ahead: bool = False  # Of its ops.
-    sizes: list[tuple[int, int]] = field(default_factory=list)  # Of each step, if it serves.
+    sizes: list[tuple[int, ...]] = field(default_factory=list)  # Of each step, if it serves.
 
     @property
     def usual(self) -> Floats:

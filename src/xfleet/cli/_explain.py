@@ -77,8 +77,9 @@ def _budgets(kinds: Sequence[Row], budget: Sequence["BudgetPart"], run: Row) -> 
     for kind in kinds:
         parts = [part for part in budget if part.step_name == kind["step_name"]]
         if kind["step_name"] == BETWEEN_REQUESTS:
-            pauses, total = counted(kind["steps"], "pause"), ms(kind["steps"] * kind["overall_ms"])
-            yield f"{pauses} between requests, which no step includes: {total} in all"
+            if total := round(kind["steps"] * kind["overall_ms"], 2):  # Else only the host paused.
+                pauses = counted(kind["steps"], "pause")
+                yield f"{pauses} between requests, which no step includes: {ms(total)} in all"
         elif kind["step_name"] != WHOLE_CAPTURE:
             steps = counted(kind["steps"], step_called(kind["step_name"]))
             times = f"typical {ms(kind['step_ms'])}, overall {ms(kind['overall_ms'])}"

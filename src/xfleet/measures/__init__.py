@@ -44,12 +44,14 @@ from xfleet.measures._tables import (
     measure_profile,
 )
 from xfleet.measures.ops._classify import BUSY_ROLES, OTHER_OPS, Op, Role
-from xfleet.measures.runtimes._marks import UNKNOWN
+from xfleet.measures.runtimes._marks import MIXED, NO_REQUESTS, UNKNOWN
 from xfleet.measures.runtimes._names import (
     ALLOCATING_CALL,
+    COMMUNICATION_KERNEL,
     DATA_LOADER,
     DEVICE_PLANE,
     OPTIMIZER_STEP,
+    SURE_CHECKPOINT,
     SURE_INPUT_WORD,
     family,
     is_chip,
@@ -63,6 +65,7 @@ from xfleet.measures.steps._steps import (
     EXECUTIONS,
     NOT_STEPS,
     REPETITION,
+    SIZES,
     WHOLE_CAPTURE,
     main_kind,
     outliers,
@@ -79,6 +82,6 @@ from xfleet.measures.time._op_sums import (
     sum_ops,
 )
 from xfleet.measures.time._plane_times import read_strip
-from xfleet.measures.time._possible_waits import SPAN_FIELDS
+from xfleet.measures.time._possible_waits import SPAN_FIELDS, STEP_FIELDS
 
 __all__ = ["measure_profile"]

@@ -11,7 +11,7 @@ from xfleet.measures._measure import Measures
 from xfleet.measures._op_tables import DEVICE, MODULE, NAME, OP, ROLE, SELF, identify
 from xfleet.measures.ops._classify import BUSY_ROLES
 from xfleet.measures.runtimes._marks import UNKNOWN
-from xfleet.measures.steps._steps import NO_NUMBER
+from xfleet.measures.steps._steps import NO_NUMBER, SIZES
 from xfleet.measures.time._activities import Activity, Doing, Sync
 from xfleet.measures.time._op_sums import WorkerSteps, as_cells, ops_by_step, sum_ops
 from xfleet.measures.time._plane_times import PlaneTimes, complete_steps
@@ -62,6 +62,8 @@ def _steps(measures: Measures) -> Iterator[Columns]:
             steps = (times := layer.workers[device]).steps
             compute, collective, transfer = (times.exposed_by_slot[role] for role in BUSY_ROLES)
             preparing = idle[[doing.activity in _PREPARING for doing in doings]].sum(axis=0)
+            on_cpu = idle[[doing.activity == Activity.OTHER_HOSTS for doing in doings]].sum(axis=0)
+            sizes = zip(SIZES, steps.sizes.T, strict=True)
             yield {
                 "device": repeated(device, steps.size),
                 "step": steps.numbers(),
@@ -79,11 +81,10 @@ def _steps(measures: Measures) -> Iterator[Columns]:
                 "step_name": pa.array(steps.name, pa.string()).dictionary_encode(),
                 "clock_ns": pa.repeat(clock_ns, steps.size),
                 "working_ps": steps.over_periods(compute + transfer),
-                "blocked_ps": steps.over_periods(collective),
+                "blocked_ps": steps.over_periods(collective + on_cpu),
                 "preparing_ps": steps.over_periods(preparing),
                 "strip": as_cells(times.strips.by_step()),
-                "batch_size": pa.array(steps.sizes[:, 0], mask=steps.sizes[:, 0] == UNKNOWN),
-                "tokens": pa.array(steps.tokens, mask=steps.tokens == UNKNOWN),
+                **{name: pa.array(size, mask=size == UNKNOWN) for name, size in sizes},
             }
 
 
@@ -111,7 +112,9 @@ STEPS = Table(
             "working_ps", INTEGER, "Time computing or copying, in this step and the gap before it"
         ),
         Column(
-            "blocked_ps", INTEGER, "Time blocked in collectives, in this step and the gap before it"
+            "blocked_ps",
+            INTEGER,
+            "Time blocked in collectives, also in those on its host, likewise",
         ),
         Column(
             "preparing_ps", INTEGER, "Idle time spent on input, checkpoints or compiling, likewise"
@@ -119,6 +122,7 @@ STEPS = Table(
         Column("strip", BYTES, "A coarse timeline of it and of the gap before: see `read_strip`"),
         Column("batch_size", INTEGER, "For a serving step, how many requests it serves"),
         Column("tokens", INTEGER, "For a serving step, how many tokens it takes in"),
+        Column("context_tokens", INTEGER, "How many its requests attend to, if the engine says"),
     ],
     build=_steps,
     view=_step_view("steps", main_kind_only=True, hidden=_NOT_IN_VIEWS),

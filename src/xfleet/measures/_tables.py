@@ -149,7 +149,7 @@ POSSIBLE_WAITS = Table(
         Column("op", LABEL, "The op that it counts for"),
         Column("name", LABEL, "The kernel"),
         Column("step_ps", INTEGER, "Its mean time in a step"),
-        Column("by_step", BYTES, "Its time in each step, and then its exposed time"),
+        Column("by_step", BYTES, "Its time in each step, with a row for each of `STEP_FIELDS`"),
         Column("spans", BYTES, "Its executions, with a row for each of `SPAN_FIELDS`"),
     ],
     build=_possible_waits,

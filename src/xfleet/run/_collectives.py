@@ -13,7 +13,7 @@ from xfleet.run._model import CollectiveSpans, StepKind
 from xfleet.run._rows import Batch, Labels, grouped, integers, worker_at
 from xfleet.run._series import Series
 from xfleet.run._steps import StoredSteps
-from xfleet.run._waits import possible_waits, spans_in
+from xfleet.run._waits import KernelTimes, kernel_times
 from xfleet.xspace import PS_PER_MS
 
 MOST_SPANS = 1_000_000  # In a run's main steps. Past it, the later steps count by their totals.
@@ -78,8 +78,7 @@ class StoredCollectives:
                 count = 1 if worker_at(entry, plane).is_accelerator else on_cpu
                 members[entry.key, plane] = max(members[entry.key, plane], count)
         if self._has_waits:
-            for series, rows, row in self._rows_of_waits():
-                step = spans_in(rows, row)[0]
+            for series, _, _, (step, *_) in self._spans_of_waits():
                 spans_a_step[series.step_name or ""] += len(step) // max(len(np.unique(step)), 1)
         return spans_a_step, largest_group, members.total()
 
@@ -99,24 +98,21 @@ class StoredCollectives:
                     at = at[step[at] + series.shift <= last_steps.get(kind, -np.inf)]
                     yield series, _spans(label[at], step[at], sent[at], ms[:, at])
 
-    def _rows_of_waits(self) -> Iterator[tuple[Series, pa.Table, int]]:
-        for series, kernel, rows, at in possible_waits(
-            self._batch, self._run, self._steps, "spans"
-        ):
-            if any((wait.op, wait.name) == kernel[1:] for wait in series.waits):
-                yield series, rows, at
+    def _spans_of_waits(self) -> Iterator[KernelTimes]:
+        for found in kernel_times(self._batch, self._run, self._steps, "spans"):
+            if any((wait.op, wait.name) == found.kernel[1:] for wait in found.series.waits):
+                yield found
 
     def _inferred(self, last_steps: dict[str, float]) -> Iterator[tuple[Series, Spans]]:
         """A host keeps only so many. The other collectives must end where these do."""
         kept_until: dict[Series, int] = {}
-        for series, rows, at in self._rows_of_waits():
-            step = (spans := spans_in(rows, at))[0]
+        for series, (_, _, name), module, spans in self._spans_of_waits():
+            step = spans[0]
             kept_until[series] = max(kept_until.get(series, -1), step.max(initial=-1))
             spans = spans[:, step + series.shift <= last_steps[series.step_name or ""]]
             start, end, exposed, work, idle = spans[1:] / PS_PER_MS
             ms = np.array([start, end, exposed, work, work + end - start, idle, idle])
-            name = rows["module"][at].as_py(), rows["name"][at].as_py(), INFERRED, None
-            label = np.full(len(start), self._labels.number(name))
+            label = np.full(len(start), self._labels.number((module, name, INFERRED, None)))
             yield series, _spans(label, spans[0], np.full(len(start), np.nan), ms)
         for series, step in kept_until.items():
             if series.waited_ps[series.times["step"] > step].any():

@@ -59,7 +59,7 @@ class Loader:
 
     def load(self, name: str) -> model.Run:
         doubts, steps = self._doubts_and_steps(name)
-        find_waiting_kernels(batch := self._batch, name, steps)
+        find_waiting_kernels(batch := steps.batch, name, steps)
         for of_kind in steps.by_kind.values():
             excuse_late_starts(of_kind)
         collectives = StoredCollectives(batch, name, steps).by_kind(kinds := steps.kinds())

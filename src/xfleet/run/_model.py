@@ -13,7 +13,15 @@ import numpy as np
 
 from xfleet.hlo import Buffer
 from xfleet.lockstep import Collective, Floats, Indices, Spans, members_of
-from xfleet.measures import DEVICE_PLANE, NOT_STEPS, UNKNOWN, WHOLE_CAPTURE, Launching, Sync
+from xfleet.measures import (
+    DEVICE_PLANE,
+    NOT_STEPS,
+    UNKNOWN,
+    WHOLE_CAPTURE,
+    Launching,
+    Sync,
+    size_classes,
+)
 from xfleet.xspace import Mask, Times
 
 T = TypeVar("T")
@@ -154,7 +162,9 @@ class StepKind:
     is_main: bool = True
     is_doubted: bool = False  # Every host that has it has a grave doubt.
     lacks_parts: bool = False  # The release that measured it kept only totals.
-    sizes: Times | None = None  # For each row of `steps`: its requests and its tokens, or UNKNOWN.
+    sizes: Times | None = None
+    """For each row of `steps`: its `SIZES`, or those of the rank that sets its pace."""
+    own_tokens: Times | None = None  # Likewise, but always its own.
     launching: Launching = field(default_factory=lambda: Launching(""))
     collectives: CollectiveSpans = field(default_factory=CollectiveSpans)
     late_starts: Mapping[str, float] = field(default_factory=dict)
@@ -165,7 +175,12 @@ class StepKind:
     @cached_property
     def tokens(self) -> Times:
         """For each row of `steps`."""
-        return np.full(self.samples, UNKNOWN) if self.sizes is None else self.sizes[:, 1]
+        return np.full(self.samples, UNKNOWN) if self.own_tokens is None else self.own_tokens
+
+    @cached_property
+    def size_classes(self) -> Times:
+        """For each row of `steps`. Those of one class should take about as long."""
+        return size_classes(self.tokens if self.sizes is None else self.sizes[:, 1])
 
     @property
     def tokens_per_second(self) -> float | None:

@@ -68,7 +68,10 @@ class StoredOps:
         columns = f"step_name module name by_step {' '.join(_SUMS)}"
         profiles = self._batch.profiles[self._run]
         anew = {str(e.host) for e in profiles if not e.may_have_rows_in(HOST_OPS.name)}
-        anew |= {s.worker.host for s in self._steps.trusted_series.values() if s.is_corrected}
+        series_of_run = self._steps.trusted_series.values()
+        anew |= {
+            s.worker.host for s in series_of_run if s.is_corrected or s.shared_sizes is not None
+        }
         for entry, rows in self._batch.rows(self._run, HOST_OPS, columns):
             for (kind,), at in grouped(rows, "step_name"):
                 if entry.host not in anew and (

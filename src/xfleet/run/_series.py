@@ -17,8 +17,9 @@ from xfleet.store import InputEntry
 from xfleet.xspace import PS_PER_MS, Mask, Times
 
 _TIMES = """step step_num start_ps duration_ps gap_ps period_ps compute_ps collective_ps
-    transfer_ps working_ps blocked_ps preparing_ps batch_size tokens"""
+    transfer_ps working_ps blocked_ps preparing_ps batch_size tokens context_tokens"""
 SERIES_COLUMNS = f"device step_name source is_complete {_TIMES}"
+_CLOCK_ERROR_STEPS = 3
 _UNKNOWN = -(2**63)
 # Before this version of `steps`, a period and its parts held the gap after the step.
 _GAP_BEFORE_SINCE = 5
@@ -47,6 +48,7 @@ class Series:
     is_trusted: Mask  # Which steps the answers rest on.
     shift: int = 0  # From the host's numbers to the run's.
     waits: list[Wait] = field(default_factory=list)
+    shared_sizes: Times | None = None  # Where it runs in lockstep with ranks of other sizes.
     late_ps: int = 0  # For how long the others waited for its profiler to start.
 
     def __post_init__(self) -> None:
@@ -83,8 +85,17 @@ class Series:
         return bool(self.waits or self.excused_ps.any())
 
     @property
+    def is_serving(self) -> bool:
+        return bool(self.times["batch_size"][0] != _UNKNOWN)
+
+    @property
+    def own_sizes(self) -> Times:
+        return np.column_stack([self.known(name, measures.UNKNOWN) for name in measures.SIZES])
+
+    @property
     def sizes(self) -> Times:
-        return np.column_stack([self.known(n, measures.UNKNOWN) for n in ("batch_size", "tokens")])
+        """Those that decide how long each step takes."""
+        return self.own_sizes if self.shared_sizes is None else self.shared_sizes
 
     @property
     def waited_ps(self) -> Times:
@@ -182,7 +193,7 @@ def _shift_by_number(series: Series, reference: Series) -> int:
 
 
 def _shift_by_clock(series: Series, reference: Series) -> int:
-    """Pairs the steps that end together. Clocks may be off, so their lengths must agree too."""
+    """Clocks may be off by a few steps, so the steps' lengths decide wherever they can."""
     if series is reference or not (series.entry.wall_clock_ns and reference.entry.wall_clock_ns):
         return 0
     ours, theirs = (
@@ -191,16 +202,21 @@ def _shift_by_clock(series: Series, reference: Series) -> int:
     )
     slack = int(thresholds.STEP_END_SLACK * reference.typical_ps / 1000)
     nearest = np.searchsorted(theirs, ours - slack).clip(max=len(theirs) - 1)
-    shifts = (reference.times["step"][nearest] - series.times["step"])[
-        abs(theirs[nearest] - ours) <= slack
-    ]
-    shift, votes = Counter(shifts.tolist()).most_common(1)[0] if len(shifts) else (0, 0)
+    shifts = reference.times["step"][nearest] - series.times["step"]
 
     def differences(shift: int) -> Times:
         numbers = series.times["step"] + shift, reference.times["step"]
-        _, own, other = np.intersect1d(*numbers, return_indices=True)
+        _, own, other = np.intersect1d(*numbers, assume_unique=True, return_indices=True)
         return abs(series.period_ps[own] - reference.period_ps[other])
 
+    near = int(np.median(shifts)) + np.arange(-_CLOCK_ERROR_STEPS, _CLOCK_ERROR_STEPS + 1)
+    paired = ((differences(shift), shift) for shift in {0, *near.tolist()})
+    fits = sorted((np.median(d), shift) for d, shift in paired if len(d) >= thresholds.FEWEST_STEPS)
+    if len(fits) > 1 and thresholds.LIKE_LENGTHS * fits[0][0] < fits[1][0]:
+        return int(fits[0][1])
+
+    end_together = shifts[abs(theirs[nearest] - ours) <= slack].tolist()
+    shift, votes = Counter(end_together).most_common(1)[0] if end_together else (0, 0)
     shifted, unshifted = differences(shift), differences(0)
     if not shift or votes < max(2, len(shifted) / 2):
         return 0

@@ -12,17 +12,21 @@ from xfleet.lockstep import Floats
 from xfleet.measures import (
     BUSY_ROLES,
     IDLE,
+    MIXED,
     PART_COLUMNS,
     STEP_LAUNCHES,
     STEP_PARTS,
     STEPS,
+    Activity,
     Launching,
     Role,
     Sync,
 )
 from xfleet.run._model import Part, Place, StepJoin, StepKind, Steps, StepTimeline
+from xfleet.run._phases import InSharedPhases, join_phases, shared_steps
 from xfleet.run._rows import Batch, distinct, grouped, integers
 from xfleet.run._series import SERIES_COLUMNS, Series, join_numbers, series_in
+from xfleet.store import InputEntry
 from xfleet.xspace import PS_PER_MS
 
 PartLabel = tuple[Any, ...]  # The values of `PART_COLUMNS`.
@@ -32,10 +36,17 @@ class StoredSteps:
     """The steps of every host of a run."""
 
     def __init__(self, batch: Batch, run: str, doubted_hosts: Collection[str]) -> None:
-        self._batch, self._run = batch, run
-        found = batch.rows(run, STEPS, SERIES_COLUMNS)
-        self._series = [series for entry, rows in found for series in series_in(entry, rows)]
-        self._series.sort(key=lambda each: (each.entry.host, each.plane, each.step_name or ""))
+        self._run, self._series = run, _series_of(batch, run)
+        self._stored = [(s.worker.host, s.step_name, s.shift) for s in self._series]
+        self.batch, self._own_phases = batch, set[str]()
+        """Has the rows of the other tables, under the names that these steps have."""
+        serving = [s for s in self._series if s.is_serving and s.worker.host not in doubted_hosts]
+        if shared := shared_steps(serving):
+            self._own_phases = {str(series.step_name) for series in serving}
+            self.batch = InSharedPhases(batch, shared, self._own_phases)
+            self._series = _series_of(self.batch, run)
+            for series in (each for each in self._series if each.is_serving):
+                shared.set_pace(series)
 
         def standing(series: Series) -> tuple[bool, bool]:
             return series.worker.host in doubted_hosts, not series.worker.is_accelerator
@@ -44,8 +55,8 @@ class StoredSteps:
         best = min(map(standing, self._series), default=(False, False))
         trusted = [series for series in self._series if standing(series) == best]
         self._is_doubted = best[0]
-        durations = ((s.step_name, s.times["duration_ps"]) for s in trusted if s.step_name)
-        self._main = measures.main_kind(durations)
+        self._main = _main_kind(trusted)
+        self._main_in_views = _main_kind(serving) if shared else self._main
         self.by_kind: dict[str, list[Series]] = defaultdict(list)  # Of the trusted workers.
         for series in trusted:
             self.by_kind[self.kind_called(series.step_name)].append(series)
@@ -53,8 +64,6 @@ class StoredSteps:
             masks = measures.trusted_steps([series.is_complete for series in of_kind])
             for series, mask in zip(of_kind, masks, strict=True):
                 series.is_trusted = mask
-        for name in {series.step_name for series in self._series}:
-            join_numbers([series for series in self._series if series.step_name == name])
 
     def kind_called(self, step_name: str | None) -> str:
         return step_name or self._main or "step"
@@ -74,8 +83,14 @@ class StoredSteps:
 
     @cached_property
     def joins(self) -> list[StepJoin]:
-        rows = (StepJoin(s.worker.host, s.step_name, s.shift, self._main) for s in self._series)
-        return list(dict.fromkeys(rows))
+        """They are for the views, which show each host's steps under its own names."""
+        return [StepJoin(*row, self._main_in_views) for row in dict.fromkeys(self._stored)]
+
+    def holding(self, entry: InputEntry, plane: str, step_name: str) -> list[Series]:
+        """The trusted series that may have the steps which a host stored under a name."""
+        names = sorted({*self._own_phases, MIXED}) if step_name in self._own_phases else [step_name]
+        found = (self.trusted_series.get((entry.key, plane, name)) for name in names)
+        return [series for series in found if series]
 
     def kinds(self) -> list[StepKind]:
         found = self._parts([each for each in self._series if each.is_trusted.any()], None)
@@ -95,6 +110,7 @@ class StoredSteps:
                 is_doubted=self._is_doubted,
                 lacks_parts=not all(each.has_parts for each in series),
                 sizes=np.concatenate([each.sizes[each.is_trusted] for each in series]),
+                own_tokens=np.concatenate([s.own_sizes[s.is_trusted, 1] for s in series]),
                 launching=launching.get(name, Launching(name)),
                 excused_ms=np.concatenate([s.excused_ps[s.is_trusted] for s in series]) / PS_PER_MS,
                 late_starts={s.worker.host: s.late_ps / PS_PER_MS for s in of_kind if s.late_ps},
@@ -106,7 +122,7 @@ class StoredSteps:
     def _launching(self) -> dict[str, Launching]:
         """By kind of step: the mean over the hosts, and what any of them does."""
         found = defaultdict(list)
-        for _, rows in self._batch.rows(self._run, STEP_LAUNCHES, " ".join(Launching._fields)):
+        for _, rows in self.batch.rows(self._run, STEP_LAUNCHES, " ".join(Launching._fields)):
             for name, *values in map(dict.values, rows.to_pylist()):
                 found[name].append(values)
         means = {name: np.mean(sorted(rows), axis=0).tolist() for name, rows in found.items()}
@@ -117,7 +133,7 @@ class StoredSteps:
 
     def timelines(self, kind: StepKind, places: Collection[Place]) -> dict[Place, StepTimeline]:
         hosts, strips = {worker.host for worker, _ in places}, {}
-        for entry, rows in self._batch.rows(self._run, STEPS, "device step_name strip", hosts):
+        for entry, rows in self.batch.rows(self._run, STEPS, "device step_name step strip", hosts):
             for (plane, name), at in grouped(rows, "device", "step_name"):
                 strips[entry.key, plane, name] = rows["strip"].take(at)
         found = {}
@@ -134,7 +150,7 @@ class StoredSteps:
         """With milliseconds: a row for each label, and a column for each step."""
         by_key, chosen = {series.key: series for series in self._series}, set(wanted)
         columns = f"device step_name step time_ps {' '.join(PART_COLUMNS)}"
-        for entry, rows in self._batch.rows(self._run, STEP_PARTS, columns, hosts):
+        for entry, rows in self.batch.rows(self._run, STEP_PARTS, columns, hosts):
             labels, label = distinct(rows, *PART_COLUMNS)
             step, time_ps = integers(rows, "step"), integers(rows, "time_ps")
             found = {}
@@ -152,6 +168,22 @@ class StoredSteps:
                 yield series, [own[n] for n in used], ms[used]
 
 
+def _series_of(batch: Batch, run: str) -> list[Series]:
+    """With their numbers joined."""
+    found = batch.rows(run, STEPS, SERIES_COLUMNS)
+    every = [series for entry, rows in found for series in series_in(entry, rows)]
+    every.sort(key=lambda each: (each.entry.host, each.plane, each.step_name or ""))
+    for name in {series.step_name for series in every if not series.is_serving}:
+        join_numbers([series for series in every if series.step_name == name])
+    if serving := [series for series in every if series.is_serving]:
+        join_phases(serving)
+    return every
+
+
+def _main_kind(every: Sequence[Series]) -> str | None:
+    return measures.main_kind((s.step_name, s.times["duration_ps"]) for s in every if s.step_name)
+
+
 def _with_waits(
     series: Series, labels: list[PartLabel], ms: Floats
 ) -> tuple[list[PartLabel], Floats]:
@@ -161,7 +193,11 @@ def _with_waits(
     labels = [*dict.fromkeys([*labels, compute, collective])]
     ms = np.vstack([ms, np.zeros((len(labels) - len(ms), ms.shape[1]))])
     ms[labels.index(compute)] -= series.waited_ps / PS_PER_MS
-    ms[labels.index(collective)] += (series.waited_ps - series.excused_ps) / PS_PER_MS
+    ms[labels.index(collective)] += series.waited_ps / PS_PER_MS
+    on_the_host = [at for at, label in enumerate(labels) if label[1] == Activity.OTHER_HOSTS]
+    excused = series.excused_ps / PS_PER_MS
+    for at in sorted([labels.index(collective), *on_the_host], key=lambda at: -ms[at].max()):
+        ms[at], excused = ms[at] - excused, (excused - ms[at]).clip(0)
     return labels, ms.clip(0)
 
 

@@ -7,13 +7,14 @@ whose profiler began late, which the job does not have when nobody profiles it.
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from xfleet import thresholds
 from xfleet.lockstep import evenly, is_a_wait
-from xfleet.measures import POSSIBLE_WAITS, SPAN_FIELDS, without_program_id
+from xfleet.measures import POSSIBLE_WAITS, SPAN_FIELDS, STEP_FIELDS, without_program_id
 from xfleet.run._rows import Batch
 from xfleet.run._series import Series, Wait
 from xfleet.run._steps import StoredSteps
@@ -26,29 +27,49 @@ _NAMES = "device step_name module op name"
 Kernel = tuple[str, str, str]  # Its module, op and name, as all hosts have them.
 
 
+class KernelTimes(NamedTuple):
+    series: Series
+    kernel: Kernel
+    module: str | None  # As its own host has it.
+    times: Times  # A row for each field, of which the first is the step.
+
+
 def find_waiting_kernels(batch: Batch, run: str, steps: StoredSteps) -> None:
     """Gives each series its `waits`."""
     if not (kernels := _waiting_kernels(batch, run, steps)):
         return
-    for series, kernel, rows, at in possible_waits(batch, run, steps, "by_step"):
+    for series, kernel, module, (step, *times) in kernel_times(batch, run, steps, "by_step"):
         if kernel in kernels:
-            by_step = np.frombuffer(rows["by_step"][at].as_py(), np.int64).reshape(2, -1)
-            series.waits.append(Wait(rows["module"][at].as_py(), *kernel[1:], *by_step))
+            by_step = np.zeros((2, len(series.numbers)), np.int64)
+            by_step[:, np.searchsorted(series.times["step"], step)] = times
+            series.waits.append(Wait(module, *kernel[1:], *by_step))
 
 
-def possible_waits(
+def kernel_times(
     batch: Batch, run: str, steps: StoredSteps, column: str, hosts: set[str] | None = None
-) -> Iterator[tuple[Series, Kernel, pa.Table, int]]:
-    """Each stored row of the trusted workers, as its table and its position there."""
+) -> Iterator[KernelTimes]:
+    """Of each kernel that may wait, on the trusted workers. `column` is `by_step` or `spans`."""
+    fields = len(SPAN_FIELDS if column == "spans" else STEP_FIELDS)
+    for of_host in _stored(batch, run, steps, column, hosts):
+        pieces = defaultdict(list)
+        for series, kernel, module, data in of_host:
+            times = np.frombuffer(data, np.int64).reshape(fields, -1)
+            pieces[series, kernel, module].append(times[:, np.isin(times[0], series.times["step"])])
+        for key, found in pieces.items():
+            if (times := np.hstack(found)).size or column == "spans":
+                yield KernelTimes(*key, times[:, np.argsort(times[0], kind="stable")])
+
+
+def _stored(
+    batch: Batch, run: str, steps: StoredSteps, column: str, hosts: set[str] | None = None
+) -> Iterator[list[tuple[Series, Kernel, str | None, Any]]]:
+    """Host by host: each value of a column, with each series that it may be about."""
     for entry, rows in batch.rows(run, POSSIBLE_WAITS, f"{_NAMES} {column}", hosts):
-        names = zip(*(rows[name].to_pylist() for name in _NAMES.split()), strict=True)
-        for at, (plane, kind, module, op, name) in enumerate(names):
-            if series := steps.trusted_series.get((entry.key, plane, kind)):
-                yield series, (without_program_id(module), op, name), rows, at
-
-
-def spans_in(rows: pa.Table, at: int) -> Times:
-    return np.frombuffer(rows["spans"][at].as_py(), np.int64).reshape(len(SPAN_FIELDS), -1)
+        yield [
+            (series, (without_program_id(module), op, name), module, value)
+            for plane, kind, module, op, name, value in map(dict.values, rows.to_pylist())
+            for series in steps.holding(entry, plane, kind)
+        ]
 
 
 def _waiting_kernels(batch: Batch, run: str, steps: StoredSteps) -> set[Kernel]:
@@ -60,8 +81,8 @@ def _waiting_kernels(batch: Batch, run: str, steps: StoredSteps) -> set[Kernel]:
     )
     quickest: dict[Kernel, tuple[int, str]] = {}
     matter: set[Kernel] = set()
-    for series, kernel, rows, at in possible_waits(batch, run, steps, "step_ps"):
-        time = rows["step_ps"][at].as_py(), series.worker.host
+    for series, kernel, _, ps in chain.from_iterable(_stored(batch, run, steps, "step_ps")):
+        time = ps, series.worker.host
         quickest[kernel] = min(quickest.get(kernel, time), time)
         if time[0] > thresholds.SMALLEST_UNKNOWN_WAIT * series.typical_ps:
             matter.add(kernel)
@@ -69,11 +90,10 @@ def _waiting_kernels(batch: Batch, run: str, steps: StoredSteps) -> set[Kernel]:
         return set()
     late = sorted({quickest[kernel][1] for kernel in matter})[:_HOSTS_COMPARED]
     executions: dict[tuple[str | None, Kernel], dict[Series, Times]] = defaultdict(dict)
-    for series, kernel, rows, at in possible_waits(
-        batch, run, steps, "spans", {*hosts[:_HOSTS_COMPARED], *late}
-    ):
-        if kernel in matter:
-            executions[series.step_name, kernel][series] = spans_in(rows, at)[:3].copy()
+    compared = {*hosts[:_HOSTS_COMPARED], *late}
+    for series, kernel, _, spans in kernel_times(batch, run, steps, "spans", compared):
+        if kernel in matter and spans.size:
+            executions[series.step_name, kernel][series] = spans[:3].copy()
     return {kernel for (_, kernel), spans in executions.items() if _behaves_as_a_wait(spans)}
 
 

@@ -23,6 +23,8 @@ _MARK_STEPS: Advice = {
 }
 _COMPARE_HOSTS = "Compare it with a normal host: `xfleet merge` writes one trace of the two."
 _COMPARE_RUNS = "Compare it with a healthy run, with `xfleet diff`."
+_LAUNCHES_BESIDE_A_GRAPH = 50  # An engine that replays its model still samples with about so many.
+_LARGE_BYTES = 10**6  # A collective of less is bound by its latency.
 RECORD_AGAIN = "Record again."
 RECORD_ALL_HOSTS = "Record all of the job's hosts."
 
@@ -60,7 +62,7 @@ _ADVICE: dict[str, Advice] = {
         None: "Give each call more work: fewer and larger ops, or a larger batch.",
     },
     "python": "",
-    "optimizer": "Update all parameters in a few kernels, with the optimizer's `fused=True`.",
+    "optimizer": "",
     "allocation": "Warm up before you profile. If it still allocates in later steps, keep the "
     "shapes "
     "the same, and do not empty the allocator's cache.",
@@ -163,9 +165,14 @@ _BY_KIND = {
 }
 
 
-def _for_input(e: Evidence) -> str | None:
+def _host_work(e: Evidence) -> tuple[Evidence, str]:
+    """What the host mainly does, and the names of the spans that it does it in."""
     work = e.get("activity") or next(iter(e.get("activities", ())), e)
-    names = " ".join(work[key]["name"] for key in ("call", "within", "cause") if key in work)
+    return work, " ".join(work[key]["name"] for key in ("call", "within", "cause") if key in work)
+
+
+def _for_input(e: Evidence) -> str | None:
+    _, names = _host_work(e)
     if "_SingleProcessDataLoaderIter" in names:
         return "Give the `DataLoader` some `num_workers`, so that it loads beside the step."
     if "DataLoaderIter" in names:
@@ -177,7 +184,8 @@ def _for_launches(e: Evidence) -> str | None:
     if e.get("framework", "pytorch" if "launching" in e else None) != "pytorch":
         return None
     launching = e.get("launching", {})
-    if launching.get("graph_launches"):
+    graphs = launching.get("graph_launches", 0)
+    if graphs and launching.get("launches", 0) < _LAUNCHES_BESIDE_A_GRAPH * graphs:
         return (
             "It replays graphs already, so cut the host's work between them, or overlap it "
             "with the step."
@@ -188,11 +196,21 @@ def _for_launches(e: Evidence) -> str | None:
             if launching.get("is_compiled")
             else "Run fewer and larger ops, with `torch.compile` or a larger batch."
         )
+    if graphs:
+        return "It replays graphs, but launches much outside them. Capture those kernels too."
     if launching.get("is_compiled"):
         return 'Replay the compiled code as CUDA graphs, with `mode="reduce-overhead"`.'
     if e.get("is_serving"):
         return "Replay these steps as CUDA graphs, if the engine can for batches of their size."
     return "Give each launch more work: `torch.compile`, CUDA graphs, or a larger batch."
+
+
+def _for_optimizer(e: Evidence) -> str | None:
+    work, names = _host_work(e)
+    can_fuse = re.search(r"#(Adam|AdamW|SGD|Adagrad)\.step", names) and "_fused_" not in names
+    if can_fuse and work.get("activity") == "dispatch":
+        return "Update all parameters in a few kernels, with the optimizer's `fused=True`."
+    return None
 
 
 def _for_python(e: Evidence) -> str | None:
@@ -233,7 +251,9 @@ def _for_communication(e: Evidence) -> str | None:
         return ""
     is_reduction = collective.get("kind") in ("all-reduce", "reduce-scatter")
     trains = e.get("launching", {}).get("has_backward")
-    if trains and is_reduction and collective.get("element_bytes", 0) > 2:
+    if collective.get("bytes", _LARGE_BYTES) < _LARGE_BYTES and not e.get("is_serving"):
+        return "So little data cannot fill the links. Send fewer such messages, or join them."
+    if trains and is_reduction and collective.get("element_bytes") == 4:
         return "Reduce the gradients in 16 bits, or overlap that with the backward pass."
     if e.get("is_serving"):
         return "Spread each replica over fewer ranks, or over faster links."
@@ -244,6 +264,7 @@ def _for_communication(e: Evidence) -> str | None:
 _BY_EVIDENCE: dict[str, Callable[[Evidence], str | None]] = {
     "input": _for_input,
     "launches": _for_launches,
+    "optimizer": _for_optimizer,
     "python": _for_python,
     "blocked": _for_blocking,
     "drained": _for_blocking,

@@ -22,6 +22,7 @@ _ACTIVITIES = {
     "dispatch": "dispatches work",
     "python": "runs your code",
     "waiting": "waits",
+    "other hosts": "waits for other hosts",
     "allocation": "allocates memory or warms up",
     "profiler": "runs the profiler",
     "untraced": "does nothing that the profile shows",
@@ -35,6 +36,11 @@ _WHY_TENTATIVE = {
     "unmatched_collectives": "the collectives could not be matched",
     "unlike_groups": "it costs little, or the other groups may send less",
     "near_noise": "it costs little, or healthy workers can differ by nearly as much",
+}
+_WHY_UNSURE = {
+    "only_timing": "Part of that kernel may compute.",
+    "only_name": "Only its name says that it is a collective.",
+    "job_size": "The profiles do not say how many ranks there are, so it may wait for another.",
 }
 
 
@@ -115,7 +121,7 @@ def _collective(reason: str, e: Evidence) -> str:
         text += f"That leaves out the wait for the last to arrive.{_main_collective(e)}"
         if rate := e.get("bus_bytes_per_second"):
             text += f" Its bus bandwidth is {scaled(rate, 'B/s')}."
-        return text
+        return f"{text} {_WHY_UNSURE[e['unsure']]}" if "unsure" in e else text
     if reason == "late_peers":
         text = f"Workers wait for each other in collectives for {_cost(e)}{_besides_stragglers(e)}."
         last = f" There, {e['last_host']} keeps them waiting longest." if "last_host" in e else ""

@@ -161,7 +161,7 @@ class Setting(NamedTuple):
     """For a host: whether devices do the computing, so that PyTorch's ops only launch it."""
     on_traceme: Collection[int]
     """The kinds on a TPU's TraceMe line, whose only op is the barrier."""
-    in_tf_data: Collection[int]
+    for_input: Collection[int]
 
 
 class OpTable:
@@ -172,7 +172,7 @@ class OpTable:
         for kind in setting.on_traceme:
             if kinds[kind].name != names.BARRIER:
                 found[kind] = None, SpanType.MARKER
-        for kind in setting.in_tf_data:
+        for kind in setting.for_input:
             if (op := found[kind][0]) and op.role == Role.COMPUTE and op.module is None:
                 found[kind] = op._replace(role=Role.HOST), found[kind][1]
         distinct = sorted({op for op, _ in found if op}, key=_precedence)
@@ -212,13 +212,14 @@ def _precedence(op: Op) -> tuple[bool, bool, str, str]:
     return op.role == Role.COLLECTIVE, op.role != Role.TRANSFER, op.category, op.role
 
 
-def kinds_in_tf_data(host: Plane) -> Mask:
-    """TensorFlow's ops that prepare input, which look just like those of the model.
+def kinds_for_input(host: Plane) -> Mask:
+    """The ops that prepare input, which look just like those of the model.
 
-    They run mostly on tf.data's threads, in an iterator, or for one of its functions.
+    They run mostly in a DataLoader, or in tf.data: on its threads, in an iterator, or for one of
+    its functions.
     """
     titles = [kind.name for kind in host.kinds]
-    is_iterator = np.array([name.startswith(names.TF_ITERATOR) for name in titles], bool)
+    is_iterator = np.array([bool(names.ITERATOR.match(name)) for name in titles], bool)
     if not is_iterator.any():
         return is_iterator
     is_call = np.array([name.startswith(names.TF_DATA_FUNCTION) for name in titles])

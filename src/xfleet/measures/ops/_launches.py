@@ -44,6 +44,8 @@ class Launches:
 
         self.events = np.zeros(len(ids), np.int64)
         """How many kernels and copies it launched."""
+        self.collectives = np.zeros(len(ids), np.int64)
+        """How many of those are collectives."""
         self.compute_ps = np.zeros(len(ids), np.int64)
         """The time of those that compute, and do not merely cast or copy."""
         self.copied_at = np.full(len(ids), MAX_PS)
@@ -55,6 +57,7 @@ class Launches:
             computes = (gpu.with_role(Role.COMPUTE) & ~is_cast)[op]
             copies = gpu.with_role(Role.TRANSFER)[op]
             self.events += np.bincount(call, minlength=len(ids))
+            np.add.at(self.collectives, call, gpu.with_role(Role.COLLECTIVE)[op])
             np.add.at(self.compute_ps, call[computes], (end - start)[computes])
             self.copied_at[call[copies]] = end[copies]
 

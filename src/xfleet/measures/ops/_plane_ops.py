@@ -11,7 +11,7 @@ from xfleet import thresholds
 from xfleet.hlo import HloProtoMap
 from xfleet.measures._intervals import Rows, nesting_order
 from xfleet.measures._sweep import SpanType, Sweep
-from xfleet.measures.ops._classify import OpTable, Role, Setting, kinds_in_tf_data
+from xfleet.measures.ops._classify import OpTable, Role, Setting, kinds_for_input
 from xfleet.measures.runtimes import _names as names
 from xfleet.xspace import MAX_PS, Line, Mask, Plane, Times
 
@@ -144,8 +144,8 @@ class PlaneOps:
             traceme = [line for line in plane.lines if line.name == names.TRACEME_LINE]
         self.lines = [*self.lines, *traceme]  # A TPU's wait for its peers is among those spans.
         on_traceme = {k for line in traceme for k in np.unique(plane.kind[line.rows]).tolist()}
-        in_tf_data = [] if self.is_device else np.flatnonzero(kinds_in_tf_data(plane)).tolist()
-        setting = Setting(self.is_device, self.has_kernels, drives_devices, on_traceme, in_tf_data)
+        for_input = [] if self.is_device else np.flatnonzero(kinds_for_input(plane)).tolist()
+        setting = Setting(self.is_device, self.has_kernels, drives_devices, on_traceme, for_input)
         given = setting, [(module.program_id, module.sha256) for module in modules]
         table = plane.kinds.once(OpTable, lambda: OpTable(plane.kinds, modules, setting), given)
         self.op_table, self.ops, self.with_role = table, table.ops, table.with_role

@@ -75,7 +75,7 @@ PYTORCH_OP, PYTORCH_CALL, PYTORCH_ANNOTATION = "cpu_op", "python_function", "use
 INPUT_SHAPES, SHAPE = "Input Dims", re.compile(r"\[([\d, ]{1,200})\]")
 COLLECTIVE_NAME, GROUP_RANKS, GROUP_SIZE = "Collective name", "Process Group Ranks", "Group size"
 ELEMENTS_IN, ELEMENTS_OUT = "In msg nelems", "Out msg nelems"
-GLOO_SPAN, NCCL_SPAN = "gloo:", "nccl:"
+GLOO_SPAN, GLOO_SEND, NCCL_SPAN = "gloo:", "gloo:send", "nccl:"
 PROFILER_OVERHEAD, NOT_OVERHEAD = "overhead", re.compile("Loading|Command Buffer Full|Compil")
 FRAMEWORK_OP = re.compile("aten::")
 KNOWN_HOST_CATEGORY = _any_of(
@@ -85,10 +85,11 @@ KNOWN_HOST_CATEGORY = _any_of(
 )
 # Whatever one of these launches is a collective.
 COLLECTIVE_CALL = _any_of(r"record_param_comms|nccl:|_?c10d(_functional)?::|symm_mem::(?!fused)")
-LIBRARY_OP = ("aten::", "triton_")  # Prefixes. Their kernels never wait for another rank.
+LIBRARY_OP = _any_of(r"aten::|triton_(poi|red|per|tem|for)_")  # These never wait for another rank.
 COPYING_OPS = frozenset({"aten::copy_", "aten::_to_copy", "aten::to", "aten::contiguous"})
 FETCHING_OP = _any_of(r"aten::(item|_local_scalar_dense|is_nonzero)$")
 DATA_LOADER = re.compile(r"enumerate\(DataLoader\)#")
+ITERATOR = _any_of(DATA_LOADER.pattern, "Iterator::")
 OPTIMIZER_STEP = re.compile(r"Optimizer\.step#")
 DYNAMO_SPAN = re.compile(r"(dynamo|entire_\w+_compile|.* \(dynamo_timed\))$")
 COMPILED_SPAN = re.compile(r"Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph")
@@ -98,6 +99,8 @@ OPTIMIZER_OP = _any_of(
     r"_fused_(adam|sgd|adagrad)|_foreach_(addcdiv|lerp)|aten::(addcdiv|lerp)_|FusedAdam|AdamFunctor",
     r"jit_(apply_(grad|update)|optimi[sz]er)",
 )
+# A weaker sign of the same, since clipping the gradients uses such kernels too.
+OPTIMIZER_KERNEL = _any_of(r"multi_tensor_apply|triton_for_fused|optimizer|adam", any_case=True)
 
 # Calls of a GPU's runtime, anywhere in their name.
 GRAPH_LAUNCH, KERNEL_LAUNCH = re.compile("GraphLaunch"), re.compile("LaunchKernel")
@@ -160,11 +163,15 @@ WAITING_TF_OP = _any_of(
 # GPU kernels, anywhere in their name.
 AMD_KERNEL_SUFFIX = ".kd"
 _KERNEL_NUMBERING = re.compile(r"(fusion\w*?|^wrapped_\w+?)(_\d+)*(\.kd)?$")
-COLLECTIVE_KERNEL = _any_of(
+COMMUNICATION_KERNEL = _any_of(
     r"\b[nr]ccl|mscclKernel|nvshmem|cross_device_reduce|multi_gpu_?barrier|^hcom_",
     r"(deep_ep|dpsk::ep)::(intranode|internode|elastic|legacy)(?!.*get_dispatch_layout)",
     r"userbuffers_|wait_signal_kernel|one_?shot_all|quickreduce",
-    r"(?<!sm)all_?(reduce|gather|to_?all)|reduce_?scatter",
+    any_case=True,
+)
+# The threads of one GPU reduce and gather too.
+COLLECTIVE_WORD = _any_of(
+    r"(?<!sm)(?<!block)(?<!block_)(?<!warp)(?<!warp_)all_?(reduce|gather|to_?all)|reduce_?scatter",
     any_case=True,
 )
 # Inductor names a kernel after the ops that it fused, such as the cast before an all-gather.
@@ -235,6 +242,10 @@ SURE_INPUT_WORD = _words(_SURE_INPUT)
 INPUT_WORD = _words(f"{_SURE_INPUT} inputs? fetch read next")
 TRAINING = _words(r"(pre|re|p)?train\w*")
 CHECKPOINT_WORD = _words(r"checkpoint\w* ckpt save saving")
+# Other things are saved too, as in `save_predictions`.
+SURE_CHECKPOINT = _any_of(
+    SAVING_SPAN.pattern, r"(?i:checkpoint|ckpt|save_?(model|state|weights|params|pretrained))"
+)
 
 # Python's calls. A profile has only the last part of a file's path.
 PYTHON_CALL = "$"  # A prefix.
@@ -335,7 +346,8 @@ def without_program_id(module: str | None) -> str:
 @lru_cache(1 << 14)
 def is_collective_kernel(name: str) -> bool:
     """Many ops share a kernel, whose name may have a thousand letters."""
-    return bool(COLLECTIVE_KERNEL.search(name) and not FUSED_KERNEL.match(name))
+    has_a_sign = COMMUNICATION_KERNEL.search(name) or COLLECTIVE_WORD.search(name)
+    return bool(has_a_sign and not FUSED_KERNEL.match(name))
 
 
 def plane_of_allocator(allocator: str, index_on_host: int) -> str | None:

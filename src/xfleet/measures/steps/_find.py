@@ -20,18 +20,12 @@ from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_line
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.steps import _marked
 from xfleet.measures.steps._marked import kind_names, marker_rows
+from xfleet.measures.steps._optimizer import optimizer_steps
 from xfleet.measures.steps._programs import by_program
 from xfleet.measures.steps._repetition import repeating_steps
+from xfleet.measures.steps._serving import serving_steps
 from xfleet.measures.steps._steps import EXECUTIONS, MARKERS, NO_NUMBER, NO_STEPS, Names, Steps
 from xfleet.xspace import MAX_PS, Plane, Times
-
-_SIGNS: list[Callable[[PlaneOps], list[Steps]]] = [
-    _marked.serving_steps,
-    _marked.lightning_steps,
-    _marked.numbered_steps,
-    _marked.optimizer_steps,
-    _marked.function_calls,
-]
 
 
 def find_steps(
@@ -40,7 +34,13 @@ def find_steps(
     """For each timeline, the steps of each plane. The first timeline has the main kind."""
     launches = launches or Launches(planes)
     hosts = [plane_ops for plane_ops in planes if not plane_ops.is_device]
-    signs = _SIGNS.copy()
+    signs: list[Callable[[PlaneOps], list[Steps]]] = [
+        partial(serving_steps, launches=launches),
+        _marked.lightning_steps,
+        _marked.numbered_steps,
+        optimizer_steps,
+        _marked.function_calls,
+    ]
     if step_marker:
         signs.insert(0, partial(_marked.users_steps, pattern=step_marker))
     found = ((sign, host, sign(host)) for sign in signs for host in hosts)
@@ -103,7 +103,10 @@ def _as_executed(steps: Steps, gpu: PlaneOps, launches: Launches) -> Steps:
     inside = (step >= 0) & (launched_at < steps.end[step])
     end = steps.end.copy()
     np.maximum.at(end, step[inside], gpu.spans(rows[inside])[1])
-    return steps.lasting_until(end, not_before=launches.backlog_end(gpu, int(steps.start[0])))
+    # Nor does the first begin before the GPU is through with what the job launched before it.
+    first_kernel, earlier = gpu.spans(rows[inside])[0], gpu.spans(rows[step < 0])[1]
+    free_at = min(earlier.max(initial=0), first_kernel.min()) if inside.any() else 0
+    return steps.lasting_until(end, max(free_at, launches.backlog_end(gpu, int(steps.start[0]))))
 
 
 def _as_dispatched(steps: Steps, cpu: PlaneOps) -> Steps:

@@ -6,13 +6,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from xfleet import thresholds
 from xfleet.measures._intervals import Intervals, Rows
 from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_kinds
 from xfleet.measures.runtimes import _names as names
-from xfleet.measures.runtimes._marks import PREFILL, UNKNOWN, Mark, lightning_mark, serving_mark
+from xfleet.measures.runtimes._marks import Mark, lightning_mark
 from xfleet.measures.steps._steps import (
-    BETWEEN_REQUESTS,
     FUNCTION_CALLS,
     MARKERS,
     NO_NUMBER,
@@ -20,7 +18,7 @@ from xfleet.measures.steps._steps import (
     Steps,
     main_kind_among,
 )
-from xfleet.xspace import MAX_PS, Plane, Times
+from xfleet.xspace import Plane, Times
 
 # Past these, the rarest kinds are left out.
 _MOST_KINDS = 32
@@ -41,49 +39,33 @@ def users_steps(host: PlaneOps, pattern: str) -> list[Steps]:
     return _steps_marked(host, mark_of)
 
 
-def serving_steps(host: PlaneOps) -> list[Steps]:
-    return [_with_pauses(steps) for steps in _steps_marked(host, serving_mark)]
-
-
 def lightning_steps(host: PlaneOps) -> list[Steps]:
     return _steps_marked(host, lightning_mark)
 
 
 def _steps_marked(host: PlaneOps, mark_of: Callable[[str], Mark | None]) -> list[Steps]:
+    return [numbered_as_the_profilers(steps, host)] if (steps := marked_by(host, mark_of)) else []
+
+
+def marked_by(host: PlaneOps, mark_of: Callable[[str], Mark | None]) -> Steps | None:
     plane = host.plane
     marks = [None if names.is_launch(kind) else mark_of(kind.name) for kind in plane.kinds]
     if not len(rows := np.sort(rows_of_kinds(plane, [*map(bool, marks)], plane.lines))):
-        return []
+        return None
     titles = np.array([mark and mark.kind for mark in marks], object)[plane.kind[rows]]
     kept = np.isin(titles, [name for name, _ in Counter(titles).most_common(_MOST_KINDS)])
     rows, titles = rows[kept], titles[kept]
     sizes = np.array([(mark or Mark(""))[1:] for mark in marks])[plane.kind[rows]]
-    steps = Steps.of(titles, None, *host.spans(rows), MARKERS, sizes)
-    return [_with_the_profilers_numbers(steps, host)]
+    return Steps.of(titles, None, *host.spans(rows), MARKERS, sizes)
 
 
-def _with_the_profilers_numbers(steps: Steps, host: PlaneOps) -> Steps:
+def numbered_as_the_profilers(steps: Steps, host: PlaneOps) -> Steps:
     """If it counts the same steps. Those numbers agree between hosts, and users know them."""
     for counted in numbered_steps(host)[:1]:
         at = np.searchsorted(counted.start, steps.start, side="right") - 1
         if at[0] >= 0 and (np.diff(at) > 0).all() and NO_NUMBER not in counted.marked_as:
             return steps._replace(marked_as=counted.marked_as[at])
     return steps.counted_together()
-
-
-def _with_pauses(steps: Steps) -> Steps:
-    """An engine with no request to serve waits for one. That gap is no part of the next prefill."""
-    gaps, is_prefill = (steps.start - steps.origins)[1:], steps.name[1:] == PREFILL
-    if not is_prefill.any():
-        return steps
-    usual = int(gaps.min() if is_prefill.all() else np.median(gaps[~is_prefill]))
-    least = thresholds.PAUSE_SHARE_OF_STEP * np.median(steps.end - steps.start)
-    after = 1 + np.flatnonzero(is_prefill & (gaps > max(thresholds.PAUSE_FACTOR * usual, least)))
-    rows = np.insert(np.arange(steps.size), after, after)
-    paused, pauses = steps.take(rows), after + np.arange(len(after))
-    paused.name[pauses], paused.sizes[pauses] = BETWEEN_REQUESTS, UNKNOWN
-    paused.start[pauses], paused.end[pauses] = steps.end[after - 1], steps.start[after] - usual
-    return paused
 
 
 def numbered_steps(host: PlaneOps) -> list[Steps]:
@@ -105,19 +87,6 @@ def numbered_steps(host: PlaneOps) -> list[Steps]:
         else:
             timelines.append(kind)
     return timelines[:_MOST_TIMELINES]
-
-
-def optimizer_steps(host: PlaneOps) -> list[Steps]:
-    """A step ends with its last optimizer, and the next begins there."""
-    ends = np.sort(host.spans(host.rows_named(names.OPTIMIZER_STEP.match))[1])
-    if not len(ends):
-        return []
-    backward = np.sort(host.plane.start_ps[host.rows_named(names.BACKWARD_SPAN.match)])
-    if len(backward):  # Optimizers with no backward pass between them share a step.
-        ends = ends[np.diff(np.searchsorted(backward, ends), append=MAX_PS) > 0]
-    # Python's frames may have been open since long before the loop.
-    first = host.plane.start_ps[host.rows_named(lambda name: not names.PYTORCH_FRAME.match(name))]
-    return [Steps.of("train", None, np.append(first.min(), ends[:-1]), ends, MARKERS)]
 
 
 def marker_rows(host: Plane) -> Rows:

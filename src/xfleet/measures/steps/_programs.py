@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from xfleet import thresholds
 from xfleet.measures._intervals import Rows
 from xfleet.measures.ops._classify import Op, Role
-from xfleet.measures.ops._plane_ops import PlaneOps
+from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_kinds
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.runtimes._marks import UNKNOWN
-from xfleet.measures.steps._steps import FUNCTION_CALLS, Steps
+from xfleet.measures.steps._steps import FORWARD_ONLY, FUNCTION_CALLS, Steps
 from xfleet.words import kernel_name
 from xfleet.xspace import Mask, Times
 
@@ -43,12 +43,21 @@ def by_program(planes: Sequence[PlaneOps], steps: list[Steps]) -> list[Steps]:
             return np.zeros(steps[worker].size, bool)
         return _have(steps[host], planes[host], planes[host].rows_named(name.match))
 
-    updates = shown_by_host(names.OPTIMIZER_STEP)
-    if not updates.any():
-        updates = _have(steps[worker], planes[worker], _optimizer_rows(planes[worker]))
-    if update_of := _updates(steps[worker], updates, shown_by_host(names.BACKWARD_SPAN)):
+    def training() -> tuple[Mask, Mask]:
+        """Which steps update the weights, and which have a backward pass."""
+        updates, has_backward = map(shown_by_host, (names.OPTIMIZER_STEP, names.BACKWARD_SPAN))
+        optimizer = _optimizer_rows(planes[worker])
+        if not updates.any():
+            updates = _have(steps[worker], planes[worker], optimizer)
+        if updates.any() and not (has_backward.any() or _is_xla(planes[worker])):
+            has_backward = _work_like(updates, steps[worker], planes[worker], optimizer)
+        return updates, has_backward
+
+    updates, has_backward = training()
+    if update_of := _updates(steps[worker], updates, has_backward):
         steps = [_merged(each, update_of) for each in steps]
-    has_backward, recompiles = map(shown_by_host, (names.BACKWARD_SPAN, names.DYNAMO_SPAN))
+        has_backward = training()[1]
+    recompiles = shown_by_host(names.DYNAMO_SPAN)
     if kind_of := _kinds(planes[worker], steps[worker], has_backward, recompiles):
         steps = [_renamed(each, kind_of) for each in steps]
     return steps
@@ -68,7 +77,30 @@ def _have(steps: Steps, plane_ops: PlaneOps, rows: Rows) -> Mask:
 
 def _optimizer_rows(worker: PlaneOps) -> Rows:
     search = names.OPTIMIZER_OP.search
-    return worker.op_rows(np.array([bool(search(op.module or op.name)) for op in worker.ops], bool))
+    rows = worker.op_rows(np.array([bool(search(op.module or op.name)) for op in worker.ops], bool))
+    if len(rows) or not worker.has_kernels or _is_xla(worker):
+        return rows
+    return np.sort(
+        rows_of_kinds(
+            worker.plane,
+            [bool(names.OPTIMIZER_KERNEL.search(k.name)) for k in worker.plane.kinds],
+            worker.lines,
+        )
+    )
+
+
+def _is_xla(worker: PlaneOps) -> bool:
+    return any(op.module for op in worker.ops)
+
+
+def _work_like(updates: Mask, steps: Steps, worker: PlaneOps, optimizer: Rows) -> Mask:
+    """A graph hides its backward pass. But with one, a step computes as much as the updates do."""
+    start, end = worker.spans(
+        np.setdiff1d(worker.op_rows(worker.with_role(Role.COMPUTE)), optimizer)
+    )
+    work = np.bincount(steps.at(start), end - start, steps.size + 1)[:-1]
+    alike: Mask = work > (1 - thresholds.PART_OF_PROGRAM) * np.median(work[updates])
+    return alike | updates
 
 
 def _updates(steps: Steps, updates: Mask, has_backward: Mask) -> dict[_Step, _Step | None]:
@@ -85,7 +117,7 @@ def _updates(steps: Steps, updates: Mask, has_backward: Mask) -> dict[_Step, _St
     groups = np.split(np.arange(steps.size), np.flatnonzero(ends_a_group)[:-1] + 1)
     lengths = [len(group) for group in groups if updates[group[-1]]]
     usual, keys = int(np.median(lengths[1:] or lengths)), _keys(steps)
-    if usual < 2:
+    if usual < 2 or lengths[0] > 2 * usual:  # Then a loss scaler skipped the others.
         return {}
     update_of: dict[_Step, _Step | None] = {}
     for group in (group for group in groups if is_training[group[0]]):
@@ -115,6 +147,7 @@ class _Pattern(NamedTuple):
     rows: Rows
     counts: Times  # Of each feature, in one step.
     shares: NDArray[np.float64]  # Of the time.
+    time: float  # That one step computes for.
     has_backward: bool
 
     def lacked_by(self, other: "_Pattern") -> float:
@@ -147,7 +180,7 @@ def _kinds(
     )
     time[:, features.index(_COLLECTIVES)] = 0  # That is mostly waiting.
     keys, kind_of = _keys(steps), dict[_Step, str]()
-    is_xla = any(op.module for op in worker.ops)
+    is_xla = _is_xla(worker)
     for name, of_kind in steps.by_kind():
         working = of_kind[time[of_kind].any(axis=1)]
         # Markers that run ahead of a CPU's ops do not hold their own step's.
@@ -204,9 +237,8 @@ def _patterns(rows: Rows, counts: Times, time: Times, has_backward: Mask) -> lis
     for number in np.argsort(-sizes, kind="stable")[:_MOST_PATTERNS]:
         alike = rows[which == number]
         total = time[alike].sum(axis=0)
-        patterns.append(
-            _Pattern(alike, counts[alike[0]], total / total.sum(), has_backward[alike[0]])
-        )
+        shares, mean = total / total.sum(), total.sum() / len(alike)
+        patterns.append(_Pattern(alike, counts[alike[0]], shares, mean, has_backward[alike[0]]))
     return patterns
 
 
@@ -226,8 +258,13 @@ def _differ(usual: _Pattern, other: _Pattern, steps: int, is_xla: bool) -> bool:
     may_be_cut = len(other.rows) == 1 and other.rows[0] in (0, steps - 1)
     if usual.has_backward != other.has_backward and not (may_be_cut and usual.has_backward):
         return True
-    if min(usual.lacked_by(other), other.lacked_by(usual)) > thresholds.OTHER_PROGRAM_SHARE:
+    own_share = min(usual.lacked_by(other), other.lacked_by(usual))
+    if own_share > thresholds.OTHER_PROGRAM_SHARE:
         return not (may_be_cut and is_xla)
+    # A prefill and a decode may differ only in their attention, and in their length.
+    shorter, longer = sorted([usual.time, other.time])
+    if own_share > thresholds.OTHER_ATTENTION_SHARE and longer > 2 * shorter and not may_be_cut:
+        return not is_xla
     # A straggler's extra work looks the same, but then its collectives go on as ever.
     keeps_collectives = usual.counts[0] == other.counts[0] > 0
     if is_xla or keeps_collectives or not (usual.comes_in_blocks and other.comes_in_blocks):
@@ -243,7 +280,7 @@ def _suffixes(programs: Sequence[list[_Pattern]], features: Sequence[str]) -> li
 
     def suffix(pattern: _Pattern) -> str | None:
         peers = [p for p in patterns if p is not pattern and p.has_backward == pattern.has_backward]
-        plain = "forward only" if trains and not pattern.has_backward else None
+        plain = FORWARD_ONLY if trains and not pattern.has_backward else None
         if all(
             peer.lacked_by(pattern) <= thresholds.OTHER_PROGRAM_SHARE
             and peer.counts.sum() < pattern.counts.sum()
@@ -251,7 +288,8 @@ def _suffixes(programs: Sequence[list[_Pattern]], features: Sequence[str]) -> li
         ):
             return plain
         own = pattern.shares * np.any([peer.counts == 0 for peer in peers], axis=0)
-        if own.sum() <= thresholds.OTHER_PROGRAM_SHARE:
+        is_longest = own.any() and all(2 * peer.time < pattern.time for peer in peers)
+        if own.sum() <= thresholds.OTHER_PROGRAM_SHARE and not is_longest:
             return "less work"
         feature = features[own.argmax()]
         return None if names.TRAINING.search(feature) else feature

@@ -130,8 +130,8 @@ def _are_steps(work: _Work, edges: Rows) -> bool:
     counts = np.bincount(work.name)[work.name]
     is_odd = (counts < thresholds.FEWEST_REPEATS) & ~work.is_sync
     odd_ends = int(is_odd[: edges[1]].any()) + int(is_odd[edges[-2] :].any())
-    if mostly_have(work.is_sync) or mostly_have(np.diff(work.start, prepend=-1) == 0):
-        return odd_ends < 2  # Each waits for its result, or replays a graph.
-    has_layers = np.median(counts) >= thresholds.FEWEST_REPEATS * (len(edges) - 1)
+    syncs, replays = mostly_have(work.is_sync), mostly_have(np.diff(work.start, prepend=-1) == 0)
+    if np.median(counts) < thresholds.FEWEST_REPEATS * (len(edges) - 1):  # It has no layers inside.
+        return syncs and not odd_ends
     is_whole = first == 0 and work.is_sync[last:].all()
-    return bool(has_layers and is_whole and not odd_ends)
+    return odd_ends < 2 if syncs or replays else bool(is_whole and not odd_ends)

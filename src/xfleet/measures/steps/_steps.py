@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from xfleet import thresholds
 from xfleet.measures._intervals import Rows
-from xfleet.measures.runtimes._marks import UNKNOWN
+from xfleet.measures.runtimes._marks import NO_REQUESTS, UNKNOWN
 from xfleet.measures.runtimes._names import TRAINING
 from xfleet.xspace import Mask, Times
 
@@ -20,7 +20,9 @@ REPETITION = "repetition"
 WHOLE_CAPTURE = "(whole capture)"  # Also the name of that one step.
 BETWEEN_REQUESTS = "(between requests)"  # A kind that holds a serving engine's pauses.
 NOT_STEPS = (WHOLE_CAPTURE, BETWEEN_REQUESTS)
+FORWARD_ONLY = "forward only"  # In brackets, after the name of the kind that trains.
 
+SIZES = "batch_size", "tokens", "context_tokens"
 NO_NUMBER = np.iinfo(np.int64).min
 _LARGEST_NUMBER = 1 << 61
 
@@ -37,7 +39,7 @@ class Steps(NamedTuple):
     marked_as: Times  # The job's own number, or NO_NUMBER.
     start: Times
     end: Times
-    sizes: Times  # Two columns: the requests and the tokens of a serving step, or UNKNOWN.
+    sizes: Times  # A column for each of `SIZES`, which only a serving step has. Else UNKNOWN.
     place: Times  # Stands in for the job's number, or is NO_NUMBER to count each kind apart.
     source: str
 
@@ -59,7 +61,7 @@ class Steps(NamedTuple):
         numbers = np.full(len(order), NO_NUMBER) if marked_as is None else marked_as[order]
         start, end = start[order], end[order]
         start[1:] = np.maximum(start[1:], end[:-1])
-        sizes = np.full((len(order), 2), UNKNOWN) if sizes is None else sizes[order]
+        sizes = np.full((len(order), len(SIZES)), UNKNOWN) if sizes is None else sizes[order]
         return cls(names, numbers, start, end, sizes, np.full(len(order), NO_NUMBER), source)
 
     def take(self, rows: Rows) -> "Steps":
@@ -156,7 +158,7 @@ def main_kind(kinds: Iterable[tuple[str, Times]]) -> str | None:
     kinds = [(name, durations) for name, durations in kinds if name not in NOT_STEPS]
     names = {name for name, _ in kinds}
     claims = [
-        (bool(TRAINING.search(name)), len(durations), durations.sum(), name)
+        (bool(TRAINING.search(name)), name != NO_REQUESTS, len(durations), durations.sum(), name)
         for name, durations in kinds
         if name.rpartition(" (")[0] not in names  # Such as `step (forward only)` beside `step`.
     ]

@@ -28,7 +28,8 @@ class Activity(StrEnum):
     UNTRACED = "untraced"
     PYTHON = "python"  # The user's code, of no known purpose.
     DISPATCH = "dispatch"
-    WAITING = "waiting"  # For a result, a copy, or other hosts.
+    WAITING = "waiting"  # For a result or a copy, or in a span that is named so.
+    OTHER_HOSTS = "other hosts"  # In a collective on the CPU.
     CHECKPOINT = "checkpoint"
     INPUT = "input"
     ALLOCATION = "allocation"  # And the rest of a runtime's warming up.
@@ -99,6 +100,7 @@ def host_timeline(
         (Activity.DISPATCH, spans.between_launches()),
         (Activity.DISPATCH, spans.framework),
         (Activity.WAITING, waits := spans.named_like(names.WAITING_WORD.search)),
+        (Activity.OTHER_HOSTS, spans.collectives()),
         (Activity.WAITING, syncs),
         (Activity.DISPATCH, spans.anywhere(names.EXECUTING_SPAN.search, besides_main=True)),
         (Activity.ALLOCATION, spans.warming_up()),
@@ -174,7 +176,10 @@ def idle_by_slot(
     edges = distinct_times(step_edges, host.edges, *programs, *host.sync_spans[:2])
     edges = edges[slice(*np.searchsorted(edges, [steps.start[0], steps.end[-1] + 1]))]
     is_passive = np.array([doing.activity in _PASSIVE for doing in host.doings])
-    is_waiting = np.array([doing.activity == Activity.WAITING for doing in host.doings])
+    is_waiting, is_blocked = (
+        np.array([doing.activity == activity for doing in host.doings])
+        for activity in (Activity.WAITING, Activity.OTHER_HOSTS)
+    )
 
     in_program, for_others = np.zeros((2, 2 * steps.size + 1), np.int64)
     pieces = [(np.empty(0, np.int64), np.empty(0, np.intp), np.empty(0, np.int64))]
@@ -193,6 +198,7 @@ def idle_by_slot(
             idle[waits] = all_idle
         (at,) = np.nonzero(idle > 0)
         sync, for_sync = draining.blame(times[at], idle[at], is_waiting[label[at]])
+        for_sync[is_blocked[label[at]]] = 0
         plain, due = places * label[at].astype(np.int64), for_sync > 0
         pieces.append((plain, slot[at], idle[at] - for_sync))
         pieces.append(((plain + sync + 1)[due], slot[at][due], for_sync[due]))

@@ -156,8 +156,10 @@ def _openers(
     for op, rows in zip(ops, of_kind, strict=True):
         pieces[op.module, op.name].append(rows)
     of_op = {key: np.sort(np.concatenate(parts)) for key, parts in pieces.items()}
-    if not plane.plane_ops.is_device:  # On a host, it shows on each thread that it uses.
-        for rows in of_op.values():
+    # On a host, one of XLA's shows on each thread that it uses, and Gloo's sends all last until
+    # they are waited for. But its other collectives overlap only because several run at once.
+    for (_, name), rows in () if plane.plane_ops.is_device else of_op.items():
+        if name == names.GLOO_SEND or not name.startswith(names.GLOO_SPAN):
             start, end = plane.collectives.times[:, rows]
             opens = np.append(True, start[1:] >= np.maximum.accumulate(end)[:-1])
             opener[rows] = rows[opens][np.cumsum(opens) - 1]

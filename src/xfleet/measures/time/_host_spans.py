@@ -71,6 +71,11 @@ class HostSpans:
             rows.append(fetches[host.durations(fetches) > _LONGEST_USUAL_CALL_PS])
         return self._spans_at(np.unique(np.concatenate(rows)))
 
+    def collectives(self) -> Labelled:
+        """Gloo's, which the ranks of a job on GPUs use to agree on what to do."""
+        has_gpus = len(self._launches.rows) > 0
+        return self.anywhere(lambda name: has_gpus and name.startswith(names.GLOO_SPAN))
+
     def blocking_calls(self) -> Labelled:
         return self._spans_at(self._blocking_rows)
 
@@ -143,7 +148,10 @@ class HostSpans:
         kept = np.append(self._whole_steps.end, MAX_PS + 1)[first_step] > end
         kept &= ~self._launch_the_work(start, end, kind, precedes_work)
         found = Labelled.outermost(start[kept], end[kept], kind[kept])
-        return found.only(~self.framework.paint(found.start, found.label.copy()))
+        begins, ends = (
+            self.framework.paint(at, found.label.copy()) for at in (found.start, found.end - 1)
+        )
+        return found.only(~(begins & ends))
 
     def _launch_the_work(
         self, start: Times, end: Times, kind: NDArray[np.int32], precedes_work: bool

@@ -15,6 +15,7 @@ from xfleet.measures.time._plane_times import MOST_CELLS, CollectiveEvents, Plan
 from xfleet.xspace import Kind, Times
 
 SPAN_FIELDS = "step", "start", "end", "exposed", "work_to_start", "idle_to_start"
+STEP_FIELDS = "step", "self", "exposed"
 _MOST_KERNELS = 256
 
 
@@ -41,7 +42,7 @@ def possible_waits(times: PlaneTimes, modules: HloProtoMap) -> Iterator[dict[str
     listed, idle = np.searchsorted(rows, events.rows), events.times[0] - events.origin - busy
     spans = np.array([steps.numbers()[events.step], *events.times, exposed[listed], work, idle])
     for name, columns in steps.by_kind():
-        of_kind = np.isin(events.step, columns)
+        of_kind, numbers = np.isin(events.step, columns), steps.numbers()[columns]
         for index, (op, title) in enumerate(kernels):
             if total := int(by_step[index, 0, columns].sum()):
                 yield {
@@ -50,7 +51,7 @@ def possible_waits(times: PlaneTimes, modules: HloProtoMap) -> Iterator[dict[str
                     "op": op.name,
                     "name": title,
                     "step_ps": total // len(columns),
-                    "by_step": by_step[index][:, columns].tobytes(),
+                    "by_step": np.vstack([numbers, by_step[index][:, columns]]).tobytes(),
                     "spans": spans[:, of_kind & (kernel[listed] == index)].tobytes(),
                 }
 
@@ -63,7 +64,7 @@ def _opaque_kernels(
     def key_of(index: int, kind: Kind) -> tuple[Op, str] | None:
         op = worker.ops[index]
         name = kind.name if worker.has_kernels else op.name
-        if op.role != Role.COMPUTE or op.name.startswith(names.LIBRARY_OP):
+        if op.role != Role.COMPUTE or names.LIBRARY_OP.match(op.name):
             return None
         if not op.module:
             is_opaque = worker.has_kernels or (
