@@ -20,7 +20,7 @@ _SOME_EVENTS_BYTES = 1 << 14
 _JAX_METADATA = re.compile(rb'"metadata"\s*:\s*{([^{}]*"highres-ticks"[^{}]*)')
 _KINETO = re.compile(
     rb'"(distributedInfo|deviceProperties)"\s*:|"pid"\s*:\s*"CPU functions"'
-    rb'|"cat"\s*:\s*"(cpu_op|user_annotation|cuda_runtime|python_function|gpu_memcpy|kernel|Operator)"'
+    rb'|"cat"\s*:\s*"(cpu_op|user_annotation|cuda_runtime|python_function|gpu_memcpy|Operator)"'
 )
 _CAPTURE_MARK = re.compile(rb'"name"\s*:\s*"capture_\d+_[A-Z]+"')
 
