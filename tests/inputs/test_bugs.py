@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 BUG = """
 import xfleet.measures.time._plane_times as module
-def hide_behind(self, busy):
+def hide_behind(self, busy, is_worker):
     return 1 / 0
 module.PlaneTimes.hide_behind = hide_behind
 """
