@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfleet.analysis._matched import Matched, absent_peers, matched
+from xfleet.analysis._matched import Matched, absent_peers, compared_kind, matched
 from xfleet.analysis._stragglers import lockstep_of
 from xfleet.lockstep import Floats, Indices, greatest_by, members_of, numbered
 from xfleet.measures import without_program_id
-from xfleet.run import Run, StepKind, per_run
+from xfleet.run import Run, StepKind, per_kind
 from xfleet.xspace import PS_PER_MS
 
 
@@ -35,13 +35,11 @@ class ClockOffset(NamedTuple):
     clock_offset_ps: int
 
 
-@per_run
 def collectives(run: Run) -> list[CollectiveTotals]:
-    """Those of the main kind of step, or of the whole capture if there is none."""
-    kind = run.main_kind or next(iter(run.kinds), None)
-    return [totals for totals, _ in totals_in(run, kind)] if kind and not kind.is_doubted else []
+    return [totals for totals, _ in totals_in(run, kind)] if (kind := compared_kind(run)) else []
 
 
+@per_kind
 def totals_in(run: Run, kind: StepKind) -> list[tuple[CollectiveTotals, Indices]]:
     """Each with its spans. One kernel may serve several kinds, sizes and groups."""
     if not kind.collectives.collectives:

@@ -10,9 +10,8 @@ from xfleet.analysis._breakdown import Breakdown, breakdowns
 from xfleet.analysis._collectives import CollectiveTotals, totals_in
 from xfleet.analysis._finding import Finding
 from xfleet.analysis._matched import Matched, absent_peers, exposure, job_size, matched
-from xfleet.analysis._statistics import ranked
 from xfleet.analysis._stragglers import stragglers_in, usual_rows
-from xfleet.lockstep import PAIRWISE, Floats, Indices, Kind, roles_of
+from xfleet.lockstep import PAIRWISE, Collective, Floats, Indices, Kind, roles_of
 from xfleet.measures import COMMUNICATION_KERNEL, Role, without_program_id
 from xfleet.run import INFERRED, Run, StepKind
 from xfleet.xspace import Mask
@@ -62,10 +61,9 @@ class _Split:
 
     def _why_unsure(self, totals: CollectiveTotals, rows: Indices) -> str | None:
         """A kernel that we know only by its timing, or by a word in its name, may well compute."""
-        recording = self._matched.recording
         if totals.kind == INFERRED:
             return "only_timing"
-        if totals.module or recording.collectives[recording.spans.collective[rows[0]]].group_size:
+        if totals.module or self._as_stated(rows).group_size:
             return None
         is_a_kernel = any(
             (c.op.name, c.op.category) == (totals.name, "kernel") for c in self._step.ops
@@ -98,9 +96,9 @@ class _Split:
         step = self._step
         exposed, of_the_last = step.usual_ms(Role.COLLECTIVE), _time_of_the_last(step.kind)
         cost = min(max(exposed - for_stragglers, of_the_last or exposed), exposed)
-        by_kind = ranked((totals.kind, self._exposed[rows].sum()) for totals, rows in self._totals)
+        in_pairs = (rows for totals, rows in self._totals if totals.kind in ("send", "recv"))
         evidence = {"besides_stragglers": bool(for_stragglers), "absent": self._absent or None}
-        if 2 * sum(ms for kind, ms in by_kind if kind in ("send", "recv")) > self._exposed.sum():
+        if 2 * sum(self._exposed[rows].sum() for rows in in_pairs) > self._exposed.sum():
             return self._bubble(max(exposed - for_stragglers, 0), False, **evidence)
         reason = "unmatched" if self._absent is None else "absent_peers"
         if self._exposed.any():
@@ -110,6 +108,10 @@ class _Split:
         else:
             found = led_by(step, longest_ops(step, Role.COLLECTIVE), "collective", reason, cost, {})
         return replace(found, confidence="tentative", evidence={**found.evidence, **evidence})
+
+    def _as_stated(self, rows: Indices) -> Collective:
+        recording = self._matched.recording
+        return recording.collectives[int(recording.spans.collective[rows[0]])]
 
     def _bubble(self, cost: float, is_firm: bool, **evidence: object) -> Finding:
         step = self._step
@@ -127,16 +129,14 @@ class _Split:
         self, reason: str, cost: float, totals: CollectiveTotals, rows: Indices, ms: Floats
     ) -> Finding:
         """It names one kind, size and group of collective, which has those of the spans' `ms`."""
-        name, recording = (without_program_id(totals.module), totals.name), self._matched.recording
+        name = without_program_id(totals.module), totals.name
         ops = [c for c in self._step.ops if (without_program_id(c.op.module), c.op.name) == name]
         own = [each._replace(usual_ms=float(ms[rows].sum())) for each in ops[:1]]
         collective = {
             "kind": totals.kind,
             "bytes": totals.bytes,
             "group_size": totals.group_size,
-            "element_bytes": recording.collectives[
-                recording.spans.collective[rows[0]]
-            ].element_bytes,
+            "element_bytes": self._as_stated(rows).element_bytes,
         }
         rate = totals.bus_bytes_per_second if reason == "communication" else None
         evidence = {

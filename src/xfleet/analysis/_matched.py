@@ -15,7 +15,7 @@ from xfleet.lockstep import (
     members_of,
 )
 from xfleet.measures import Fault
-from xfleet.run import Run, StepKind, Worker, per_run
+from xfleet.run import Run, StepKind, Worker, per_kind
 from xfleet.xspace import Mask, Times
 
 
@@ -27,15 +27,37 @@ class Matched(NamedTuple):
     meetings: Meetings
 
 
-@per_run
-def _by_kind(run: Run) -> dict[str, Matched]:
-    return {}
+def compared_kind(run: Run) -> StepKind | None:
+    """The main kind, or the whole capture if there is none. None if it cannot be trusted."""
+    kind = run.main_kind or next(iter(run.kinds), None)
+    return kind if kind and not kind.is_doubted else None
 
 
+@per_kind
 def matched(run: Run, kind: StepKind) -> Matched:
-    if kind.name not in (known := _by_kind(run)):
-        known[kind.name] = _match(run, kind)
-    return known[kind.name]
+    frame = kind.steps
+    row_of = np.full((len(kind.workers), kind.count), -1)
+    row_of[frame.worker, kind.step_of_row] = np.arange(kind.samples)
+    chosen, shared = _shared_steps(row_of >= 0)
+    rows, steps = row_of[chosen][:, shared], kind.numbers[shared]
+    workers = [kind.workers[at] for at in chosen]
+
+    clocks, first_ns = {host.name: host.wall_clock_ns for host in run.hosts}, run.wall_clock_ns or 0
+    zero_ms = np.array([((clocks[w.host] or first_ns) - first_ns) / 1e6 for w in workers])
+    idle_ms = np.maximum(frame.period_ms - frame.work_ms - frame.blocked_ms, 0)
+    spans = _shared_spans(kind.collectives.spans, chosen, steps, zero_ms)
+    recording = Recording(
+        host=np.unique([worker.host for worker in workers], return_inverse=True)[1],
+        start=frame.start_ms[rows[:, 0]] + zero_ms,
+        work=frame.work_ms[rows],
+        blocked=frame.blocked_ms[rows],
+        idle=idle_ms[rows],
+        preparing=frame.preparing_ms[rows],
+        collectives=kind.collectives.collectives,
+        spans=_while_all_record(spans) if kind.is_whole_capture else spans,
+        machine=_machines(run, workers),
+    )
+    return Matched(workers, steps, rows, recording, match_collectives(recording))
 
 
 def exposure(kind: StepKind, found: Matched) -> Floats:
@@ -80,32 +102,6 @@ def absent_peers(run: Run, kind: StepKind) -> list[str] | None:
     names = [*map("rank-{}".format, absent_ranks(run))] if ranks else [*run.unread_hosts]
     is_short = ranks > len(run.hosts) or groups.largest_group > groups.members_recorded
     return [*names, *sorted(cut)] if names or cut or is_short else None
-
-
-def _match(run: Run, kind: StepKind) -> Matched:
-    frame = kind.steps
-    row_of = np.full((len(kind.workers), kind.count), -1)
-    row_of[frame.worker, kind.step_of_row] = np.arange(kind.samples)
-    chosen, shared = _shared_steps(row_of >= 0)
-    rows, steps = row_of[chosen][:, shared], kind.numbers[shared]
-    workers = [kind.workers[at] for at in chosen]
-
-    clocks, first_ns = {host.name: host.wall_clock_ns for host in run.hosts}, run.wall_clock_ns or 0
-    zero_ms = np.array([((clocks[w.host] or first_ns) - first_ns) / 1e6 for w in workers])
-    idle_ms = np.maximum(frame.period_ms - frame.work_ms - frame.blocked_ms, 0)
-    spans = _shared_spans(kind.collectives.spans, chosen, steps, zero_ms)
-    recording = Recording(
-        host=np.unique([worker.host for worker in workers], return_inverse=True)[1],
-        start=frame.start_ms[rows[:, 0]] + zero_ms,
-        work=frame.work_ms[rows],
-        blocked=frame.blocked_ms[rows],
-        idle=idle_ms[rows],
-        preparing=frame.preparing_ms[rows],
-        collectives=kind.collectives.collectives,
-        spans=_while_all_record(spans) if kind.is_whole_capture else spans,
-        machine=_machines(run, workers),
-    )
-    return Matched(workers, steps, rows, recording, match_collectives(recording))
 
 
 def _shared_steps(has: Mask) -> tuple[Indices, Mask]:

@@ -11,7 +11,7 @@ import numpy as np
 from xfleet import thresholds
 from xfleet.analysis._causes import Cause, extra_work_ms, find_causes
 from xfleet.analysis._finding import Finding
-from xfleet.analysis._matched import absent_peers, matched
+from xfleet.analysis._matched import absent_peers, compared_kind, matched
 from xfleet.analysis._parts import host_work, where_stalls_are
 from xfleet.lockstep import (
     Holdup,
@@ -53,12 +53,10 @@ class Lockstep(NamedTuple):
 @per_run
 def lockstep_of(run: Run) -> Lockstep | None:
     """None if the run has no steps that can be trusted, unless its collectives blame someone."""
-    kind = run.main_kind or next(iter(run.kinds), None)
-    return _lockstep_in(run, kind) if kind and not kind.is_doubted else None
+    return _lockstep_in(run, kind) if (kind := compared_kind(run)) else None
 
 
-@per_run
-def locksteps(run: Run) -> list[Lockstep]:
+def _locksteps(run: Run) -> list[Lockstep]:
     """That of the main kind, and then that of each other phase of serving."""
     phases = (k for k in run.kinds if k.is_serving and not (k.is_main or k.is_doubted))
     others = (_lockstep_in(run, kind) for kind in phases if len(kind.workers) > 1)
@@ -68,9 +66,8 @@ def locksteps(run: Run) -> list[Lockstep]:
 def _lockstep_in(run: Run, kind: StepKind) -> Lockstep | None:
     workers, steps, rows, recording, meetings = matched(run, kind)
     judgement = judge(recording, partial(extra_work_ms, run, kind, workers), meetings)
-    if not (
-        kind.is_main or kind.is_serving
-    ):  # Captures differ in length, so more work alone proves nothing.
+    # Captures differ in length, so more work alone proves nothing.
+    if not (kind.is_main or kind.is_serving):
         awaited = [each for each in judgement.holdups if _is_awaited(recording, each)]
         if not awaited:
             return None
@@ -99,7 +96,7 @@ def _is_awaited(recording: Recording, holdup: Holdup) -> bool:
 @per_run
 def stragglers(run: Run) -> list[Finding]:
     """The hosts, devices, stages and links that keep the others waiting, the costliest first."""
-    return [_finding(run, each, *cause) for each in locksteps(run) for cause in each.causes]
+    return [_finding(run, each, *cause) for each in _locksteps(run) for cause in each.causes]
 
 
 def stragglers_in(run: Run, kind: StepKind) -> list[Finding]:
@@ -144,7 +141,7 @@ def _finding(run: Run, lockstep: Lockstep, holdup: Holdup, cause: Cause) -> Find
             reason, evidence["tokens"] = "more_tokens", tokens
         elif cause.is_in_most_work and (models := _other_model(run, lockstep, holdup)):
             reason, cause, evidence["models"] = "other_device", Cause(models[0]), models
-    elif holdup.kind == Kind.IMBALANCE and (tokens := _uneven_tokens(lockstep)):
+    elif holdup.kind == Kind.IMBALANCE and (tokens := _more_tokens(lockstep, holdup)):
         reason, evidence["tokens"] = "more_tokens", tokens
     if holdup.kind == Kind.STALLS:
         worker, numbers = lockstep.workers[holdup.workers[0]], _all_stalls(lockstep, holdup)
@@ -227,18 +224,14 @@ def _other_model(run: Run, lockstep: Lockstep, holdup: Holdup) -> tuple[str, str
 
 
 def _more_tokens(lockstep: Lockstep, holdup: Holdup) -> tuple[float, float] | None:
-    """What it serves in a step, and what a peer does."""
-    tokens = lockstep.kind.tokens[lockstep.rows][:, holdup.steps]
-    own, peers = float(tokens[holdup.workers].mean()), float(tokens[holdup.peers].mean())
-    return (own, peers) if own > (1 + thresholds.LIKE_SIZE) * peers >= 0 else None
-
-
-def _uneven_tokens(lockstep: Lockstep) -> tuple[float, float] | None:
-    """The same for whichever worker has most work in a step."""
-    tokens, busiest = lockstep.kind.tokens[lockstep.rows], lockstep.recording.work.argmax(axis=0)
-    own = float(tokens[busiest, np.arange(len(busiest))].mean())
-    peers = (float(tokens.sum(axis=0).mean()) - own) / max(len(tokens) - 1, 1)
-    return (own, peers) if own > (1 + thresholds.LIKE_SIZE) * peers >= 0 else None
+    """What it serves in a step, and what a peer does. For an imbalance, a step's busiest."""
+    tokens = lockstep.kind.tokens[lockstep.rows]
+    if holdup.kind == Kind.IMBALANCE:
+        own = tokens[lockstep.recording.work.argmax(axis=0), np.arange(tokens.shape[1])].mean()
+        peers = (tokens.sum(axis=0).mean() - own) / max(len(tokens) - 1, 1)
+    else:
+        own, peers = (tokens[w][:, holdup.steps].mean() for w in (holdup.workers, holdup.peers))
+    return (float(own), float(peers)) if own > (1 + thresholds.LIKE_SIZE) * peers >= 0 else None
 
 
 def _names(lockstep: Lockstep, workers: Indices) -> list[str]:

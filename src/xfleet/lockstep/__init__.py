@@ -6,7 +6,6 @@ from xfleet.lockstep._arrays import (
     lower_median,
     members_of,
     numbered,
-    quantile_by,
 )
 from xfleet.lockstep._judge import Holdup, Judgement, judge
 from xfleet.lockstep._lateness import lags, roles_of

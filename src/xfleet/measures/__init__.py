@@ -48,7 +48,6 @@ from xfleet.measures.runtimes._marks import MIXED, NO_REQUESTS, UNKNOWN
 from xfleet.measures.runtimes._names import (
     ALLOCATING_CALL,
     COMMUNICATION_KERNEL,
-    DATA_LOADER,
     DEVICE_PLANE,
     OPTIMIZER_STEP,
     SURE_CHECKPOINT,

@@ -254,7 +254,7 @@ def _doubts_of_capture(capture: Capture) -> Iterator[Doubt]:
     workers = [worker.plane_ops for worker in capture.main.workers.values()]
     has_chips = any(names.is_chip(plane.name) for plane in capture.planes.values())
     if has_chips and not any(w.is_chip for w in workers):
-        runs_xla = any(op.module for host in workers for op in host.ops)
+        runs_xla = any(host.runs_xla for host in workers)
         problem = "has devices, but no op was recorded on them"
         yield Doubt(Fault.NO_DEVICE_OPS, problem, is_grave=not runs_xla)
     for name, times in capture.main.planes.items():

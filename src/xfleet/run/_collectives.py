@@ -10,7 +10,7 @@ import pyarrow as pa
 from xfleet.lockstep import Collective, Floats, Indices, Spans
 from xfleet.measures import COLLECTIVE_SPANS, without_program_id
 from xfleet.run._model import CollectiveSpans, StepKind
-from xfleet.run._rows import Batch, Labels, grouped, integers, worker_at
+from xfleet.run._rows import Labels, grouped, integers, worker_at
 from xfleet.run._series import Series
 from xfleet.run._steps import StoredSteps
 from xfleet.run._waits import KernelTimes, kernel_times
@@ -24,8 +24,8 @@ INFERRED = "wait"  # The kind of a collective that only its timing showed to be 
 
 
 class StoredCollectives:
-    def __init__(self, batch: Batch, run: str, steps: StoredSteps) -> None:
-        self._batch, self._run, self._steps = batch, run, steps
+    def __init__(self, steps: StoredSteps) -> None:
+        self._steps = steps
         self._labels = Labels(_COLLECTIVE)
         self._sizes: dict[int, tuple[int, int]] = {}  # By label: of the group, and of an element.
 
@@ -42,18 +42,12 @@ class StoredCollectives:
         found = {}
         for kind in kinds:
             number = {worker: at for at, worker in enumerate(kind.workers)}
-            spans = _joined(
-                [
-                    _corrected(
-                        series,
-                        _joined(pieces.pop(series)),
-                        inferred.get(series),
-                        number[series.worker],
-                    )
-                    for series in self._steps.by_kind[kind.name]
-                    if series in pieces and series.worker in number
-                ]
-            )
+            of_kind = []
+            for series in self._steps.by_kind[kind.name]:
+                if series in pieces and series.worker in number:
+                    own, waits = _joined(pieces.pop(series)), inferred.get(series)
+                    of_kind.append(_corrected(series, own, waits, number[series.worker]))
+            spans = _joined(of_kind)
             collectives, collective = self._distinct(spans.collective)
             order = np.lexsort((spans.start, spans.worker, collective))
             spans = spans._replace(collective=collective).take(order)
@@ -68,7 +62,7 @@ class StoredCollectives:
         """The spans in a step of each kind, the largest group, and how many members are here."""
         spans_a_step, largest_group, members = Counter[str](), 0, Counter[object]()
         columns = "device step_name step group_size members_here"
-        for entry, rows in self._batch.rows(self._run, COLLECTIVE_SPANS, columns):
+        for entry, rows in self._steps.rows(COLLECTIVE_SPANS, columns):
             step, size, here = (integers(rows, n) for n in ("step", "group_size", "members_here"))
             largest_group = max(largest_group, int(size.max()))
             for (plane, kind), at in grouped(rows, "device", "step_name"):
@@ -85,7 +79,7 @@ class StoredCollectives:
     def _stated(self, last_steps: Mapping[str, float]) -> Iterator[tuple[Series, Spans]]:
         times = " ".join(f"{name}_ps" for name in _SPAN_TIMES)
         columns = f"device step_name step bytes group_size element_bytes {_COLLECTIVE} {times}"
-        for entry, rows in self._batch.rows(self._run, COLLECTIVE_SPANS, columns):
+        for entry, rows in self._steps.rows(COLLECTIVE_SPANS, columns):
             label, step = self._labels.of(rows), integers(rows, "step")
             for each, first in zip(*np.unique(label, return_index=True), strict=True):
                 sizes = (rows[name][first].as_py() or 0 for name in ("group_size", "element_bytes"))
@@ -99,7 +93,7 @@ class StoredCollectives:
                     yield series, _spans(label[at], step[at], sent[at], ms[:, at])
 
     def _spans_of_waits(self) -> Iterator[KernelTimes]:
-        for found in kernel_times(self._batch, self._run, self._steps, "spans"):
+        for found in kernel_times(self._steps, "spans"):
             if any((wait.op, wait.name) == found.kernel[1:] for wait in found.series.waits):
                 yield found
 

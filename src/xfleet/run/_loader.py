@@ -59,11 +59,11 @@ class Loader:
 
     def load(self, name: str) -> model.Run:
         doubts, steps = self._doubts_and_steps(name)
-        find_waiting_kernels(batch := steps.batch, name, steps)
+        find_waiting_kernels(steps)
         for of_kind in steps.by_kind.values():
             excuse_late_starts(of_kind)
-        collectives = StoredCollectives(batch, name, steps).by_kind(kinds := steps.kinds())
-        ops, profiles = StoredOps(batch, name, steps), batch.profiles[name]
+        collectives = StoredCollectives(steps).by_kind(kinds := steps.kinds())
+        ops, profiles = StoredOps(steps), steps.profiles
         by_age = sorted(profiles, key=lambda entry: entry.sequence)
         devices = self._rows(name, DEVICES, "device", *model.Device._fields[1:])
         return model.Run(

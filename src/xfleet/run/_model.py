@@ -382,3 +382,16 @@ def per_run(derive: Callable[[Run], T]) -> Callable[[Run], T]:
         return results[run]
 
     return remembered
+
+
+def per_kind(derive: Callable[[Run, StepKind], T]) -> Callable[[Run, StepKind], T]:
+    """Likewise, for each kind of step."""
+    by_name = per_run(lambda _: dict[str, T]())
+
+    @wraps(derive)
+    def remembered(run: Run, kind: StepKind) -> T:
+        if kind.name not in (results := by_name(run)):
+            results[kind.name] = derive(run, kind)
+        return results[kind.name]
+
+    return remembered

@@ -12,7 +12,7 @@ from xfleet import measures
 from xfleet.lockstep import Floats, Indices
 from xfleet.measures import HOST_OPS, OP_SIZES, OPS, OTHER_OPS, STEP_OPS, Role
 from xfleet.run._model import HostOps, Op, OpTotals, PlaneOps, StepKind, Worker
-from xfleet.run._rows import Batch, Labels, distinct, grouped, integers, worker_at
+from xfleet.run._rows import Labels, distinct, grouped, integers, worker_at
 from xfleet.run._series import Series
 from xfleet.run._steps import StoredSteps
 from xfleet.store import InputEntry
@@ -37,8 +37,8 @@ class _Variant(NamedTuple):
 class StoredOps:
     """The ops of every host of a run."""
 
-    def __init__(self, batch: Batch, run: str, steps: StoredSteps) -> None:
-        self._batch, self._run, self._steps = batch, run, steps
+    def __init__(self, steps: StoredSteps) -> None:
+        self._steps = steps
         self.accelerators: set[Worker] = set()
         self.ops = self._summarize()
         self._index = {(op.module, op.name): at for at, op in enumerate(self.ops)}
@@ -47,7 +47,7 @@ class StoredOps:
         workers = {series.worker for kind in self._steps.by_kind.values() for series in kind}
         labels, totals = Labels(_DESCRIPTION), np.zeros((0, 2, len(_TOTALS)))
         columns = f"device efficiency {_DESCRIPTION} {' '.join(_AMOUNTS)}"
-        for entry, rows in self._batch.rows(self._run, OPS, columns):
+        for entry, rows in self._steps.rows(OPS, columns):
             label, amounts = labels.of(rows), _amounts(rows)
             if (new := label.max() + 1 - len(totals)) > 0:
                 totals = np.concatenate([totals, np.zeros((new, 2, len(_TOTALS)))])
@@ -66,13 +66,13 @@ class StoredOps:
 
     def host_ops(self) -> Iterator[HostOps]:
         columns = f"step_name module name by_step {' '.join(_SUMS)}"
-        profiles = self._batch.profiles[self._run]
+        profiles = self._steps.profiles
         anew = {str(e.host) for e in profiles if not e.may_have_rows_in(HOST_OPS.name)}
         series_of_run = self._steps.trusted_series.values()
         anew |= {
             s.worker.host for s in series_of_run if s.is_corrected or s.shared_sizes is not None
         }
-        for entry, rows in self._batch.rows(self._run, HOST_OPS, columns):
+        for entry, rows in self._steps.rows(HOST_OPS, columns):
             for (kind,), at in grouped(rows, "step_name"):
                 if entry.host not in anew and (
                     series := self._steps.on_host.get((entry.key, kind))
@@ -113,7 +113,7 @@ class StoredOps:
     def _matrices(self, hosts: Collection[str]) -> Iterator[tuple[InputEntry, str, _Planes]]:
         """For each kind of step on some hosts."""
         columns = "step_name device module name step self_ps exposed_ps"
-        for entry, rows in self._batch.rows(self._run, STEP_OPS, columns, hosts):
+        for entry, rows in self._steps.rows(STEP_OPS, columns, hosts):
             op, step = self._indices(rows), integers(rows, "step")
             times = [integers(rows, name) for name in ("self_ps", "exposed_ps")]
             by_kind: dict[str, _Planes] = defaultdict(dict)
@@ -161,10 +161,10 @@ class StoredOps:
         steps = {(s.entry.key, s.plane): len(s.numbers) for s in self._steps.by_kind[kind.name]}
         sizes = {
             entry.key: dict(zip(*rows.to_pydict().values(), strict=True))
-            for entry, rows in self._batch.rows(self._run, OP_SIZES, "name log_size", hosts)
+            for entry, rows in self._steps.rows(OP_SIZES, "name log_size", hosts)
         }
         columns = "device role module name self_ps occurrences flops"
-        for entry, rows in self._batch.rows(self._run, OPS, columns, hosts):
+        for entry, rows in self._steps.rows(OPS, columns, hosts):
             op, log_size = self._indices(rows), sizes.get(entry.key, {})
             logs = np.array([log_size.get(self.ops[at].name, 0) for at in op])
             calls = integers(rows, "occurrences") * np.exp(logs.clip(max=_LARGEST_LOG_SIZE))

@@ -29,10 +29,12 @@ class SharedSteps(NamedTuple):
     sizes: Times  # On the rank with most tokens, which sets the pace.
     shifts: Mapping[str, int]  # By entry: from its host's numbers to the run's.
 
-    def set_pace(self, series: Series) -> None:
-        if (shift := self.shifts.get(series.entry.key)) is not None:
-            series.shift = shift
-            series.shared_sizes = self.sizes[np.searchsorted(self.numbers, series.numbers)]
+    def paced(self, series: Series) -> Series | None:
+        """It with the shared numbers and sizes. None if its steps are not among these."""
+        if not series.is_serving or (shift := self.shifts.get(series.entry.key)) is None:
+            return None
+        at = np.searchsorted(self.numbers, series.times["step"] + shift)
+        return replace(series, shift=shift, shared_sizes=self.sizes[at])
 
 
 def join_phases(serving: Sequence[Series]) -> None:

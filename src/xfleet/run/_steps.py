@@ -24,9 +24,10 @@ from xfleet.measures import (
 )
 from xfleet.run._model import Part, Place, StepJoin, StepKind, Steps, StepTimeline
 from xfleet.run._phases import InSharedPhases, join_phases, shared_steps
-from xfleet.run._rows import Batch, distinct, grouped, integers
+from xfleet.run._rows import Batch, HostRows, distinct, grouped, integers
 from xfleet.run._series import SERIES_COLUMNS, Series, join_numbers, series_in
 from xfleet.store import InputEntry
+from xfleet.tables import Table
 from xfleet.xspace import PS_PER_MS
 
 PartLabel = tuple[Any, ...]  # The values of `PART_COLUMNS`.
@@ -36,17 +37,18 @@ class StoredSteps:
     """The steps of every host of a run."""
 
     def __init__(self, batch: Batch, run: str, doubted_hosts: Collection[str]) -> None:
-        self._run, self._series = run, _series_of(batch, run)
+        self._batch, self._run, self.profiles = batch, run, batch.profiles[run]
+        self._series, self._own_phases = self._read(), set[str]()
+        _join(self._series)
         self._stored = [(s.worker.host, s.step_name, s.shift) for s in self._series]
-        self.batch, self._own_phases = batch, set[str]()
-        """Has the rows of the other tables, under the names that these steps have."""
         serving = [s for s in self._series if s.is_serving and s.worker.host not in doubted_hosts]
         if shared := shared_steps(serving):
             self._own_phases = {str(series.step_name) for series in serving}
-            self.batch = InSharedPhases(batch, shared, self._own_phases)
-            self._series = _series_of(self.batch, run)
-            for series in (each for each in self._series if each.is_serving):
-                shared.set_pace(series)
+            self._batch = InSharedPhases(batch, shared, self._own_phases)
+            as_stored = {series.key: series for series in self._series}
+            self._series = [
+                shared.paced(series) or as_stored[series.key] for series in self._read()
+            ]
 
         def standing(series: Series) -> tuple[bool, bool]:
             return series.worker.host in doubted_hosts, not series.worker.is_accelerator
@@ -64,6 +66,17 @@ class StoredSteps:
             masks = measures.trusted_steps([series.is_complete for series in of_kind])
             for series, mask in zip(of_kind, masks, strict=True):
                 series.is_trusted = mask
+
+    def rows(
+        self, table: Table[Any], columns: str, hosts: Collection[str] | None = None
+    ) -> Iterator[HostRows]:
+        """The run's rows of any table, under the names that these steps have."""
+        return self._batch.rows(self._run, table, columns, hosts)
+
+    def _read(self) -> list[Series]:
+        found = self.rows(STEPS, SERIES_COLUMNS)
+        every = (series for entry, rows in found for series in series_in(entry, rows))
+        return sorted(every, key=lambda each: (each.entry.host, each.plane, each.step_name or ""))
 
     def kind_called(self, step_name: str | None) -> str:
         return step_name or self._main or "step"
@@ -122,7 +135,7 @@ class StoredSteps:
     def _launching(self) -> dict[str, Launching]:
         """By kind of step: the mean over the hosts, and what any of them does."""
         found = defaultdict(list)
-        for _, rows in self.batch.rows(self._run, STEP_LAUNCHES, " ".join(Launching._fields)):
+        for _, rows in self.rows(STEP_LAUNCHES, " ".join(Launching._fields)):
             for name, *values in map(dict.values, rows.to_pylist()):
                 found[name].append(values)
         means = {name: np.mean(sorted(rows), axis=0).tolist() for name, rows in found.items()}
@@ -133,7 +146,7 @@ class StoredSteps:
 
     def timelines(self, kind: StepKind, places: Collection[Place]) -> dict[Place, StepTimeline]:
         hosts, strips = {worker.host for worker, _ in places}, {}
-        for entry, rows in self.batch.rows(self._run, STEPS, "device step_name step strip", hosts):
+        for entry, rows in self.rows(STEPS, "device step_name step strip", hosts):
             for (plane, name), at in grouped(rows, "device", "step_name"):
                 strips[entry.key, plane, name] = rows["strip"].take(at)
         found = {}
@@ -150,7 +163,7 @@ class StoredSteps:
         """With milliseconds: a row for each label, and a column for each step."""
         by_key, chosen = {series.key: series for series in self._series}, set(wanted)
         columns = f"device step_name step time_ps {' '.join(PART_COLUMNS)}"
-        for entry, rows in self.batch.rows(self._run, STEP_PARTS, columns, hosts):
+        for entry, rows in self.rows(STEP_PARTS, columns, hosts):
             labels, label = distinct(rows, *PART_COLUMNS)
             step, time_ps = integers(rows, "step"), integers(rows, "time_ps")
             found = {}
@@ -168,16 +181,11 @@ class StoredSteps:
                 yield series, [own[n] for n in used], ms[used]
 
 
-def _series_of(batch: Batch, run: str) -> list[Series]:
-    """With their numbers joined."""
-    found = batch.rows(run, STEPS, SERIES_COLUMNS)
-    every = [series for entry, rows in found for series in series_in(entry, rows)]
-    every.sort(key=lambda each: (each.entry.host, each.plane, each.step_name or ""))
+def _join(every: Sequence[Series]) -> None:
     for name in {series.step_name for series in every if not series.is_serving}:
         join_numbers([series for series in every if series.step_name == name])
     if serving := [series for series in every if series.is_serving]:
         join_phases(serving)
-    return every
 
 
 def _main_kind(every: Sequence[Series]) -> str | None:

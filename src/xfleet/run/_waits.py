@@ -15,7 +15,6 @@ import numpy as np
 from xfleet import thresholds
 from xfleet.lockstep import evenly, is_a_wait
 from xfleet.measures import POSSIBLE_WAITS, SPAN_FIELDS, STEP_FIELDS, without_program_id
-from xfleet.run._rows import Batch
 from xfleet.run._series import Series, Wait
 from xfleet.run._steps import StoredSteps
 from xfleet.xspace import PS_PER_MS, Times
@@ -34,11 +33,11 @@ class KernelTimes(NamedTuple):
     times: Times  # A row for each field, of which the first is the step.
 
 
-def find_waiting_kernels(batch: Batch, run: str, steps: StoredSteps) -> None:
+def find_waiting_kernels(steps: StoredSteps) -> None:
     """Gives each series its `waits`."""
-    if not (kernels := _waiting_kernels(batch, run, steps)):
+    if not (kernels := _waiting_kernels(steps)):
         return
-    for series, kernel, module, (step, *times) in kernel_times(batch, run, steps, "by_step"):
+    for series, kernel, module, (step, *times) in kernel_times(steps, "by_step"):
         if kernel in kernels:
             by_step = np.zeros((2, len(series.numbers)), np.int64)
             by_step[:, np.searchsorted(series.times["step"], step)] = times
@@ -46,11 +45,11 @@ def find_waiting_kernels(batch: Batch, run: str, steps: StoredSteps) -> None:
 
 
 def kernel_times(
-    batch: Batch, run: str, steps: StoredSteps, column: str, hosts: set[str] | None = None
+    steps: StoredSteps, column: str, hosts: set[str] | None = None
 ) -> Iterator[KernelTimes]:
     """Of each kernel that may wait, on the trusted workers. `column` is `by_step` or `spans`."""
     fields = len(SPAN_FIELDS if column == "spans" else STEP_FIELDS)
-    for of_host in _stored(batch, run, steps, column, hosts):
+    for of_host in _stored(steps, column, hosts):
         pieces = defaultdict(list)
         for series, kernel, module, data in of_host:
             times = np.frombuffer(data, np.int64).reshape(fields, -1)
@@ -61,10 +60,10 @@ def kernel_times(
 
 
 def _stored(
-    batch: Batch, run: str, steps: StoredSteps, column: str, hosts: set[str] | None = None
+    steps: StoredSteps, column: str, hosts: set[str] | None = None
 ) -> Iterator[list[tuple[Series, Kernel, str | None, Any]]]:
     """Host by host: each value of a column, with each series that it may be about."""
-    for entry, rows in batch.rows(run, POSSIBLE_WAITS, f"{_NAMES} {column}", hosts):
+    for entry, rows in steps.rows(POSSIBLE_WAITS, f"{_NAMES} {column}", hosts):
         yield [
             (series, (without_program_id(module), op, name), module, value)
             for plane, kind, module, op, name, value in map(dict.values, rows.to_pylist())
@@ -72,7 +71,7 @@ def _stored(
         ]
 
 
-def _waiting_kernels(batch: Batch, run: str, steps: StoredSteps) -> set[Kernel]:
+def _waiting_kernels(steps: StoredSteps) -> set[Kernel]:
     if all(len(of_kind) < 2 for of_kind in steps.by_kind.values()):
         return set()
     # Neighbours share groups, and the host that spends least in a wait is the one that is late.
@@ -81,7 +80,7 @@ def _waiting_kernels(batch: Batch, run: str, steps: StoredSteps) -> set[Kernel]:
     )
     quickest: dict[Kernel, tuple[int, str]] = {}
     matter: set[Kernel] = set()
-    for series, kernel, _, ps in chain.from_iterable(_stored(batch, run, steps, "step_ps")):
+    for series, kernel, _, ps in chain.from_iterable(_stored(steps, "step_ps")):
         time = ps, series.worker.host
         quickest[kernel] = min(quickest.get(kernel, time), time)
         if time[0] > thresholds.SMALLEST_UNKNOWN_WAIT * series.typical_ps:
@@ -91,7 +90,7 @@ def _waiting_kernels(batch: Batch, run: str, steps: StoredSteps) -> set[Kernel]:
     late = sorted({quickest[kernel][1] for kernel in matter})[:_HOSTS_COMPARED]
     executions: dict[tuple[str | None, Kernel], dict[Series, Times]] = defaultdict(dict)
     compared = {*hosts[:_HOSTS_COMPARED], *late}
-    for series, kernel, _, spans in kernel_times(batch, run, steps, "spans", compared):
+    for series, kernel, _, spans in kernel_times(steps, "spans", compared):
         if kernel in matter and spans.size:
             executions[series.step_name, kernel][series] = spans[:3].copy()
     return {kernel for (_, kernel), spans in executions.items() if _behaves_as_a_wait(spans)}

@@ -71,6 +71,11 @@ class Launches:
         chosen: Mask = has_it[self.host.plane.kind[self.rows]]
         return chosen
 
+    def in_order(self, chosen: Mask) -> Rows:
+        """Some calls, by when they began."""
+        calls = np.flatnonzero(chosen)
+        return calls[np.argsort(self.start[calls], kind="stable")]
+
     def backlog_end(self, gpu: PlaneOps, since: int) -> int:
         """When it is through with the work that was launched before the recording.
 

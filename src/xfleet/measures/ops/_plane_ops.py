@@ -195,8 +195,11 @@ class PlaneOps:
         return start, end
 
     def rows_named(self, matches: Callable[[str], object]) -> Rows:
-        """Its events with such a name, but for launches, which may be named after their kernel."""
-        chosen = [not names.is_launch(k) and bool(matches(k.name)) for k in self.plane.kinds]
+        """Its events with such a name, but for a host's launches, which may have their kernel's."""
+        chosen = [
+            (self.is_device or not names.is_launch(kind)) and bool(matches(kind.name))
+            for kind in self.plane.kinds
+        ]
         return np.sort(rows_of_kinds(self.plane, chosen & ~self.is_aggregate, self.lines))
 
     def _kinds_of(self, chosen: Mask) -> Mask:
@@ -219,6 +222,10 @@ class PlaneOps:
     def op_rows(self, chosen: Mask) -> Rows:
         """The events of some ops."""
         return np.sort(rows_of_kinds(self.plane, self._kinds_of(chosen), self.lines), kind="stable")
+
+    @property
+    def runs_xla(self) -> bool:
+        return any(op.module for op in self.ops)
 
     @property
     def has_own_clock(self) -> bool:

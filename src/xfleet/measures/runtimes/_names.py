@@ -85,11 +85,9 @@ KNOWN_HOST_CATEGORY = _any_of(
 )
 # Whatever one of these launches is a collective.
 COLLECTIVE_CALL = _any_of(r"record_param_comms|nccl:|_?c10d(_functional)?::|symm_mem::(?!fused)")
-LIBRARY_OP = _any_of(r"aten::|triton_(poi|red|per|tem|for)_")  # These never wait for another rank.
 COPYING_OPS = frozenset({"aten::copy_", "aten::_to_copy", "aten::to", "aten::contiguous"})
 FETCHING_OP = _any_of(r"aten::(item|_local_scalar_dense|is_nonzero)$")
 DATA_LOADER = re.compile(r"enumerate\(DataLoader\)#")
-ITERATOR = _any_of(DATA_LOADER.pattern, "Iterator::")
 OPTIMIZER_STEP = re.compile(r"Optimizer\.step#")
 DYNAMO_SPAN = re.compile(r"(dynamo|entire_\w+_compile|.* \(dynamo_timed\))$")
 COMPILED_SPAN = re.compile(r"Torch-Compiled Region|CompiledFunction|## Call CompiledFxGraph")
@@ -176,6 +174,7 @@ COLLECTIVE_WORD = _any_of(
 )
 # Inductor names a kernel after the ops that it fused, such as the cast before an all-gather.
 FUSED_KERNEL = _any_of(r"triton_(poi|red|per|tem|for)_")
+LIBRARY_OP = _any_of(FRAMEWORK_OP.pattern, FUSED_KERNEL.pattern)  # These wait for no other rank.
 MATRIX_KERNEL = _any_of(r"gem[mv]|nvjet|cutlass|cublas|cudnn|Cijk_|matmul|splitk", any_case=True)
 ATTENTION_KERNEL = _any_of(r"attn|attention|flash|fmha|prefill|decode", any_case=True)
 COPY_KERNEL = _any_of(
@@ -187,6 +186,7 @@ TF_GRAPH_RUN, TF_EXECUTOR = "FunctionRun", "ExecutorState::Process"
 THUNK_EXECUTOR = "ThunkExecutor::Execute"
 TF_DATA_CATEGORY = "Dataset"
 TF_ITERATOR, TF_DATA_FUNCTION = "Iterator::", "InstantiatedCapturedFunction::"  # Prefixes.
+ITERATOR = _any_of(DATA_LOADER.pattern, TF_ITERATOR)
 OP_END = "end: "  # A prefix.
 RUNTIME_SPAN = _any_of(
     r"\w::[A-Z~]|\b[A-Z]\w*::\w",  # A C++ method, unlike a user's `data::load`.

@@ -23,13 +23,14 @@ from xfleet.xspace import Plane, Times
 # Past these, the rarest kinds are left out.
 _MOST_KINDS = 32
 _MOST_TIMELINES = 4
+_NUMBER_AT_END = r"[ #_:-]*\d+$"
 
 
 def users_steps(host: PlaneOps, pattern: str) -> list[Steps]:
     """Those of `--step_marker`."""
     marker = re.compile(pattern)
     matches = [found for kind in host.plane.kinds if (found := marker.search(kind.name))]
-    stems = {re.sub(r"[ #_:-]*\d+$", "", found.string) for found in matches}
+    stems = {re.sub(_NUMBER_AT_END, "", found.string) for found in matches}
     only_name = (stems.pop() if len(stems) == 1 else "") or "step"
 
     def mark_of(name: str) -> Mark | None:
@@ -53,7 +54,7 @@ def marked_by(host: PlaneOps, mark_of: Callable[[str], Mark | None]) -> Steps | 
     if not len(rows := np.sort(rows_of_kinds(plane, [*map(bool, marks)], plane.lines))):
         return None
     titles = np.array([mark and mark.kind for mark in marks], object)[plane.kind[rows]]
-    kept = np.isin(titles, [name for name, _ in Counter(titles).most_common(_MOST_KINDS)])
+    kept = np.isin(titles, _common(titles))
     rows, titles = rows[kept], titles[kept]
     sizes = np.array([(mark or Mark(""))[1:] for mark in marks])[plane.kind[rows]]
     return Steps.of(titles, None, *host.spans(rows), MARKERS, sizes)
@@ -74,7 +75,7 @@ def numbered_steps(host: PlaneOps) -> list[Steps]:
     titles, (start, end) = kind_names(host.plane, rows), host.spans(rows)
     numbers = host.plane.integers(names.STEP_NUMBER, rows, NO_NUMBER)
     kinds = []
-    for name, _ in Counter(titles).most_common(_MOST_KINDS):
+    for name in _common(titles):
         chosen = titles == name
         kinds.append(Steps.of(name, numbers[chosen], start[chosen], end[chosen], MARKERS))
     main = main_kind_among(kinds)
@@ -89,6 +90,10 @@ def numbered_steps(host: PlaneOps) -> list[Steps]:
     return timelines[:_MOST_TIMELINES]
 
 
+def _common(titles: Names) -> list[str]:
+    return [name for name, _ in Counter(titles).most_common(_MOST_KINDS)]
+
+
 def marker_rows(host: Plane) -> Rows:
     chosen = [names.is_numbered_step(kind) for kind in host.kinds]
     if not any(chosen):
@@ -101,7 +106,7 @@ def kind_names(plane: Plane, rows: Rows) -> Names:
     kinds, inverse = np.unique(plane.kind[rows], return_inverse=True)
     titles = [names.marker_name(plane.kinds[kind]) for kind in kinds]
     # `stage1` and `stage2` are two kinds if they recur, and else two steps of one.
-    numbering = r"[ #_:-]*\d+$" if len(set(titles)) == len(rows) else r"(^|[ #])\d+$"
+    numbering = _NUMBER_AT_END if len(set(titles)) == len(rows) else r"(^|[ #])\d+$"
     return np.array([re.sub(numbering, "", name) for name in titles], object)[inverse]
 
 
@@ -113,7 +118,7 @@ def function_calls(host: PlaneOps) -> list[Steps]:
         name_of_kind: Sequence[str | None] = list(map(sign, plane.kinds))
         if len(rows := rows_of_kinds(plane, list(map(bool, name_of_kind)), lines)):
             titles = np.array(name_of_kind, object)[plane.kind[rows]]
-            kept = np.isin(titles, [name for name, _ in Counter(titles).most_common(_MOST_KINDS)])
+            kept = np.isin(titles, _common(titles))
             start, end = host.spans(rows[kept])
             if sign is names.tf_graph_run:
                 _extend_over_executors(host, rows[kept], end)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from xfleet import thresholds
 from xfleet.measures._intervals import Rows
 from xfleet.measures.ops._classify import Op, Role
-from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_kinds
+from xfleet.measures.ops._plane_ops import PlaneOps
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.runtimes._marks import UNKNOWN
 from xfleet.measures.steps._steps import FORWARD_ONLY, FUNCTION_CALLS, Steps
@@ -37,6 +37,8 @@ def by_program(planes: Sequence[PlaneOps], steps: list[Steps]) -> list[Steps]:
     if (steps[worker].sizes != UNKNOWN).any():  # A serving engine says what each step is.
         return steps
 
+    optimizer = _optimizer_rows(planes[worker])
+
     def shown_by_host(name: re.Pattern[str]) -> Mask:
         """For each of the worker's steps: whether such a span begins in it."""
         if host is None or steps[host].size != steps[worker].size:
@@ -46,10 +48,9 @@ def by_program(planes: Sequence[PlaneOps], steps: list[Steps]) -> list[Steps]:
     def training() -> tuple[Mask, Mask]:
         """Which steps update the weights, and which have a backward pass."""
         updates, has_backward = map(shown_by_host, (names.OPTIMIZER_STEP, names.BACKWARD_SPAN))
-        optimizer = _optimizer_rows(planes[worker])
         if not updates.any():
             updates = _have(steps[worker], planes[worker], optimizer)
-        if updates.any() and not (has_backward.any() or _is_xla(planes[worker])):
+        if updates.any() and not (has_backward.any() or planes[worker].runs_xla):
             has_backward = _work_like(updates, steps[worker], planes[worker], optimizer)
         return updates, has_backward
 
@@ -78,19 +79,9 @@ def _have(steps: Steps, plane_ops: PlaneOps, rows: Rows) -> Mask:
 def _optimizer_rows(worker: PlaneOps) -> Rows:
     search = names.OPTIMIZER_OP.search
     rows = worker.op_rows(np.array([bool(search(op.module or op.name)) for op in worker.ops], bool))
-    if len(rows) or not worker.has_kernels or _is_xla(worker):
+    if len(rows) or not worker.has_kernels or worker.runs_xla:
         return rows
-    return np.sort(
-        rows_of_kinds(
-            worker.plane,
-            [bool(names.OPTIMIZER_KERNEL.search(k.name)) for k in worker.plane.kinds],
-            worker.lines,
-        )
-    )
-
-
-def _is_xla(worker: PlaneOps) -> bool:
-    return any(op.module for op in worker.ops)
+    return worker.rows_named(names.OPTIMIZER_KERNEL.search)
 
 
 def _work_like(updates: Mask, steps: Steps, worker: PlaneOps, optimizer: Rows) -> Mask:
@@ -180,7 +171,7 @@ def _kinds(
     )
     time[:, features.index(_COLLECTIVES)] = 0  # That is mostly waiting.
     keys, kind_of = _keys(steps), dict[_Step, str]()
-    is_xla = _is_xla(worker)
+    is_xla = worker.runs_xla
     for name, of_kind in steps.by_kind():
         working = of_kind[time[of_kind].any(axis=1)]
         # Markers that run ahead of a CPU's ops do not hold their own step's.

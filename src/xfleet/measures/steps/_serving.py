@@ -22,8 +22,8 @@ def _with_dummy_passes(steps: Steps, launches: Launches) -> Steps:
 
     They show as whole steps' worth of collectives between two marks.
     """
-    calls = np.repeat(np.arange(len(launches.start)), launches.collectives)
-    calls = calls[np.argsort(launches.start[calls], kind="stable")]
+    calls = launches.in_order(launches.collectives > 0)
+    calls = np.repeat(calls, launches.collectives[calls])
     before = np.searchsorted(launches.start[calls], steps.edges)
     in_steps, in_gaps = np.diff(before)[::2], np.diff(before)[1::2]
     if not (len(in_gaps) and (in_a_pass := int(np.bincount(in_steps).argmax()))):
@@ -44,8 +44,7 @@ def _with_dummy_passes(steps: Steps, launches: Launches) -> Steps:
 
 def _with_sampling(steps: Steps, launches: Launches) -> Steps:
     """What is launched after a mark samples its tokens, but for a little that prepares the next."""
-    calls = np.flatnonzero(launches.compute_ps)
-    calls = calls[np.argsort(launches.start[calls], kind="stable")]
+    calls = launches.in_order(launches.compute_ps > 0)
     done, start = np.append(0, np.cumsum(launches.compute_ps[calls])), launches.start[calls]
     next_start = np.append(steps.start[1:], steps.end[-1] + _usual_gap(steps))
     first, after = np.searchsorted(start, [steps.end, next_start])

@@ -208,7 +208,7 @@ class HostSpans:
     def _time_by_program(self) -> dict[str, int]:
         """By the name of the function that was compiled."""
         totals: dict[str, int] = {}
-        for plane_ops in (each for each in self._planes if any(op.module for op in each.ops)):
+        for plane_ops in (each for each in self._planes if each.runs_xla):
             time = np.bincount(plane_ops.op_of_kind + 1, plane_ops.time_of_kind())[1:]
             for op, ps in zip(plane_ops.ops, time.tolist(), strict=False):
                 if op.module and op.role == Role.COMPUTE:
@@ -220,8 +220,7 @@ class HostSpans:
     def _kernel_launches(self) -> tuple[Times, Times]:
         """Other threads launch for the main one in PyTorch, but beside it in other frameworks."""
         calls = self._launches
-        chosen = np.flatnonzero((calls.compute_ps > 0) & (self._is_pytorch | self._is_on_main))
-        chosen = chosen[np.argsort(calls.start[chosen], kind="stable")]
+        chosen = calls.in_order((calls.compute_ps > 0) & (self._is_pytorch | self._is_on_main))
         return calls.start[chosen], calls.compute_ps[chosen]
 
     @cached_property
