@@ -7,6 +7,7 @@ from xfleet.lockstep._arrays import (
     members_of,
     numbered,
 )
+from xfleet.lockstep._graph import NO_START, Graph, Ids, Timing
 from xfleet.lockstep._judge import Holdup, Judgement, judge
 from xfleet.lockstep._lateness import lags, roles_of
 from xfleet.lockstep._matching import PAIRWISE, Meetings, match_collectives

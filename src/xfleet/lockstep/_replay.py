@@ -1,4 +1,7 @@
-"""Replays the steps with other times for the workers' own work, and for transfers."""
+"""The graph of all a run's workers and steps, in which a worker's own time is one piece.
+
+It is coarse enough to hold a whole fleet, and so to try each suspect on.
+"""
 
 from typing import NamedTuple
 
@@ -6,13 +9,11 @@ import numpy as np
 
 from xfleet import thresholds
 from xfleet.lockstep._arrays import greatest_by, mean_by, numbered, place_in_run, quantile_by
-from xfleet.lockstep._chains import delays
+from xfleet.lockstep._graph import NO_START, Graph
 from xfleet.lockstep._matching import Meetings
 from xfleet.lockstep._recording import Floats, Indices, Mask, Recording
 
 NO_SPAN = -1
-
-_NEVER_LATE = -1e12
 
 
 class Marks(NamedTuple):
@@ -111,30 +112,29 @@ class Scenario(NamedTuple):
 
 
 class Replay:
-    """A step whose spans are not known ends in one meeting of all the workers.
+    """Its nodes are the marks, and then the meetings.
 
-    After the workers' chains comes one for each queue: it needs one span, and arrives at the next.
+    A step whose spans are not known ends in one meeting of all the workers.
     """
 
     def __init__(self, recording: Recording, meetings: Meetings, role: Indices) -> None:
         self.recording, self.marks = recording, _marks_of(recording, role)
         spans, marks, (workers, steps) = recording.spans, self.marks, recording.work.shape
-        self._closings = np.flatnonzero(marks.span == NO_SPAN)[1::2].reshape(workers, steps)
-        self._span = np.append(marks.span, marks.queued.T)
-        self._is_need = np.append(marks.is_need, [1, 0] * marks.queued.shape[1]).astype(np.uint8)
-        queues = np.flatnonzero(place_in_run(spans.worker[marks.queued[0]]) == 0)
-        queue_ends = np.append(len(marks.span) + 2 * queues[1:], len(self._span))
-        self._edges = np.concatenate([[0], self._closings[:, -1] + 1, queue_ends])
+        closes = np.flatnonzero(marks.span == NO_SPAN)
+        self._closings = closes[1::2].reshape(workers, steps)
+        self._firsts = np.append(0, self._closings[:-1, -1] + 1)
+        self._following = np.delete(np.arange(len(marks.span)), self._firsts)
 
         # A span with no peer meets only itself, and so does a step whose spans are known.
         of_span = np.where(meetings.is_matched, meetings.meeting, np.arange(len(spans.step)))
-        self._meeting = np.append(of_span, 0)[self._span]
-        closes = np.flatnonzero(self._span == NO_SPAN)
+        meeting = np.append(of_span, 0)[marks.span]
         cell, is_detailed = marks.cell[closes], np.bincount(spans.step, minlength=steps) > 0
         step = cell % steps
-        self._meeting[closes] = len(of_span) + np.where(is_detailed[step], steps + cell, step)
-        self._closing_transfer = np.zeros(len(self._span))
+        meeting[closes] = len(of_span) + np.where(is_detailed[step], steps + cell, step)
+        self._closing_transfer = np.zeros(len(marks.span))
         self._closing_transfer[closes] = (recording.blocked.min(axis=0) * ~is_detailed)[step]
+        self._nodes = len(meeting) + meeting.max() + 1
+        self._graph = self._edges(len(meeting) + meeting, len(meeting) + of_span[marks.queued])
 
         start = recording.start - (meetings.offsets[recording.host] if recording.host.any() else 0)
         is_known = is_detailed[0] and np.isfinite(start).all()
@@ -142,11 +142,20 @@ class Replay:
         transfer = _transfers(recording, meetings)
         self.recorded = Scenario(recording.work, recording.idle, marks.work, start, transfer)
 
+    def _edges(self, meeting: Indices, queued: Indices) -> Graph:
+        """Along each worker's marks, between each mark and its meeting, and along each queue."""
+        marks, steps = self.marks, self.recording.work.shape[1]
+        mark, recorded = np.arange(len(meeting)), np.zeros(self._nodes)
+        recorded[mark] = marks.cell % steps + (marks.work + marks.idle) / 3
+        recorded[len(mark) :] = steps  # So it is a worker that goes on, and not its meeting.
+        source = [self._following - 1, np.where(marks.is_need, meeting, mark), queued[0]]
+        target = [self._following, np.where(marks.is_need, mark, meeting), queued[1]]
+        return Graph.of(np.concatenate(source), np.concatenate(target), recorded)
+
     def periods(self, scenario: Scenario) -> Floats:
         """Of each step, as a mean over the workers."""
-        progress, transfer, start = self._chains(scenario)
-        delay = delays(self._edges, self._meeting, self._is_need, progress, transfer, start)
-        ends: Floats = (progress + delay)[self._closings].mean(axis=0)
+        time = self._graph.replay(*self._lengths(scenario)).time
+        ends: Floats = time[self._closings].mean(axis=0)
         return np.diff(ends, prepend=scenario.start.mean())
 
     def step_ms(self, scenario: Scenario) -> float:
@@ -156,33 +165,34 @@ class Replay:
         """By worker and step: how much longer that gap could be, with the run ending no later."""
         cell, idle = self.marks.cell, self.marks.idle
         gap = np.where(place_in_run(cell) == 0, idle, np.diff(idle, prepend=0))
-        slack = np.where(gap == greatest_by(cell, gap), self._slack(scenario)[: len(cell)], -np.inf)
+        slack = np.where(gap == greatest_by(cell, gap), self._slack(scenario), -np.inf)
         return greatest_by(cell, slack)[self._closings]
 
-    def _chains(self, scenario: Scenario) -> tuple[Floats, Floats, Floats]:
-        """The progress and the transfer at each mark, and the start of each chain."""
-        own, cell = scenario.own, self.marks.cell
-        progress = np.zeros(len(self._span))
-        progress[: len(cell)] = (np.cumsum(own, axis=1) - own).ravel()[cell]
-        progress[: len(cell)] += scenario.done * scenario.work.ravel()[cell]
-        progress[: len(cell)] += self.marks.idle * scenario.idle.ravel()[cell]
-        transfer = np.append(scenario.transfer, 0)[self._span] + self._closing_transfer
-        start = np.full(len(self._edges) - 1, _NEVER_LATE)
-        start[: len(own)] = scenario.start
-        return progress, transfer * self._is_need, start
+    def _lengths(self, scenario: Scenario) -> tuple[Floats, Floats]:
+        """The length of each edge, and the start of each node."""
+        own, marks = scenario.own, self.marks
+        progress = (np.cumsum(own, axis=1) - own).ravel()[marks.cell]
+        progress += scenario.done * scenario.work.ravel()[marks.cell]
+        progress += marks.idle * scenario.idle.ravel()[marks.cell]
+        transfer = np.append(scenario.transfer, 0)[marks.span] + self._closing_transfer
+        lengths = [
+            np.diff(progress)[self._following - 1],
+            transfer * marks.is_need,
+            scenario.transfer[marks.queued[0]],
+        ]
+        start = np.full(self._nodes, NO_START)
+        start[self._firsts] = scenario.start + progress[self._firsts]
+        return np.concatenate(lengths), start
 
     def _slack(self, scenario: Scenario) -> Floats:
-        progress, transfer, start = self._chains(scenario)
-        delay = delays(self._edges, self._meeting, self._is_need, progress, transfer, start)
-        last, end = self._closings[:, -1], np.full(len(start), _NEVER_LATE)
-        end[: len(last)] = progress[last] - (progress + delay)[last].max()
-        # Backwards, a need is an arrival.
-        edges, is_need = len(progress) - self._edges[::-1], 1 - self._is_need[::-1]
-        backwards = self._meeting[::-1], is_need, -progress[::-1], transfer[::-1], end[::-1]
-        latest = -delays(edges, *backwards)[::-1]
-        before = np.roll(delay, 1)
-        before[self._edges[: len(last)]] = scenario.start
-        return latest - before
+        """For each mark: how much later its worker could come to it."""
+        (length, start), marks = self._lengths(scenario), len(self.marks.span)
+        time, last = self._graph.replay(length, start).time, self._closings[:, -1]
+        deadline = np.full(self._nodes, np.inf)
+        deadline[last] = time[last].max()
+        comes = start[:marks]
+        comes[self._following] = time[self._following - 1] + length[: len(self._following)]
+        return self._graph.latest(length, deadline)[:marks] - comes
 
 
 def _transfers(recording: Recording, meetings: Meetings) -> Floats:
