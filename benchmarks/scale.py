@@ -14,7 +14,14 @@ from tests.support.bundles import commit_one_by_one
 from xfleet.fleet import Fleet
 
 _FIRST_RELEASE = "d876a1a"
-_QUESTIONS = [["explain"], ["stragglers"], ["diff", "before", "after"], ["trend"], ["report"]]
+_QUESTIONS = [
+    ["explain"],
+    ["stragglers"],
+    ["diff", "before", "after"],
+    ["whatif", "--run=after", "--scale=kernels=0.5"],
+    ["trend"],
+    ["report"],
+]
 _XFLEET = "from xfleet.cli._process import main; main()"
 # Commits of real profiles are too large to be merged, and these stand for such.
 _XFLEET_THAT_NEVER_MERGES = f"from xfleet.store import _tidy; _tidy._SMALL_BYTES = 0; {_XFLEET}"

@@ -235,16 +235,20 @@ JOBS: dict[str, Callable[[Path], None]] = {
 }
 
 
-def record(job: str, folder: Path) -> None:
+def publish(trace: Path, target: Path) -> None:
     """Without the name of this machine, or any of its paths."""
+    text = trace.read_text().replace(f"{trace.parent}/", "")
+    text = text.replace(json.dumps(socket.gethostname()), '"host"')
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_bytes(gzip.compress(text.encode(), mtime=0))
+
+
+def record(job: str, folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         JOBS[job](Path(scratch))
         for path in Path(scratch).rglob("*.pt.trace.json"):
-            text = path.read_text().replace(f"{path.parent}/", "")
-            text = text.replace(json.dumps(socket.gethostname()), '"host"')
             name = "host.pt.trace.json" if job == "lightning" else path.relative_to(scratch)
-            (target := folder / job / f"{name}.gz").parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(gzip.compress(text.encode(), mtime=0))
+            publish(path, folder / job / f"{name}.gz")
         for path in Path(scratch).rglob("*.txt"):
             (folder / job / path.relative_to(scratch)).write_text(path.read_text())
 

@@ -9,9 +9,9 @@ from scripts import document_api
 PUBLIC = {
     "xfleet": "BadInputError StorageError UsageError XfleetError",
     "xfleet.cli": "main",
-    "xfleet.fleet": """BudgetPart Diff Explanation Finding Fleet NewNode OpChange StepChange
-        Straggler Stragglers Trend TrendRow diff_runs explain_run find_stragglers find_trend
-        new_nodes write_report""",
+    "xfleet.fleet": """BudgetPart Diff Explanation Finding Fleet NewNode OpChange PredictedStep
+        StepChange Straggler Stragglers Trend TrendRow WhatIf diff_runs explain_run find_stragglers
+        find_trend new_nodes what_if write_report""",
     "xfleet.cost": """Comparison Estimate EstimateOptions compare_with_profile estimate_model
         record_kernels""",
     "xfleet.graph": """Device Edge Graph Model Node TransformOptions Transformed inline_calls

@@ -24,3 +24,10 @@ RECORD_BYTES = 64 * MIB
 CONFIG_BYTES = 1 * MIB
 MODEL_BYTES = 2 * GIB  # Which is protobuf's own limit.
 GRAPH_NODES = 2_000_000
+
+# What is kept for the replay. Past these, it takes a sample: of a host's steps, and a run's hosts.
+REPLAYED_STEPS = 32
+REPLAYED_EVENTS = 40_000  # Unless that is under five steps.
+MOST_REPLAYED_EVENTS = 500_000
+REPLAYED_HOSTS = 64
+REPLAYED_PIECES = 1_500_000

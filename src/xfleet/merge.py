@@ -9,6 +9,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from xfleet import BadInputError, UsageError, XfleetError, trace
+from xfleet.analysis import critical_spans
 from xfleet.inputs import decode_settings
 from xfleet.measures import WHOLE_CAPTURE, Spans, step_spans
 from xfleet.readers import ProfileFile
@@ -16,9 +17,11 @@ from xfleet.results import Results, ResultViews
 from xfleet.store import TRACE_NAME, Folder, InputEntry
 from xfleet.trace import Format, Process, TraceOptions, Window
 from xfleet.words import counted
-from xfleet.xspace import MAX_PS, Profile
+from xfleet.xspace import MAX_PS, PS_PER_MS, Profile
 
 StepRange = tuple[int | None, int | None]
+
+CRITICAL_PATH = "Critical path"
 
 _HOSTS_AT_ONCE = 2
 _PERFETTO_ENDINGS = ".pftrace", ".perfetto-trace", ".perfetto_trace", ".perfetto"
@@ -75,6 +78,8 @@ class Alignment:
         self.hosts = hosts = list(dict.fromkeys(hosts))
         if unknown := [host for host in hosts if host not in entries]:
             raise XfleetError(f"{run} has no host {unknown[0]} whose profile could be read")
+        stored = results.replayable(run)
+        self._path = critical_spans(stored.graph) if stored else {}
         self.entries = [entries[host] for host in hosts]
 
         clocks = {row["host"]: row for row in views.rows(_CLOCKS, hosts=hosts)}
@@ -115,6 +120,19 @@ class Alignment:
         if not (step and step.is_main_kind):
             return []
         return [((a or 0) - step.shift, None if b is None else b - step.shift) for a, b in ranges]
+
+    def critical_path(self, host: str, windows: Sequence[Window]) -> Spans:
+        """Where it runs through that host in the replayed steps: in some windows, or all."""
+        path = self._path.get(host, [])
+        start, end = (
+            (np.array([span[1:] for span in path]).reshape(-1, 2).T * PS_PER_MS)
+            .round()
+            .astype(np.int64)
+        )
+        spans = Spans([span.title for span in path], np.arange(len(path)), start, end)
+        return spans.only(
+            np.any([(end > a) & (start < b) for a, b in windows or [(0, MAX_PS)]], axis=0)
+        )
 
     def steps_by_device(self, host: str) -> dict[str, Spans]:
         steps = [step for step in self._steps if step.host == host]
@@ -161,7 +179,9 @@ class MergedTrace:
         """Each host's processes begin with `first_device`, if it has one of that name."""
 
         def in_order(host: _Host) -> list[Process]:
-            return sorted(host.processes, key=lambda process: process.plane.name != first_device)
+            return sorted(
+                host.processes, key=lambda p: p.plane.name not in (CRITICAL_PATH, first_device)
+            )
 
         processes = trace.side_by_side(
             (name, self._alignment.shifts_ps[name], in_order(host))
@@ -181,6 +201,9 @@ class MergedTrace:
             windows += trace.windows_of_steps(profile, own)
         traces = trace.convert_within(profile, self._options, windows if ranges else None)
         processes = trace.processes_of(traces, steps=alignment.steps_by_device(host))
+        path = alignment.critical_path(host, windows)
+        if self._options.format == "perfetto" and traces.events and len(path.start):
+            processes.insert(0, trace.as_process(CRITICAL_PATH, path, processes))
         return _Host(processes, traces.events, traces.events_dropped, note)
 
 

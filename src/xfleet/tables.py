@@ -6,11 +6,13 @@ from functools import cached_property
 from operator import getitem
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 Source = TypeVar("Source")
+Record = TypeVar("Record")
 Columns = Mapping[str, Any]  # Lists, NumPy arrays or Arrow arrays, all of one length.
 
 BOOLEAN = pa.bool_()
@@ -107,3 +109,17 @@ def by_column(records: Sequence[Any], columns: Sequence[Column]) -> Columns:
     """Of some dicts that have a key for every column, or objects that have an attribute."""
     field = getitem if records and isinstance(records[0], dict) else getattr
     return {column.name: [field(record, column.name) for record in records] for column in columns}
+
+
+def packed(record: object) -> bytes:
+    """For a cell, as compressed MessagePack. Its arrays must have one dimension."""
+    cell = pa.BufferOutputStream()
+    with pa.CompressedOutputStream(cell, "zstd") as stream:
+        stream.write(msgspec.msgpack.encode(record, enc_hook=lambda a: (a.dtype.str, a.tobytes())))
+    return bytes(cell.getvalue())
+
+
+def unpacked(kind: type[Record], cell: pa.BinaryScalar) -> Record:
+    """Its arrays cannot be written to."""
+    data = pa.input_stream(cell.as_buffer(), compression="zstd").read()
+    return msgspec.msgpack.decode(data, type=kind, dec_hook=lambda _, a: np.frombuffer(a[1], a[0]))

@@ -358,3 +358,41 @@ UNRECORDED_WAIT_SHARE = 0.1
 """Of the step. A transfer that much longer than usual waits for a worker that was not recorded."""
 UNAVOIDABLE_WORK_JITTER = 0.015
 """Share of a worker's work. Healthy steps vary so much, and no balancing would remove it."""
+
+# What waits for what on a host.
+
+TIMESTAMP_ERROR_MS = 0.01
+"""ROCm has stamped a kernel as ending 8 microseconds after the sync that awaited it."""
+LONGEST_USUAL_LATENCY = 4
+"""Times the median. On a busy host the mean is well above that, and it is the mean that adds up."""
+TIME_SLICE_MS = 4
+"""A thread that is ready may wait so long for a core. On a CPU, no latency is typically longer."""
+LONGEST_STREAM_WAKE_MS = 0.05
+"""A kernel that awaits another stream starts within this of the end of that stream's op."""
+LONGEST_STAGING = 10
+"""Times a blocking copy's own length. A call that takes longer to begin it is waiting."""
+SHORTEST_LAUNCH_QUEUE = 200
+"""Kernels. CUDA's and ROCm's queues hold about a thousand. A slow launch before that is work."""
+FULL_LAUNCH_QUEUE = 0.9
+"""Share of the most that a stream had queued. Launches block at depths a few percent apart."""
+SHORTEST_POLLING_MS, SHORTEST_SILENCE_MS = 1, 0.2
+"""Of a wait that left no event, on a GPU and elsewhere. Kernels end often, so chance is easy."""
+PROMPT_WAKE_ON_GPU_MS, PROMPT_WAKE_MS = 0.1, 0.5
+"""A thread that waited goes on within this. One that spins is quicker than one that sleeps."""
+LATE_WAKE = 0.05
+"""Share of a wait. A busy host wakes later from a long one, having run something else."""
+
+# What a fix would gain.
+
+ATTAINABLE = 0.75
+"""Efficiency. Vendors' best kernels sustain about this much of a datasheet's peak."""
+HIDDEN = 0.2
+"""Share of the time that a fix saves. If the step gains less, that time was hidden."""
+SMALLEST_HIDDEN = 0.02
+"""Share of the step. Of a smaller saving, nobody needs to hear where it went."""
+FEWEST_SETTLED_STEPS = 2
+"""A replay's first step begins as it was recorded. It is left out only if so many remain."""
+LEAST_SAMPLED_COST = 0.5
+"""Share of a finding's cost. If the replayed steps hold less of it, they cannot price it."""
+SHRUNK = 0.2
+"""Share of a finding's time. If less of it is gone in a later run, nobody has tried to fix it."""

@@ -11,6 +11,7 @@ from tests.support.folders import FORMAT_1
 from tests.support.jobs import ingest, write_run
 from tests.support.planes import gpu, step, tpu
 from tests.support.spaces import MS, Opaque, event, host, plane, space
+from tests.support.tensorflow import tensorflow
 from xfleet.hlo import HloProtoMap
 from xfleet.measures import scope_path
 from xfleet.xspace import decode_profile
@@ -196,7 +197,7 @@ def test_diff_compares_each_kind_of_step_with_its_own(cases, baseline, run, perc
 def test_a_keras_job_with_slow_input_and_no_markers(tmp_path):
     import time
 
-    import tensorflow as tf
+    tf = tensorflow()
 
     def slowly(x):
         time.sleep(0.05)

@@ -156,7 +156,8 @@ def test_a_late_profiler_is_a_doubt_and_no_straggler(output, run, host):
 
 
 def test_the_wait_for_it_is_in_no_share(output):
-    first = xfleet("explain", output, "--run=jax", "--format=json").rows[0]
+    findings = xfleet("explain", output, "--run=jax", "--format=json").rows
+    first = max(findings, key=lambda finding: finding["cost_ms"] or 0)
     assert (first["kind"], "self_attention" in first["scope"]) == ("op", True)
     assert (first["cost_ms"], first["share"]) == pytest.approx((63.3, 0.46), rel=0.02)
     used = query(output, "SELECT flop_utilization FROM runs WHERE run ^@ 'jax'")

@@ -214,7 +214,7 @@ def test_the_cases(pytorch_cases, tmp_path, case, steps, step_ms, cause):
     assert query(tmp_path, "SELECT steps, step_ms FROM runs") == [
         (steps, pytest.approx(step_ms, abs=0.1))
     ]
-    findings = query(tmp_path, "SELECT kind, cause FROM findings WHERE kind <> 'op'")
+    findings = query(tmp_path, "SELECT kind, cause FROM findings WHERE kind <> 'op' ORDER BY kind")
     # Each step ends in `item()`. The older exporter does not show the GPU that this waits for.
     syncs = [("sync", "aten::item")] if cause or case == "event-array" else []
     assert findings == ([("host_bound", cause)] if cause else []) + syncs

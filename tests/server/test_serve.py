@@ -205,7 +205,8 @@ def test_a_long_timeline_opens_with_its_longest_events_and_says_so(server, monke
     for more, kept in [("", 100), ("&whole", None)]:
         answer = server.ask(f"/trace?run=baseline{more}")
         about = json.loads(answer.headers["X-Timeline"])
-        events = [e for e in read_perfetto(answer.body).events if e.tid[:3] not in ("Ste", "XLA")]
+        guides = ("Steps", "XLA", "Critical path")
+        events = [e for e in read_perfetto(answer.body).events if not e.tid.startswith(guides)]
         assert len(events) == about["events"] - about["events_dropped"] == (kept or about["events"])
 
 

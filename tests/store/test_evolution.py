@@ -184,12 +184,24 @@ def test_rows_with_the_gap_after_a_step_give_the_answers_of_new_rows(tmp_path):
     for answers in (
         "SELECT run, step_ms, overall_ms FROM runs",
         "SELECT run, part, activity, cost_ms FROM budgets",
-        "SELECT run, id, cost_ms, gain_ms FROM findings",
+        "SELECT run, id, cost_ms FROM findings",
     ):
         chosen = f"{answers} WHERE run LIKE 'nightly/%' ORDER BY ALL"
         expected = [pytest.approx(row, abs=1e-3) for row in query(new, chosen)]
         assert expected
         assert query(FORMAT_2_COMPLETE, chosen) == expected
+
+
+def test_rows_with_no_graphs_price_their_stragglers_and_say_what_else_it_takes(tmp_path):
+    xfleet("run", copy_format_2_inputs(tmp_path / "in"), "--output", new := tmp_path / "new")
+    gains = "SELECT run, kind, gain_ms FROM findings WHERE gain_ms IS NOT NULL AND {} ORDER BY ALL"
+    of_stragglers = query(new, gains.format("kind = 'slow_host' AND run LIKE 'nightly/%'"))
+    assert of_stragglers
+    assert query(FORMAT_2_COMPLETE, gains.format("run LIKE 'nightly/%'")) == [
+        pytest.approx(row, rel=0.05) for row in of_stragglers
+    ]
+    ran = xfleet("whatif", FORMAT_2_COMPLETE, "--run=nightly/night1", "--scale=host=0.5")
+    assert (ran.status, "run the job again" in ran.err) == (5, True)
 
 
 def test_format_1_takes_more_inputs_and_keeps_those_that_are_gone(logs, output):

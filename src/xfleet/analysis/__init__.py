@@ -12,6 +12,8 @@ from xfleet.analysis._collectives import clock_offsets, collectives
 from xfleet.analysis._doubts import CAVEATS
 from xfleet.analysis._explain import explain
 from xfleet.analysis._finding import DOUBT, Evidence, Finding
+from xfleet.analysis._fix import Change, Selection
+from xfleet.analysis._gains import Replayable, replayable, top_gain_ms
 from xfleet.analysis._history import PastRun, as_past, history, job_of, runs_by_job
 from xfleet.analysis._op_changes import (
     Account,
@@ -24,10 +26,20 @@ from xfleet.analysis._op_changes import (
     times_behind,
 )
 from xfleet.analysis._op_times import Measure, OpCost, OpTimes, op_times
+from xfleet.analysis._outcomes import Outcome, Shrunk, outcome
 from xfleet.analysis._overview import Lane, Overview, Timeline, overview
+from xfleet.analysis._run_graph import ReplayedKind, RunGraph, run_graph
 from xfleet.analysis._step_changes import Obstacle, Pair, StepChange, obstacles, step_changes
 from xfleet.analysis._stragglers import lockstep_of
 from xfleet.analysis._summary import StepSeries, Summary, summarize
 from xfleet.analysis._trend import JobTrend, KindTrend, TrendRow, job_trend, trend_rows
+from xfleet.analysis._what_if import (
+    Bound,
+    Prediction,
+    Scenario,
+    critical_path,
+    critical_spans,
+    names_in,
+)
 
 __all__: list[str] = []

@@ -13,7 +13,7 @@ from xfleet.analysis._breakdown import Breakdown, breakdowns
 from xfleet.analysis._finding import Evidence, Finding
 from xfleet.analysis._layers import innermost, with_layers_joined
 from xfleet.analysis._op_times import OpCost
-from xfleet.analysis._remedies import evidence_of, faster_types, groups_in, what_is_lacking
+from xfleet.analysis._remedies import evidence_of, faster_types, fix_of, groups_in, what_is_lacking
 from xfleet.measures import VARYING, Role, family
 from xfleet.run import Run
 
@@ -26,7 +26,8 @@ def exposed_transfers(run: Run) -> Iterator[Finding]:
         if step.matters(cost := step.usual_ms(Role.TRANSFER)):
             ops = longest_ops(step, Role.TRANSFER)
             evidence = {"others_like_it": len(ops[1:])}
-            yield led_by(step, ops, "transfer", "copies", cost, evidence)
+            found = led_by(step, ops, "transfer", "copies", cost, evidence)
+            yield replace(found, fix=step.gone(Role.TRANSFER, cost))
 
 
 def longest_ops(step: Breakdown, role: Role) -> list[OpCost]:
@@ -85,7 +86,8 @@ def _costly_calls(run: Run, step: Breakdown) -> Iterator[Finding]:
             sites, evidence = with_layers_joined(group.costs), evidence_of(run, step, group)
             reason = _reason(step, group.ms, group.remedy, evidence["rate"])
             found = _op_finding(run, step, sites, reason, group.ms, evidence)
-            yield replace(found, evidence={**found.evidence, "scope": found.scope})
+            fix = fix_of(run, step, group.costs, group.remedy)
+            yield replace(found, evidence={**found.evidence, "scope": found.scope}, fix=fix)
 
 
 def _costly_scopes(run: Run, step: Breakdown) -> Iterator[Finding]:
@@ -96,12 +98,11 @@ def _costly_scopes(run: Run, step: Breakdown) -> Iterator[Finding]:
         if named and not step.matters(group.ms):
             break
         top, scope = max(group.ops, key=lambda cost: cost.usual_ms).op, "/".join(group.path)
-        reason = _reason(
-            step, group.ms, "float32" if faster_types(run, top) else None, top._asdict()
-        )
+        remedy = "float32" if faster_types(run, top) else None
+        reason = _reason(step, group.ms, remedy, top._asdict())
         evidence = {"scope": scope, "is_scope": group.is_scope}
         found = _op_finding(run, step, group.ops, reason, group.ms, evidence)
-        yield replace(found, scope=scope or found.scope)
+        yield replace(found, scope=scope or found.scope, fix=fix_of(run, step, group.ops, remedy))
         named.append(group)
         taken = {id(cost) for cost in group.ops}
         left = [cost for cost in left if id(cost) not in taken]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xfleet import thresholds
+from xfleet.analysis._fix import Change, Fix, Selection
 from xfleet.analysis._layers import enclosing_scopes
 from xfleet.analysis._op_times import OpCost, op_times
 from xfleet.analysis._parts import host_work
@@ -31,6 +32,15 @@ class Breakdown(NamedTuple):
 
     def usual_ms(self, part: str) -> float:
         return sum(each.ms for each in self.usual_parts if each.part == part)
+
+    def change(self, selection: Selection, factor: float = 0) -> Change:
+        """It spares what the stalls and the slow hosts have besides, which is their findings'."""
+        late = [worker for worker in self.kind.workers if worker.host in self.slow_hosts]
+        peers = sorted({*self.kind.workers} - {*late}) if late else []
+        return Change(selection, factor, "usual", self.kind.name, late=late, peers=peers)
+
+    def gone(self, part: Role, cost_ms: float) -> Fix:
+        return Fix("gone", [self.change(Selection([part]))], cost_ms)
 
     def matters(self, cost_ms: float) -> bool:
         """One long stall does not make the rest of a step any less worth knowing."""

@@ -9,6 +9,7 @@ from xfleet.analysis._bottlenecks import led_by, longest_ops
 from xfleet.analysis._breakdown import Breakdown, breakdowns
 from xfleet.analysis._collectives import CollectiveTotals, totals_in
 from xfleet.analysis._finding import Finding
+from xfleet.analysis._fix import no_waiting
 from xfleet.analysis._matched import Matched, absent_peers, exposure, job_size, matched
 from xfleet.analysis._stragglers import stragglers_in, usual_rows
 from xfleet.lockstep import PAIRWISE, Collective, Floats, Indices, Kind, roles_of
@@ -30,7 +31,11 @@ def exposed_collectives(run: Run) -> Iterator[Finding]:
             if split.is_known
             else [split.unmatched(for_stragglers)]
         )
-        yield from (finding for finding in found if step.matters(finding.cost_ms or 0))
+        for finding in (each for each in found if step.matters(each.cost_ms or 0)):
+            if finding.reason in ("late_peers", "pipeline") and split.is_known:
+                yield replace(finding, fix=no_waiting(step.kind.name))
+            else:
+                yield replace(finding, fix=step.gone(Role.COLLECTIVE, finding.cost_ms or 0))
 
 
 class _Split:

@@ -13,6 +13,7 @@ from xfleet.analysis import (
     _bottlenecks,
     _communication,
     _doubts,
+    _gains,
     _idle,
     _memory,
     _outliers,
@@ -40,13 +41,16 @@ FINDERS: list[Callable[[Run], Iterable[Finding]]] = [
     _doubts.profiler_overhead,
     _doubts.hidden_stragglers,
     _doubts.unsure_steps,
+    _gains.misfits,
 ]
 
 
 @per_run
 def explain(run: Run) -> list[Finding]:
     """By gain, or by cost where that is not known. Those with neither come last."""
-    found = [_priced(run, finding) for find in FINDERS for finding in find(run)]
+    found = [
+        _priced(run, _gains.with_gain(run, finding)) for find in FINDERS for finding in find(run)
+    ]
     if any(doubt.fault == Fault.UNKNOWN_EVENTS for doubt in run.doubts):
         found = [f if f.kind == DOUBT else replace(f, confidence="tentative") for f in found]
     found.sort(key=lambda finding: finding.worth, reverse=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from xfleet.analysis._fix import Fix
 from xfleet.lockstep import Kind
 
 Evidence = Mapping[str, Any]
@@ -42,6 +43,8 @@ class Finding:
     """The step in which it shows best, or after which a stall comes."""
     confidence: Literal["firm", "tentative"] = "firm"
     """`tentative` if the profiles show the cost but leave the reason open."""
+    fix: Fix | None = field(default=None, repr=False, compare=False)
+    """What the replay changes to find `gain_ms`. It is not stored, and not part of the API."""
 
     # `explain` fills these in.
     run: str = ""

@@ -5,10 +5,14 @@ from collections.abc import Iterator, Sequence
 from xfleet import thresholds
 from xfleet.analysis._breakdown import Breakdown, breakdowns
 from xfleet.analysis._finding import Finding
-from xfleet.analysis._parts import Timed, host_work
+from xfleet.analysis._fix import Fix, Selection
+from xfleet.analysis._parts import HostWork, Timed, host_work
 from xfleet.analysis._statistics import ranked
-from xfleet.measures import IDLE, NOT_THE_HOSTS, Activity
+from xfleet.measures import IDLE, NOT_THE_HOSTS, Activity, Role
 from xfleet.run import Part, Run
+
+# All of them, since one right behind another shows only once that is gone.
+_SYNCS = Selection([Role.WAIT, Role.HOST], [Activity.WAITING])
 
 
 def host_bound(run: Run) -> Iterator[Finding]:
@@ -40,6 +44,7 @@ def host_bound(run: Run) -> Iterator[Finding]:
             source=top.source,
             step=longest.step,
             confidence="tentative" if is_passive or top.is_a_guess else "firm",
+            fix=_without(step, top),
             evidence={
                 "activities": activities,
                 "has_devices": step.kind.has_devices,
@@ -52,6 +57,16 @@ def host_bound(run: Run) -> Iterator[Finding]:
                 "shown_on": longest.worker.host,
             },
         )
+
+
+def _without(step: Breakdown, work: HostWork) -> Fix:
+    """One piece of the user's code, if that is most of it. Else the whole activity."""
+    span = work.within if work.activity == Activity.PYTHON or work.in_optimizer else None
+    if not (span and 2 * span.ms > work.ms):
+        change = step.change(Selection([Role.HOST, Role.WAIT], [work.activity]))
+        return Fix("gone", [change], work.ms, {"activity": work.activity})
+    change = step.change(Selection([Role.HOST, Role.WAIT], name=span.name))
+    return Fix("gone", [change], span.ms, {"name": span.name})
 
 
 def syncs(run: Run) -> Iterator[Finding]:
@@ -79,6 +94,7 @@ def syncs(run: Run) -> Iterator[Finding]:
             source=sync.source,
             step=longest.step,
             confidence="tentative" if is_a_guess else "firm",
+            fix=Fix("no_sync", [step.change(_SYNCS)]),
             evidence={
                 "sync": sync,
                 "sync_ms": ms,

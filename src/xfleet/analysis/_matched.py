@@ -42,8 +42,8 @@ def matched(run: Run, kind: StepKind) -> Matched:
     rows, steps = row_of[chosen][:, shared], kind.numbers[shared]
     workers = [kind.workers[at] for at in chosen]
 
-    clocks, first_ns = {host.name: host.wall_clock_ns for host in run.hosts}, run.wall_clock_ns or 0
-    zero_ms = np.array([((clocks[w.host] or first_ns) - first_ns) / 1e6 for w in workers])
+    by_host = zero_ms_by_host(run)
+    zero_ms = np.array([by_host[worker.host] for worker in workers])
     idle_ms = np.maximum(frame.period_ms - frame.work_ms - frame.blocked_ms, 0)
     spans = _shared_spans(kind.collectives.spans, chosen, steps, zero_ms)
     recording = Recording(
@@ -56,8 +56,15 @@ def matched(run: Run, kind: StepKind) -> Matched:
         collectives=kind.collectives.collectives,
         spans=_while_all_record(spans) if kind.is_whole_capture else spans,
         machine=_machines(run, workers),
+        has_devices=kind.has_devices,
     )
     return Matched(workers, steps, rows, recording, match_collectives(recording))
+
+
+def zero_ms_by_host(run: Run) -> dict[str, float]:
+    """By the wall clocks, since that of the first host to begin."""
+    first_ns = run.wall_clock_ns or 0
+    return {host.name: ((host.wall_clock_ns or first_ns) - first_ns) / 1e6 for host in run.hosts}
 
 
 def exposure(kind: StepKind, found: Matched) -> Floats:

@@ -9,6 +9,7 @@ import numpy as np
 from xfleet import thresholds
 from xfleet.analysis._breakdown import Breakdown, breakdowns
 from xfleet.analysis._finding import Finding
+from xfleet.analysis._fix import OWN_WORK, Change, Fix, Selection
 from xfleet.analysis._parts import Timed, host_work, where_stalls_are
 from xfleet.analysis._statistics import medians_by
 from xfleet.analysis._stragglers import stragglers_in
@@ -115,12 +116,13 @@ def _finding(step: Breakdown, stalls: Sequence[_Stall], cost: float) -> Finding:
     cause: Timed | None = None
     is_a_guess = False
     source: str | None = None
+    stalled_in = Selection([*OWN_WORK.parts, Role.COLLECTIVE])
     if spending[0] == IDLE and spending[1] not in (*NOT_THE_HOSTS, Activity.OTHER_HOSTS):
         stalled = set(places)
         parts = [p for p in kind.parts if p.is_outlier and (p.worker, p.step) in stalled]
         work = host_work([part for part in parts if part.activity == spending[1]], len(places))
         reason, cause, source, evidence["activity"] = work.reason, work.cause, work.source, work
-        is_a_guess = work.is_a_guess
+        is_a_guess, stalled_in = work.is_a_guess, Selection([Role.HOST], [work.activity])
     elif _is_wait(spending):
         reason, hosts = "late_peers", sorted(set(kind.hosts).difference(hosts))
     else:
@@ -129,6 +131,7 @@ def _finding(step: Breakdown, stalls: Sequence[_Stall], cost: float) -> Finding:
         reason = "compiling" if is_tracing else "slow_ops"
         op = cause and {"name": cause.name, "growth_ms": cause.ms, "source": source}
         evidence |= {"part": spending[0], "op": op}
+        stalled_in = Selection([Role.COMPUTE if spending[0] == IDLE else spending[0]])
     return Finding(
         kind=Kind.STALLS.value,
         reason=reason,
@@ -140,6 +143,7 @@ def _finding(step: Breakdown, stalls: Sequence[_Stall], cost: float) -> Finding:
         step=number,
         confidence="firm" if cause and not is_a_guess else "tentative",
         evidence=evidence,
+        fix=Fix("no_stalls", [Change(stalled_in, 0, "excess", kind.name)], cost),
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from xfleet import thresholds
 from xfleet.analysis._breakdown import Breakdown
 from xfleet.analysis._finding import Evidence
+from xfleet.analysis._fix import Fix, Selection
 from xfleet.analysis._layers import classes_in, together
 from xfleet.analysis._op_times import OpCost
 from xfleet.analysis._parts import Timed
@@ -24,6 +25,7 @@ from xfleet.measures import (
 from xfleet.run import Op, Run
 
 _MODULES_NAMED = 3
+_DOING_LESS = ("recomputation", UNFUSED_ATTENTION, "unfused", "unfused_optimizer")
 
 
 class Group(NamedTuple):
@@ -152,6 +154,32 @@ def evidence_of(run: Run, step: Breakdown, group: Group) -> Evidence:
             device = run.fullest_device
             evidence["fullness"] = (device and device.fullness) or None
     return evidence
+
+
+def fix_of(run: Run, step: Breakdown, costs: Sequence[OpCost], remedy: str | None) -> Fix:
+    """At a rate that the device can attain. With none known, or where the remedy is to do less,
+    the ops take no time."""
+    ms, selection = sum(c.usual_ms for c in costs), Selection.of_ops([c.op for c in costs])
+    if remedy in _DOING_LESS or _rate(costs)["efficiency"] is None:
+        return Fix("gone", [step.change(selection)], ms)
+    peaks = dict(run.trusted_devices[0].peak_flops_by_type or ()) if run.trusted_devices else {}
+    faster = {cost.op.math: types[0] for cost in costs if (types := faster_types(run, cost.op))}
+
+    def factor(op: Op) -> float:
+        of_peak = op.efficiency or thresholds.ATTAINABLE
+        if remedy == "float32" and op.bound == "compute" and op.math and op.math in faster:
+            of_peak *= peaks[op.math] / peaks[faster[op.math]]
+        return min(of_peak / thresholds.ATTAINABLE, 1)
+
+    mean = sum(factor(cost.op) * cost.usual_ms for cost in costs) / ms
+    math = min(faster.values()) if remedy == "float32" and faster else None
+    evidence = {"efficiency": thresholds.ATTAINABLE, "math": math}
+    return Fix(
+        "attainable" if mean < 1 - 1e-9 else "attained",
+        [step.change(selection, mean)],
+        ms,
+        evidence,
+    )
 
 
 def _is_part(step: Breakdown, group: Group) -> bool:

@@ -10,7 +10,8 @@ import numpy as np
 
 from xfleet import thresholds
 from xfleet.analysis._causes import Cause, extra_work_ms, find_causes
-from xfleet.analysis._finding import Finding
+from xfleet.analysis._finding import Evidence, Finding
+from xfleet.analysis._fix import OWN_WORK, Change, Fix, Selection, no_waiting
 from xfleet.analysis._matched import absent_peers, compared_kind, matched
 from xfleet.analysis._parts import host_work, where_stalls_are
 from xfleet.lockstep import (
@@ -21,6 +22,7 @@ from xfleet.lockstep import (
     Recording,
     judge,
 )
+from xfleet.measures import Role
 from xfleet.run import Device, Run, StepKind, Worker, per_run
 from xfleet.xspace import Mask, Times
 
@@ -170,7 +172,20 @@ def _finding(run: Run, lockstep: Lockstep, holdup: Holdup, cause: Cause) -> Find
         step=step,
         confidence="firm" if is_firm else "tentative",
         evidence=evidence,
+        fix=None if holdup.gain_ms is None else _fix(lockstep, holdup, evidence["cause"], scale),
     )
+
+
+def _fix(lockstep: Lockstep, holdup: Holdup, cause: Evidence | None, scale: float) -> Fix:
+    """It gets as quick as its peers: first in its cause, and then in whatever else it lags."""
+    name, cost_ms = lockstep.kind.name, scale * holdup.cost_ms
+    if holdup.kind == Kind.IMBALANCE:
+        return no_waiting(name)._replace(how="like_peers")
+    late, peers = ([lockstep.workers[at] for at in each] for each in (holdup.workers, holdup.peers))
+    selections = [OWN_WORK._replace(name=cause["name"])] if cause else []
+    selections = [Selection([Role.COLLECTIVE])] if holdup.link else [*selections, OWN_WORK]
+    changes = [Change(each, 0, "excess", name, late=late, peers=peers) for each in selections]
+    return Fix("like_peers", changes, cost_ms)
 
 
 def _all_stalls(lockstep: Lockstep, holdup: Holdup) -> list[int]:

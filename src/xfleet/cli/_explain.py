@@ -63,6 +63,7 @@ def execute(arguments: argparse.Namespace) -> int:
             *_budgets(kinds[name], budgets[name], run),
             *_memory(overviews[name]),
             *_findings(findings[name]),
+            *_together(kinds[name], findings[name]),
         ]
         for name, (run,) in results.rows(RUNS, names).items()
     )
@@ -146,6 +147,14 @@ def _findings(findings: Sequence["Finding"]) -> Iterator[str]:
             yield _wrapped(f"Try: {finding.advice}", "    ")
     if more := len(findings) - len(shown):
         yield f"\n`xfleet stragglers` lists {counted(more, 'more straggler')}."
+
+
+def _together(kinds: Sequence[Row], findings: Sequence["Finding"]) -> Iterator[str]:
+    from xfleet.wording import together_sentence
+
+    for kind in (kind for kind in kinds if kind["top_gain_ms"] is not None):
+        count = sum(finding.step_name == kind["step_name"] for finding in findings)
+        yield f"\n{together_sentence(kind['step_name'], count, kind['top_gain_ms'])}"
 
 
 def _wrapped(text: str, first: str) -> str:

@@ -33,6 +33,14 @@ def open_fleet(arguments: argparse.Namespace) -> "Fleet":
     return fleet
 
 
+def hosts_named(arguments: argparse.Namespace, catalog: "Catalog", run: str) -> list[str]:
+    """Those of `--hosts`, which may have commas between them."""
+    from xfleet.store import InputEntry
+
+    known, words = {entry.host for entry in catalog.of_run(run, InputEntry)}, arguments.hosts or []
+    return [host for word in words for host in ([word] if word in known else word.split(","))]
+
+
 def write_file(catalog: "Catalog", path: str, writer: "Writer") -> None:
     """To a path or a URL that the user has named, unless the folder needs what is there."""
     from xfleet.storage import absolute

@@ -24,6 +24,7 @@ from xfleet.cli import (
     _transform,
     _trend,
     _watch,
+    _whatif,
 )
 from xfleet.cli._arguments import Command, parse
 from xfleet.cli._console import Exit, is_debugging, say
@@ -33,6 +34,7 @@ COMMANDS: dict[str, Command] = {
     "run": _run,
     "watch": _watch,
     "explain": _explain,
+    "whatif": _whatif,
     "runs": _runs,
     "stragglers": _stragglers,
     "diff": _diff,

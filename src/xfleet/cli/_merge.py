@@ -5,7 +5,7 @@ from functools import partial
 
 from xfleet.cli import _values
 from xfleet.cli._console import Exit, say
-from xfleet.cli._folder import add_folder_argument, open_fleet, write_file
+from xfleet.cli._folder import add_folder_argument, hosts_named, open_fleet, write_file
 from xfleet.words import counted
 
 
@@ -30,15 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from xfleet.fleet import results_of
     from xfleet.merge import Alignment, MergedTrace, format_for
-    from xfleet.store import InputEntry
     from xfleet.trace import TraceOptions
 
     results = results_of(open_fleet(arguments))
     run = results.resolve(arguments.run)
-    known = {entry.host for entry in results.catalog.of_run(run, InputEntry)}
-    hosts = [
-        h for word in arguments.hosts or [] for h in ([word] if word in known else word.split(","))
-    ]
+    hosts = hosts_named(arguments, results.catalog, run)
     steps = tuple(each for ranges in arguments.steps or [] for each in ranges)
 
     trace_format = arguments.trace_format or format_for(arguments.to)

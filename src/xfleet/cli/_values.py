@@ -58,6 +58,14 @@ def tag(text: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
+def named_factor(text: str) -> tuple[str, float]:
+    """`load_batch=0.5`. A kernel's name may have an equals sign of its own."""
+    name, equals, factor = text.rpartition("=")
+    if not (equals and name.strip()):
+        raise ArgumentTypeError(f"{text!r} is not NAME=FACTOR, as in load_batch=0.5")
+    return name.strip(), number(factor)
+
+
 def names(text: str) -> list[str]:
     """With commas between them, and perhaps in braces."""
     return [name for part in text.strip("{} ").split(",") if (name := part.strip())]

@@ -15,6 +15,7 @@ from xfleet.fleet._questions import (
     find_stragglers,
     find_trend,
 )
+from xfleet.fleet._what_if import PredictedStep, WhatIf, what_if
 
 __all__ = [
     "BudgetPart",
@@ -24,15 +25,18 @@ __all__ = [
     "Fleet",
     "NewNode",
     "OpChange",
+    "PredictedStep",
     "StepChange",
     "Straggler",
     "Stragglers",
     "Trend",
     "TrendRow",
+    "WhatIf",
     "diff_runs",
     "explain_run",
     "find_stragglers",
     "find_trend",
     "new_nodes",
+    "what_if",
     "write_report",
 ]

@@ -1,7 +1,7 @@
 """A function for each question about runs. Each reads stored results, and words them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -10,7 +10,7 @@ from typing import NamedTuple, get_args
 from xfleet import UnclearError, UsageError, XfleetError, analysis, thresholds, wording
 from xfleet.analysis import BudgetPart, By, Finding, OpChange, Pair, StepChange, Summary, TrendRow
 from xfleet.fleet._fleet import Fleet, results_of
-from xfleet.results import Results
+from xfleet.results import STEP_KINDS, Results
 from xfleet.run import profiles_by_run
 from xfleet.words import listed
 
@@ -27,6 +27,8 @@ class Explanation:
     """For each kind of step that is explained, parts that add up to its overall step."""
     findings: list[Finding]
     """In the order of their ranks."""
+    top_gain_ms: float | None = None
+    """The most that fixing the main step's top three findings together gains, if that is known."""
 
 
 def explain_run(fleet: Fleet, run: str) -> Explanation:
@@ -44,7 +46,11 @@ def explain_run(fleet: Fleet, run: str) -> Explanation:
     """
     results = results_of(fleet)
     name = results.resolve(run)
-    return Explanation(name, results.budgets([name])[name], results.findings([name])[name])
+    budget, kinds = results.budgets([name])[name], results.rows(STEP_KINDS, [name])[name]
+    top = (
+        row["top_gain_ms"] for row in kinds if budget and row["step_name"] == budget[0].step_name
+    )
+    return Explanation(name, budget, results.findings([name])[name], next(top, None))
 
 
 @dataclass(frozen=True)
@@ -230,6 +236,7 @@ def diff_runs(
 
     sentences, most, findings = _verdicts(by_size, accounts), by_size[0], results.findings(names)
     sentences += wording.device_time_sentence(most, *times[most.change])
+    sentences += _outcomes(results, [*chosen], findings[before.name])
     for name, op_times in zip(names, times[most.change], strict=True):
         sentences += wording.times_note(name, op_times)
         caveats = (finding for finding in findings[name] if finding.reason in analysis.CAVEATS)
@@ -245,6 +252,18 @@ def diff_runs(
         steps=[pair.change for pair in pairs],
         obstacles=list(map(wording.obstacle_sentence, obstacles)),
     )
+
+
+def _outcomes(
+    results: Results, pairs: Sequence[Pair], findings: Sequence[Finding]
+) -> Iterator[str]:
+    """Where `findings` of the baseline have shrunk: what its replay says of that, and what came."""
+    if all(finding.gain_ms is None for finding in findings):
+        return
+    before, after = (results.replayable(side.run) for side in (pairs[0].before, pairs[0].after))
+    for pair in pairs:
+        if before and after and (found := analysis.outcome(pair, findings, before, after)):
+            yield wording.outcome_sentence(found, pair.before.run, pair.after.name)
 
 
 def _diff_by_call(results: Results, before: Summary, after: Summary) -> Diff:

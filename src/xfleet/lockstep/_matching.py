@@ -134,6 +134,7 @@ class _Matcher:
         self.start, self.end = spans.start - shift, spans.end - shift
         self._slack_ms = thresholds.CLOCK_SLACK * recording.step_ms
         self._most_slack_ms = thresholds.MOST_CLOCK_SLACK * recording.step_ms
+        self._ending_together = 1 if recording.has_devices else thresholds.LEAST_PEER_OVERLAP
         directions = [_DIRECTIONS.get(each.kind, 0) for each in recording.collectives]
         self._direction = np.array(directions, np.int8)[spans.collective]
         self._partitions: dict[tuple[bytes, bytes], list[Indices]] = {}
@@ -246,7 +247,9 @@ class _Matcher:
         gaps = np.where((inner <= 1.5 * tolerance) & (outer > tolerance), outer - inner, 0)
         is_member = np.isin(np.arange(len(sample)), nearest[: gaps.argmax() + 1])
         # One step in which it ended far from the first shows that it only seemed to be a member.
-        is_member &= apart.max(axis=1) <= max(self._most_slack_ms, 4 * tolerance)
+        is_member &= np.quantile(apart, self._ending_together, axis=1) <= max(
+            self._most_slack_ms, 4 * tolerance
+        )
         return is_member
 
     def _overlap(self, one: Indices, other: Indices) -> Mask:

@@ -57,6 +57,7 @@ class Recording(NamedTuple):
     collectives: Sequence[Collective]
     spans: Spans
     machine: Indices | None = None  # Of each worker, if several hosts are known to share one.
+    has_devices: bool = True  # Else a worker may wait for a core before it leaves a collective.
 
     @property
     def period(self) -> Floats:

@@ -139,7 +139,7 @@ class Replay:
         start = recording.start - (meetings.offsets[recording.host] if recording.host.any() else 0)
         is_known = is_detailed[0] and np.isfinite(start).all()
         start = start - start.min() if is_known else np.zeros(workers)
-        transfer = _transfers(recording, meetings)
+        transfer = transfers(recording, meetings)
         self.recorded = Scenario(recording.work, recording.idle, marks.work, start, transfer)
 
     def _edges(self, meeting: Indices, queued: Indices) -> Graph:
@@ -195,7 +195,7 @@ class Replay:
         return self._graph.latest(length, deadline)[:marks] - comes
 
 
-def _transfers(recording: Recording, meetings: Meetings) -> Floats:
+def transfers(recording: Recording, meetings: Meetings) -> Floats:
     """A span with no peer may have waited too, so it counts as one of its op's shortest."""
     spans, op = recording.spans, numbered(recording.spans.collective)
     transfer = np.where(meetings.is_matched, meetings.transfer, spans.end - spans.start)

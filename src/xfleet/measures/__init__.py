@@ -30,6 +30,7 @@ from xfleet.measures._step_tables import (
     IDLE,
     PART_COLUMNS,
     PROFILE_VIEWS,
+    STEP_GRAPHS,
     STEP_LAUNCHES,
     STEP_OPS,
     STEP_PARTS,
@@ -50,6 +51,15 @@ from xfleet.measures.calls._graphs import Captured, graphs_captured_in
 from xfleet.measures.calls._memory import Allocation
 from xfleet.measures.calls._places import Phase
 from xfleet.measures.calls._plane_calls import Amounts
+from xfleet.measures.dependencies._graph import (
+    EARLIER,
+    NO_WORK,
+    Links,
+    Pieces,
+    StepGraph,
+    Tasks,
+    Work,
+)
 from xfleet.measures.ops._classify import BUSY_ROLES, OTHER_OPS, Op, Role
 from xfleet.measures.runtimes._marks import MIXED, NO_REQUESTS, UNKNOWN
 from xfleet.measures.runtimes._names import (

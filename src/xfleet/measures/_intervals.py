@@ -98,6 +98,12 @@ class Labelled(NamedTuple):
         labels[inside] = self.label[span[inside]]
         return inside
 
+    def at(self, times: Times, otherwise: int) -> Rows:
+        """The label at each time."""
+        labels = np.full(len(times), otherwise, np.int32)
+        self.paint(times, labels)
+        return labels.astype(np.intp)
+
 
 NO_SPANS = Labelled(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.int32))
 

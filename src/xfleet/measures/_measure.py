@@ -12,6 +12,7 @@ from xfleet.measures._doubts import Doubt, Fault, doubts_of_launches, doubts_of_
 from xfleet.measures._intervals import Intervals
 from xfleet.measures._pytorch import PyTorchCapture
 from xfleet.measures.calls._graphs import FindCaptures
+from xfleet.measures.dependencies._build import driving, step_graphs
 from xfleet.measures.ops._classify import Role
 from xfleet.measures.ops._launches import Launches
 from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_line
@@ -137,7 +138,14 @@ class Capture:
         self.devices = [
             *describe_devices(self.planes, self.main.planes, workers, peaks, self.memory)
         ]
-        del timeline, launches, pytorch
+        own_calls = next((c for name, c in self.calls.items() if ops[name] is host), None)
+        driver = driving(host, timeline, launches, own_calls)
+        self.graphs = [
+            graph
+            for layer in self.layers
+            for graph in step_graphs(layer.planes, layer.with_steps, driver, launches, self.calls)
+        ]
+        del timeline, launches, pytorch, driver
         _release_memory(ops.values())
 
 

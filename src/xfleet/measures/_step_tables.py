@@ -26,6 +26,7 @@ from xfleet.tables import (
     Table,
     by_column,
     labels,
+    packed,
     repeated,
 )
 
@@ -290,6 +291,27 @@ STEP_LAUNCHES = Table(
         Column("is_compiled", BOOLEAN, "Whether it runs code from `torch.compile`"),
     ],
     build=_step_launches,
+    view=None,
+)
+
+
+def _step_graphs(measures: Measures) -> Iterator[Columns]:
+    graphs = [graph for capture in measures.captures for graph in capture.graphs]
+    yield {
+        "works": [packed(graph.works) for graph in graphs],
+        "graph": [packed(graph._replace(works=[])) for graph in graphs],
+    }
+
+
+STEP_GRAPHS = Table(
+    name="step_graphs",
+    version=1,
+    row="What waits for what, in a few consecutive steps of a host",
+    columns=[
+        Column("works", BYTES, "Its `Work`s, apart so that hosts which have the same share them"),
+        Column("graph", BYTES, "The rest of its `StepGraph`"),
+    ],
+    build=_step_graphs,
     view=None,
 )
 

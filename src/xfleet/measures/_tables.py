@@ -9,7 +9,14 @@ from xfleet.hardware import Math
 from xfleet.measures._call_tables import ALLOCATIONS, OP_CALLS, STEP_CALLS
 from xfleet.measures._measure import Measures
 from xfleet.measures._op_tables import DEVICE, KERNELS, MODULE, OP_SIZES, OPS
-from xfleet.measures._step_tables import HOST_OPS, STEP_LAUNCHES, STEP_OPS, STEP_PARTS, STEPS
+from xfleet.measures._step_tables import (
+    HOST_OPS,
+    STEP_GRAPHS,
+    STEP_LAUNCHES,
+    STEP_OPS,
+    STEP_PARTS,
+    STEPS,
+)
 from xfleet.measures.time._collectives import span_columns
 from xfleet.measures.time._possible_waits import possible_waits
 from xfleet.tables import (
@@ -183,6 +190,7 @@ PROFILE_TABLES: list[Table[Measures]] = [
     STEP_CALLS,
     STEP_PARTS,
     STEP_LAUNCHES,
+    STEP_GRAPHS,
     COLLECTIVE_SPANS,
     POSSIBLE_WAITS,
     DEVICES,

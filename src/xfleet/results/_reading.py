@@ -14,13 +14,22 @@ import numpy as np
 import pyarrow as pa
 
 from xfleet import XfleetError, analysis
-from xfleet.analysis import BudgetPart, Finding, OpTimes, Overview, Pair, PastRun, Summary
+from xfleet.analysis import (
+    BudgetPart,
+    Finding,
+    OpTimes,
+    Overview,
+    Pair,
+    PastRun,
+    Replayable,
+    Summary,
+)
 from xfleet.inputs import LATEST
 from xfleet.results import _tables as tables
 from xfleet.results._stage import changed_runs
 from xfleet.run import Loader, Run, profiles_by_run
 from xfleet.store import Catalog, RunEntry, Views, rows_by_entry, with_details
-from xfleet.tables import Table, by_column, conformed, repeated
+from xfleet.tables import Table, by_column, conformed, repeated, unpacked
 
 Row = dict[str, Any]
 
@@ -137,6 +146,10 @@ class Results:
 
     def overviews(self, runs: Iterable[str]) -> dict[str, Overview]:
         return self._records("overview", Overview, runs)
+
+    def replayable(self, run: str) -> Replayable | None:
+        rows = self.tables(tables.RUN_GRAPHS, [run]).get(run)
+        return unpacked(Replayable, rows["replayable"][0]) if rows else None
 
     def op_times(self, pair: Pair) -> tuple[OpTimes, OpTimes]:
         """Behind the two sides of a verdict."""

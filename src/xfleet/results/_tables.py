@@ -95,12 +95,13 @@ def _step_kinds(run: Run) -> Iterator[dict[str, Any]]:
             "steps": kind.count,
             **times,
             "tokens_per_second": kind.tokens_per_second,
+            "top_gain_ms": analysis.top_gain_ms(run, analysis.explain(run), kind.name),
         }
 
 
 STEP_KINDS = _table(
     "step_kinds",
-    4,
+    5,
     "A kind of step in a run",
     _step_kinds,
     [
@@ -111,6 +112,7 @@ STEP_KINDS = _table(
         _OVERALL_MS,
         Column("spread_ms", FLOAT, "A standard deviation of the periods, from their quartiles"),
         Column("tokens_per_second", FLOAT, "For serving steps: a worker's, while it runs these"),
+        Column("top_gain_ms", FLOAT, "The most that fixing its top three findings together gains"),
     ],
 )
 
@@ -136,7 +138,7 @@ def _findings(run: Run) -> Iterator[dict[str, Any]]:
 
 FINDINGS = _table(
     "findings",
-    6,
+    7,
     "Something that slows a run down, or a reason to doubt that",
     _findings,
     [
@@ -285,6 +287,38 @@ SUMMARIES = _table(
     view=None,
 )
 
+CRITICAL_PATH = _table(
+    "critical_path",
+    1,
+    "Something that a run's step waits on. The rows of a kind add up to its overall step",
+    lambda run: analysis.critical_path(graph) if (graph := analysis.run_graph(run)) else (),
+    [
+        _STEP_NAME,
+        Column("on_host", TEXT, "Where the path runs through it"),
+        Column("part", TEXT, "`compute`, `collective`, `transfer`, `host` or `latency`"),
+        Column("name", TEXT, "The op, or what the host was in, or else its activity"),
+        Column("scope", TEXT, "The op's scope or modules"),
+        Column("source", TEXT, "Its line of code"),
+        Column("time_ms", FLOAT, "Its time on the path, in an overall step"),
+    ],
+    view="SELECT run, step_name, on_host AS host, part, name, scope, source, time_ms FROM {rows}",
+)
+
+
+def _run_graph(run: Run) -> Iterator[dict[str, bytes]]:
+    if replayable := analysis.replayable(run, analysis.explain(run)):
+        yield {"replayable": tables.packed(replayable)}
+
+
+RUN_GRAPHS = _table(
+    "run_graphs",
+    1,
+    "What `whatif` and `diff` replay of a run",
+    _run_graph,
+    [Column("replayable", BYTES, "Its `Replayable`")],
+    view=None,
+)
+
 # The tables that the stage by run builds. To add one, write its spec and list it here.
 RUN_TABLES = [
     RUNS,
@@ -298,6 +332,8 @@ RUN_TABLES = [
     CLOCK_OFFSETS,
     STEP_JOINS,
     SUMMARIES,
+    CRITICAL_PATH,
+    RUN_GRAPHS,
 ]
 
 # With what only the whole run can tell.

@@ -7,6 +7,7 @@ from xfleet.run._model import (
     Device,
     Doubt,
     Host,
+    HostGraph,
     HostOps,
     Module,
     Op,

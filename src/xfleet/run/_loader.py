@@ -81,7 +81,9 @@ class Loader:
             devices=devices,
             allocations=self._allocations(name, model.fullest(devices)),
             modules=self._modules(name, ops.ops),
-            details=model.Details(ops.host_ops, ops.plane_ops, ops.op_totals, steps.timelines),
+            details=model.Details(
+                ops.host_ops, ops.plane_ops, ops.op_totals, steps.timelines, steps.graphs
+            ),
         )
 
     def step_joins(self, name: str) -> list[model.StepJoin]:

@@ -23,6 +23,7 @@ from xfleet.measures import (
     Allocation,
     Launching,
     Phase,
+    StepGraph,
     Sync,
     scope_path,
     size_classes,
@@ -347,6 +348,15 @@ class StepTimeline(NamedTuple):
     idle_ms: Mapping[str, float]  # By where the host was.
 
 
+class HostGraph(NamedTuple):
+    """A few consecutive steps of one host, with the names that the run has for them."""
+
+    host: str
+    workers: list[Worker]
+    steps: list[tuple[str, int]]  # The kind and the number.
+    graph: StepGraph
+
+
 Place = tuple[Worker, int]  # A step, by its number.
 
 
@@ -357,6 +367,7 @@ class Details(NamedTuple):
     plane_ops: Callable[[StepKind, Collection[str]], Iterable[PlaneOps]]  # Of some hosts.
     op_totals: Callable[[StepKind, Collection[str]], Iterable[OpTotals]]  # Likewise.
     timelines: Callable[[StepKind, Collection[Place]], Mapping[Place, StepTimeline]]
+    step_graphs: Callable[[Collection[str]], Iterable[HostGraph]] = lambda _: ()  # Of some hosts.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

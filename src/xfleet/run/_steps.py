@@ -14,20 +14,23 @@ from xfleet.measures import (
     IDLE,
     MIXED,
     PART_COLUMNS,
+    STEP_GRAPHS,
     STEP_LAUNCHES,
     STEP_PARTS,
     STEPS,
     Activity,
     Launching,
     Role,
+    StepGraph,
     Sync,
+    Work,
 )
-from xfleet.run._model import Part, Place, StepJoin, StepKind, Steps, StepTimeline
+from xfleet.run._model import HostGraph, Part, Place, StepJoin, StepKind, Steps, StepTimeline
 from xfleet.run._phases import InSharedPhases, join_phases, shared_steps
-from xfleet.run._rows import Batch, HostRows, distinct, grouped, integers
+from xfleet.run._rows import Batch, HostRows, distinct, grouped, integers, worker_at
 from xfleet.run._series import SERIES_COLUMNS, Series, join_numbers, series_in
 from xfleet.store import InputEntry
-from xfleet.tables import Table
+from xfleet.tables import Table, unpacked
 from xfleet.xspace import PS_PER_MS
 
 PartLabel = tuple[Any, ...]  # The values of `PART_COLUMNS`.
@@ -156,6 +159,23 @@ class StoredSteps:
                 if place in places and strip.is_valid:
                     found[place] = _timeline(series, row, strip.as_py(), labels, ms)
         return found
+
+    def graphs(self, hosts: Collection[str]) -> Iterator[HostGraph]:
+        for entry, rows in self.rows(STEP_GRAPHS, "works graph", hosts):
+            for works, rest in zip(rows["works"], rows["graph"], strict=True):
+                graph = unpacked(StepGraph, rest)._replace(works=unpacked(list[Work], works))
+                as_stored = zip(graph.step_names, graph.step_numbers, strict=True)
+                steps = [self._in_run(entry, graph.devices[0], *step) for step in as_stored]
+                workers = [worker_at(entry, plane) for plane in graph.devices]
+                if any(kind for kind, _ in steps):
+                    yield HostGraph(str(entry.host), workers, steps, graph)
+
+    def _in_run(self, entry: InputEntry, plane: str, name: str, number: int) -> tuple[str, int]:
+        """The kind and the number of a step that a host stored. No kind, if it is not trusted."""
+        for series in self.holding(entry, plane, name):
+            if number in series.times["step"]:
+                return self.kind_called(series.step_name), number + series.shift
+        return "", number
 
     def _parts(
         self, wanted: Collection[Series], hosts: Collection[str] | None

@@ -10,6 +10,7 @@ from xfleet.trace._convert import (
     why_refused,
 )
 from xfleet.trace._formats import write_trace
+from xfleet.trace._guides import as_process
 from xfleet.trace._options import Format, TraceOptions
 from xfleet.trace._perfetto import opening_view
 from xfleet.trace._processes import Process, side_by_side

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from xfleet.measures import Spans, is_device, outline
-from xfleet.trace._processes import Arrows, Process, Thread
+from xfleet.trace._processes import Arrows, Process, Thread, unused_ids
 from xfleet.xspace import Kind, Kinds, Line, Profile, Signature, Times, captures_in
 
 _NO_STATS = Signature(0, (), {}, None)
@@ -27,6 +27,13 @@ def with_guides(
             guided.append(_process_of(rows, process))
         guided.append(replace(process, arrows=arrows.get(process)))
     return guided
+
+
+def as_process(name: str, spans: Spans, beside: Sequence[Process]) -> Process:
+    """A track of its own, among the processes of one host."""
+    process = _process_of({name: spans}, beside[0])
+    number = next(unused_ids(each.id for each in beside))
+    return replace(process, id=number, name=name, plane=replace(process.plane, name=name))
 
 
 def _process_of(rows: Mapping[str, Spans], like: Process) -> Process:

@@ -21,5 +21,12 @@ from xfleet.wording._changes import (
     verdict_sentence,
 )
 from xfleet.wording._findings import subject_of, worded
+from xfleet.wording._gains import (
+    bound_called,
+    outcome_sentence,
+    prediction_sentences,
+    together_sentence,
+    why_no_prediction,
+)
 
 __all__: list[str] = []

@@ -131,6 +131,8 @@ _ADVICE: dict[str, Advice] = {
     "unknown_events": "",
     "past_the_peak": "Check the device's model. If that is right, the op does less than its shapes "
     "suggest, as a sparse product does.",
+    "replay_misfit": "Look at the gaps in its timeline: another process may use the device, or the "
+    "profile may lack some of the work.",
     "unmatched_capture": "Use the capture trace of this very model and build.",
     "marker_not_found": "Check the pattern against the names in its trace.",
     "missing_ranks": RECORD_ALL_HOSTS,

@@ -7,12 +7,13 @@ from typing import Any
 
 from xfleet.analysis import Evidence, Finding
 from xfleet.wording._advice import advice_for
+from xfleet.wording._gains import gain_text
 from xfleet.wording._ops import op_text, ops_called
 from xfleet.wording._phrases import cost_of, from_line, in_modules, names_listed
 from xfleet.words import code, counted, listed, ms, scaled, step_called
 
 _MANY = 10  # Launches in a step.
-_MOST_OF_IT = 0.8  # Of the cost. With less of a gain, the sentence says why.
+_MOST_OF_IT = 0.8  # Of the cost. With less in one sync, the sentence says so.
 _HARDLY_A_COST = 0.01  # Of the step.
 
 _ACTIVITIES = {
@@ -51,7 +52,7 @@ def worded(finding: Finding) -> Finding:
         text = _holdup(finding.kind, finding.reason, evidence)
     else:
         text = _TEXTS[finding.kind](finding.reason, evidence)
-    return replace(finding, text=text, advice=advice_for(finding))
+    return replace(finding, text=text + gain_text(evidence), advice=advice_for(finding))
 
 
 def subject_of(finding: Finding) -> str:
@@ -267,12 +268,7 @@ def _price(e: Evidence) -> str:
             f"It is {ms(e['excess_ms'])} late, but that costs little for now, since in most steps "
             "another worker has a hiccup that lasts longer."
         )
-    text = f"That costs {cost_of(e)}"
-    if "gain_ms" not in e:
-        return f"{text}."
-    if e["gain_ms"] < _MOST_OF_IT * e["cost_ms"]:
-        return f"{text}, but fixing it alone saves {ms(e['gain_ms'])}, since others are late too."
-    return f"{text}, and fixing it saves up to {ms(e['gain_ms'])}."
+    return f"That costs {cost_of(e)}."
 
 
 def _memory(reason: str, e: Evidence) -> str:
@@ -338,6 +334,8 @@ _DOUBTS = {
     "step on average, which the job would not have",
     "past_the_peak": "In {run}, {name:code} seems to run at {times:.1f} times its device's peak. "
     "Either that peak or its FLOPs are wrong, so it has no efficiency, and the run no utilisation",
+    "replay_misfit": "In {run}, a replay with typical latencies is {replay_error:.0%} off the real "
+    "{name:step}. It waits for something that the profiles do not show, so no gain rests on it",
     "missing_ranks": "{run} has only {recorded:,} of its job's {ranks:,} ranks",
     "missing_devices": "{run} has only {recorded:,} of the {devices:,} devices that share a "
     "collective",

@@ -68,6 +68,11 @@ class PlaneCalls(NamedTuple):
     which: Rows
     amounts: Amounts[Floats]
 
+    def of(self, rows: Rows) -> Rows:
+        """The call of each of some events, or -1."""
+        at = np.searchsorted(self.rows, rows)
+        return np.where(np.append(self.rows, -1)[at] == rows, np.append(self.which, -1)[at], -1)
+
 
 def calls_on_gpu(
     gpu: PlaneOps, host: HostCalls, launches: Launches, replayed: Replayed | None, rates: Rates

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from xfleet import thresholds
 from xfleet.hlo import HloProtoMap
-from xfleet.measures._intervals import Rows, nesting_order
+from xfleet.measures._intervals import NO_SPANS, Labelled, Rows, nesting_order
 from xfleet.measures._sweep import SpanType, Sweep
 from xfleet.measures.ops._classify import OpTable, Role, Setting, kinds_for_input
 from xfleet.measures.runtimes import _names as names
@@ -202,6 +202,16 @@ class PlaneOps:
         ]
         return np.sort(rows_of_kinds(self.plane, chosen & ~self.is_aggregate, self.lines))
 
+    def rows_between(self, since: int, until: int, lines: Sequence[Line]) -> Rows:
+        """The events on some lines that reach into that time, in ascending order."""
+        found = [np.empty(0, np.intp)]
+        for line in sorted(lines, key=lambda line: line.rows.start):
+            start = self.plane.start_ps[line.rows]
+            reaches = (start <= until) & (start + self.durations(line.rows) >= since)
+            found.append(line.rows.start + np.flatnonzero(reaches))
+        rows: Rows = np.concatenate(found)
+        return np.compress(~self.is_aggregate[self.plane.kind[rows]], rows)
+
     def _kinds_of(self, chosen: Mask) -> Mask:
         """The kinds of event that some ops have, apart from aggregates."""
         kinds: Mask = np.append(chosen, False)[self.op_of_kind] & ~self.is_aggregate
@@ -299,6 +309,16 @@ def swept(
         rows = slice(at, at + _CHUNK) if order is None else order[at : at + _CHUNK]
         is_last = at + _CHUNK >= len(kind)
         yield Segments(*sweep.feed(start[rows], duration[rows], kind[rows], is_last))
+
+
+def innermost(start: Times, end: Times) -> Labelled:
+    """Each instant goes to the span that began last. The labels are indices of the spans."""
+    every = np.arange(len(start), dtype=np.int32)
+    types = np.full(len(start), SpanType.OP, np.uint8)
+    sweep = Sweep(every, types, NO_SPANS.start, new_tally(len(start)))
+    pieces = (piece[:3] for piece in swept(sweep, start.copy(), end - start, every))
+    begin, finish, span = np.hstack([NO_SPANS, *pieces])
+    return Labelled(begin, finish, span.astype(np.int32))
 
 
 def rows_of_kinds(plane: Plane, chosen: Mask | Sequence[bool], lines: Sequence[Line]) -> Rows:

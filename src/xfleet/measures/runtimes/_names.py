@@ -119,6 +119,9 @@ OPTIMIZER_KERNEL = _any_of(r"multi_tensor_apply|triton_for_fused|optimizer|adam"
 GRAPH_LAUNCH, KERNEL_LAUNCH = re.compile("GraphLaunch"), re.compile(r"Launch\w*Kernel")
 BEGIN_CAPTURE, END_CAPTURE = re.compile("StreamBeginCapture"), re.compile("StreamEndCapture")
 SYNC_CALL = _any_of(r"[Ss]ynchroni[sz]e|(Queue|Event)(Finish|Wait)$|Memcpy(WithStream)?$")
+EVENT_SYNC, FREE_CALL = "Event", "Free"
+DEVICE_SYNCS = ("DeviceSynchronize", "CtxSynchronize", "ThreadSynchronize", FREE_CALL)
+BLOCKING_FREE, STREAM_WAIT = re.compile(r"Free(Host|_v2)?$"), re.compile("StreamWaitEvent")
 ALLOCATING_CALL = _any_of(
     r"Malloc|Free(Host|Async)?$|Host(Alloc|Register)|^cuMem(Alloc|Create|Map|Unmap|Release|SetAcc)",
     r"(Module|Library)Load",
@@ -234,6 +237,7 @@ EXECUTING_SPAN = _any_of(
     r"(Executable|Executor|SequencingEvent)::(Execute|Enqueue)|State::Process",
     r"^autograd::engine::evaluate_function",
 )
+LAUNCHING_SPAN = _any_of(r"^(Pjit|Pmap)Function\(", r"Executable::Execute", r"^ExecuteReplicated")
 FETCHING_SPAN = _any_of(
     r"^np\.asarray\(|^ArrayImpl\.|::(Await|BlockHostUntil|ToLiteral)",
     r"^(cuda|cu|hip)\w+Synchronize$|\bblock_until_ready$",
