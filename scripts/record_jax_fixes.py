@@ -83,7 +83,7 @@ JOBS: dict[str, Callable[[bool], Iterator[None]]] = {
     "input-to-a-thread": lambda fixed: steps(prefetched(60) if fixed else loading(60), 8),
     "faster-loader-thread": lambda fixed: steps(prefetched(20 if fixed else 100), 8),
     "fewer-layers": lambda fixed: steps(loading(20), 8 if fixed else 32),
-    "fewer-layers-until-input": lambda fixed: steps(loading(70), 4 if fixed else 48, lag=1),
+    "fewer-layers-until-input": lambda fixed: steps(loading(30), 4 if fixed else 48, lag=1),
     "fewer-layers-behind-input": lambda fixed: steps(loading(90), 4 if fixed else 12, lag=1),
     "shorter-checkpoints": lambda fixed: steps(loading(10), 4, save_ms=50 if fixed else 200),
 }
