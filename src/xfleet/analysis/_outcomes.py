@@ -1,8 +1,8 @@
 """Closes the loop: what a baseline's replay says of the change that a later run has made."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import mean
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from xfleet import thresholds
 from xfleet.analysis._finding import Finding
@@ -12,13 +12,17 @@ from xfleet.analysis._step_changes import Pair
 from xfleet.analysis._what_if import Scenario
 from xfleet.measures import Role
 
+_CAN_OVERLAP = ("host_bound", "collective", "transfer")
+_COMPUTE = Selection([Role.COMPUTE])
+
 
 class Shrunk(NamedTuple):
     """A finding of a baseline, of which a later run has less."""
 
     finding: Finding
-    before_ms: float | None  # The time of its work. None for a wait that is gone.
-    after_ms: float | None
+    how: Literal["less_work", "no_wait", "overlap"]
+    before_ms: float  # The time of its work, or for an overlap its cost.
+    after_ms: float
     predicted_ms: float  # The gain, from the baseline alone.
 
 
@@ -34,47 +38,80 @@ class Outcome(NamedTuple):
 def outcome(
     pair: Pair, findings: Sequence[Finding], before: Replayable, after: Replayable
 ) -> Outcome | None:
-    """Replays the baseline with its `findings` cut by as much as the later run has cut them."""
+    """`findings` are those of both runs."""
     old_kind, new_kind = pair.before.name, pair.after.name
-    if old_kind not in before.graph.kinds or new_kind not in after.graph.kinds:
+    can_replay = old_kind in before.graph.kinds and new_kind in after.graph.kinds
+    if not (can_replay and _serve_alike(pair)):
         return None
-    if not _serve_alike(pair):
-        return None
-    old, new, shrunk, changes = Scenario(before.graph), Scenario(after.graph), [], []
+    runs = _Runs(Scenario(before.graph), old_kind, Scenario(after.graph), new_kind)
+    own = (f for f in findings if (f.run, f.step_name) == (pair.before.run, old_kind))
+    priced = [(finding, before.fixes[finding.id]) for finding in own if finding.id in before.fixes]
+    least_ms = thresholds.SMALLEST_FINDING * pair.change.baseline_overall_ms
 
-    def times(change: Change, later: Change) -> tuple[float, float]:
-        later = later._replace(step_name=new_kind)
-        return float(old.time_of(change, old_kind).max()), float(new.time_of(later, new_kind).max())
+    def has_shrunk(was: float, now: float) -> bool:
+        return was - now >= max(thresholds.SHRUNK * was, least_ms)
 
-    for finding in findings:
-        if finding.step_name != old_kind or not (fix := before.fixes.get(finding.id)):
-            continue
-        change, was, now = fix.changes[0], None, None
+    shrunk, changes = [], list[Change]()
+    for finding, fix in priced:
+        change = fix.changes[0]
         if fix.cost_ms:
-            was, now = times(change, after.fixes.get(finding.id, fix).changes[0])
-            if change.selection.ops:  # Others may have taken their place.
-                whole = change._replace(selection=Selection([Role.COMPUTE]))
-                now = max(now, was + times(whole, whole)[1] - times(whole, whole)[0])
-            least_ms = thresholds.SMALLEST_FINDING * pair.change.baseline_overall_ms
-            if was - now < max(thresholds.SHRUNK * was, least_ms):
-                continue
-            change = change._replace(factor=now / was)
-        elif not _is_gone(old.waits_of(change), new.waits_of(change._replace(step_name=new_kind))):
-            continue
-        changes.append(change)
-        predicted_ms = Scenario(before.graph, [change]).against(old, old_kind).gain_ms
-        shrunk.append(Shrunk(finding, was, now, predicted_ms))
+            was, now = runs.times_of(change, after.fixes.get(finding.id, fix).changes[0].selection)
+            if has_shrunk(was, now):
+                alone = runs.predicted_ms([change._replace(factor=now / was)])
+                shrunk.append(Shrunk(finding, "less_work", was, now, alone))
+                # Two findings may be about the same work, which must not be cut twice.
+                left = Scenario(before.graph, changes).time_of(change, old_kind).max()
+                changes.append(change._replace(factor=now / max(float(left), now, 1e-12)))
+        elif runs.has_lost_waits(change):
+            shrunk.append(Shrunk(finding, "no_wait", 0, 0, runs.predicted_ms([change])))
+            changes.append(change)
+
+    if not shrunk and pair.change.verdict == "faster":
+        costs = {f.id: f.cost_ms or 0 for f in findings if f.run == pair.after.run}
+        for finding, fix in priced:
+            was, now = finding.cost_ms or 0, costs.get(finding.id, 0)
+            if finding.kind in _CAN_OVERLAP and has_shrunk(was, now):
+                changes.append(fix.changes[0]._replace(is_background=finding.kind == "host_bound"))
+                shrunk.append(Shrunk(finding, "overlap", was, now, runs.predicted_ms(changes[-1:])))
     if not shrunk:
         return None
-    together = Scenario(before.graph, changes).against(old, old_kind).gain_ms
     gained_ms = pair.change.baseline_overall_ms - pair.change.run_overall_ms
-    return Outcome(shrunk, together, gained_ms, pair.change.is_real)
+    return Outcome(shrunk, runs.predicted_ms(changes), gained_ms, pair.change.is_real)
 
 
-def _is_gone(before: Mapping[object, float], after: Mapping[object, float]) -> bool:
-    """Both have how often a step waits at each place."""
-    left = sum(min(after.get(place, 0), count) for place, count in before.items())
-    return left < thresholds.SHRUNK * sum(before.values())
+class _Runs(NamedTuple):
+    old: Scenario
+    old_kind: str
+    new: Scenario
+    new_kind: str
+
+    def predicted_ms(self, changes: Sequence[Change]) -> float:
+        return Scenario(self.old.graph, changes).against(self.old, self.old_kind).gain_ms
+
+    def times_of(self, change: Change, later: Selection) -> tuple[float, float]:
+        """What a change would take away in each run. `later` has the later run's names for ops."""
+        if change.selection.ops:  # Others may have taken their place.
+            was, now = self._times(change, later)
+            all_was, all_now = self._times(change._replace(selection=_COMPUTE), _COMPUTE)
+            return was, max(now, was - all_was + all_now)
+        was, now = self._times(change, change.selection)
+        if change.portion == "excess" and not change.late:  # A shorter stall may pass for none.
+            all_was, all_now = self._times(change._replace(portion="all"), change.selection)
+            now = max(now, was - all_was + all_now)
+        return was, now
+
+    def _times(self, change: Change, later: Selection) -> tuple[float, float]:
+        was = self.old.time_of(change, self.old_kind)
+        now = self.new.time_of(
+            change._replace(selection=later, step_name=self.new_kind), self.new_kind
+        )
+        return float(was.max()), float(now.max())
+
+    def has_lost_waits(self, change: Change) -> bool:
+        before = self.old.waits_of(change)
+        after = self.new.waits_of(change._replace(step_name=self.new_kind))
+        left = sum(min(after.get(place, 0), count) for place, count in before.items())
+        return left < thresholds.SHRUNK * sum(before.values())
 
 
 def _serve_alike(pair: Pair) -> bool:

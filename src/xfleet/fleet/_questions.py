@@ -236,7 +236,7 @@ def diff_runs(
 
     sentences, most, findings = _verdicts(by_size, accounts), by_size[0], results.findings(names)
     sentences += wording.device_time_sentence(most, *times[most.change])
-    sentences += _outcomes(results, [*chosen], findings[before.name])
+    sentences += _outcomes(results, [*chosen], [*findings[before.name], *findings[after.name]])
     for name, op_times in zip(names, times[most.change], strict=True):
         sentences += wording.times_note(name, op_times)
         caveats = (finding for finding in findings[name] if finding.reason in analysis.CAVEATS)
@@ -257,7 +257,7 @@ def diff_runs(
 def _outcomes(
     results: Results, pairs: Sequence[Pair], findings: Sequence[Finding]
 ) -> Iterator[str]:
-    """Where `findings` of the baseline have shrunk: what its replay says of that, and what came."""
+    """Where findings of the baseline have shrunk: what its replay says of that, and what came."""
     if all(finding.gain_ms is None for finding in findings):
         return
     before, after = (results.replayable(side.run) for side in (pairs[0].before, pairs[0].after))

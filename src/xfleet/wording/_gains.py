@@ -143,7 +143,7 @@ def why_no_prediction(name: str, kind: ReplayedKind | None) -> str:
 
 def outcome_sentence(found: Outcome, baseline: str, step_name: str) -> str:
     sentences = [
-        f"{_what_shrank(each)} For that change, the replay of {baseline} predicts a gain of "
+        f"{_what_shrank(each)} For that change, the replay of {baseline} predicts a gain of at most "
         f"{_ms(each.predicted_ms)}."
         for each in found.shrunk
     ]
@@ -160,8 +160,12 @@ def outcome_sentence(found: Outcome, baseline: str, step_name: str) -> str:
 
 def _what_shrank(shrunk: Shrunk) -> str:
     subject = f"Finding {shrunk.finding.rank} of the baseline, {_subject(shrunk.finding)},"
-    if shrunk.before_ms is None or shrunk.after_ms is None:
+    if shrunk.how == "no_wait":
         return f"{subject} is gone."
+    if shrunk.how == "overlap":
+        left = ms(shrunk.after_ms) if shrunk.after_ms else "little"
+        was = ms(shrunk.before_ms)
+        return f"{subject} takes as long as it did, but costs a step {left} instead of {was}."
     return f"{subject} has shrunk from {ms(shrunk.before_ms)} to {_ms(shrunk.after_ms)} a step."
 
 

@@ -110,7 +110,7 @@ def _edges_on_thread(
         edges = np.minimum(edges, np.append(origins[row[0]], ends[row]))
     last_launch = np.full(len(edges) + 1, UNLAUNCHED)
     for ops, of_worker in zip(issued, shared.edges, strict=True):
-        step = np.searchsorted(of_worker, ops.end) - 1
+        step = ops.steps_among(of_worker)
         chosen = (ops.launched != UNLAUNCHED) & (step >= 0)
         np.minimum.at(edges, step[chosen], ops.launched[chosen] - 1)
         np.maximum.at(last_launch, step[chosen] + 1, ops.launched[chosen])

@@ -32,6 +32,7 @@ class Ops(NamedTuple):
     is_first: Mask  # Of those that one call launched.
     is_last: Mask  # Its end is one that the thread may be waiting for.
     is_collective: Mask
+    is_kernel: Mask
     row: Rows  # Its event, or -1.
     call: Rows  # Into the host's `Launches`, or -1.
 
@@ -39,7 +40,7 @@ class Ops(NamedTuple):
     def of(cls, start: Times, end: Times, launched: Times, **known: Rows | Mask) -> "Ops":
         size = len(start)
         yes, nothing = np.ones(size, bool), np.full(size, -1)
-        ops = cls(nothing + 1, start, end, launched, yes, yes, ~yes, nothing, nothing)
+        ops = cls(nothing + 1, start, end, launched, yes, yes, ~yes, ~yes, nothing, nothing)
         ops = ops._replace(**known)  # type: ignore[arg-type]
         return ops.take(np.lexsort((ops.start, ops.stream)))
 
@@ -59,6 +60,11 @@ class Ops(NamedTuple):
     def issued(self) -> Times:
         """With no launch to go by, that is when it began."""
         return np.where(self.launched == UNLAUNCHED, self.start, self.launched)
+
+    def steps_among(self, edges: Times) -> Rows:
+        """By their ends. But a host's step does not last until Gloo has noted a collective's."""
+        is_hosts = self.is_collective & ~self.is_kernel
+        return np.searchsorted(edges, np.where(is_hosts, self.start + 1, self.end)) - 1
 
     def streams(self) -> list[slice]:
         edges = [*np.flatnonzero(~self.follows).tolist(), len(self.stream)]
@@ -87,6 +93,7 @@ def _kernels(gpu: PlaneOps, host: Host, launches: Launches) -> Ops:
     facts = {
         "is_first": start == began[call],
         "is_collective": is_collective,
+        "is_kernel": np.ones(len(rows), bool),
         "row": rows,
         "call": call,
     }

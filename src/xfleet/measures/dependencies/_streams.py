@@ -13,7 +13,7 @@ from xfleet.xspace import PS_PER_MS, Mask, Times
 
 SLOP_PS = int(thresholds.TIMESTAMP_ERROR_MS * PS_PER_MS)
 LONGEST_LATENCY_PS = int(thresholds.LONGEST_LAUNCH_DELAY_MS * PS_PER_MS)
-_TIME_SLICE_PS = int(thresholds.TIME_SLICE_MS * PS_PER_MS)
+TIME_SLICE_PS = int(thresholds.TIME_SLICE_MS * PS_PER_MS)
 _UNEXPLAINED = (Activity.UNTRACED, Activity.WAITING)
 
 
@@ -24,7 +24,7 @@ class Streams:
         self.ops, self.lane, self.step, self._graph = ops, lane, step, graph
         self.task = graph.add_tasks(lane, step, ops.start, ops.end)
         self.has_kernels = bool((ops.call >= 0).any())
-        self.longest_latency = LONGEST_LATENCY_PS if self.has_kernels else _TIME_SLICE_PS
+        self.longest_latency = LONGEST_LATENCY_PS if self.has_kernels else TIME_SLICE_PS
         self._free_at = np.where(ops.follows, np.roll(ops.end, 1), 0)
         self._is_launched = ops.is_first & (ops.launched != UNLAUNCHED)
         is_queued = ops.follows & (ops.issued <= self._free_at)

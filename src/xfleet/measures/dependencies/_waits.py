@@ -9,13 +9,19 @@ from xfleet.measures._intervals import Intervals, Labelled, Rows
 from xfleet.measures.calls._places import distinct_rows
 from xfleet.measures.dependencies._graph import Builder, Work
 from xfleet.measures.dependencies._issued import UNLAUNCHED
-from xfleet.measures.dependencies._streams import LONGEST_LATENCY_PS, SLOP_PS, Streams, medians_by
+from xfleet.measures.dependencies._streams import (
+    LONGEST_LATENCY_PS,
+    SLOP_PS,
+    TIME_SLICE_PS,
+    Streams,
+    medians_by,
+)
 from xfleet.measures.dependencies._thread import Thread, cut
 from xfleet.measures.ops._classify import Role
 from xfleet.measures.ops._launches import Launches
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.time._activities import Activity
-from xfleet.xspace import PS_PER_MS, Mask, Times
+from xfleet.xspace import MAX_PS, PS_PER_MS, Mask, Times
 
 _USUAL_CALL_PS = int(thresholds.LONGEST_USUAL_CALL_MS * PS_PER_MS)
 _OWN_WORK = (Activity.INPUT, Activity.CHECKPOINT, Activity.COMPILING)
@@ -212,8 +218,14 @@ class WaitFinder:
         at = at[self._may_wait(start[at], np.bincount(place[at])[place[at]])]
 
         last = np.searchsorted(ends, end, "right") - 1
+        if (
+            not on_gpu
+        ):  # A task's thread may wake this one, and lose its core before it notes its end.
+            is_close = np.append(ends, MAX_PS)[last + 1] - end < TIME_SLICE_PS
+            is_running = np.append(tasks.issued[order], MAX_PS)[last + 1] <= start
+            last += is_close & is_running & (np.append(ends, 0)[last] <= start)
         ready = np.append(ends, 0)[last]
-        wake = np.where(ready > start, end - ready, end - start + LONGEST_LATENCY_PS)
+        wake = np.where(ready > start, abs(end - ready), end - start + LONGEST_LATENCY_PS)
         is_wait = _follow_their_tasks(place[at], (end - start)[at], wake[at], on_gpu)
         at = np.flatnonzero(np.isin(place, place[at[is_wait]]) & (last >= 0) & (end > start))
         start = np.where(ready[at] > start[at], start[at], end[at] - 1)

@@ -32,10 +32,11 @@ class Window:
 
     def add_worker(self, worker: PlaneOps, ops: Ops, calls: PlaneCalls | None) -> None:
         edges = self._edges[len(self._ops)]
-        earlier = ops.take((ops.end > self._thread.start) & (ops.end <= edges[0]))
+        step = ops.steps_among(edges)
+        earlier = ops.take((step == EARLIER) & (ops.end > self._thread.start))
         # An execution may hold many steps.
-        reaches = ops.end if worker.has_kernels or self._thread.host.calls else ops.start + 1
-        inside = ops.take((ops.end > edges[0]) & (reaches <= edges[-1]))
+        has_begun = (ops.row < 0) & (ops.start < edges[-1])
+        inside = ops.take((step != EARLIER) & ((step < len(edges) - 1) | has_begun))
         found = described(worker, inside, edges, calls, self._thread, self.graph)
         is_launched = bool(self._thread.host.calls) or (found.ops.launched != UNLAUNCHED).any()
         self.has_thread |= bool(is_launched)
@@ -55,9 +56,7 @@ class Window:
         graph, (workers, edges) = self.graph, self._edges.shape
         ops = Ops.joined(self._ops)
         lane = np.repeat(np.arange(workers), [len(each.start) for each in self._ops])
-        steps = (
-            np.searchsorted(e, each.end) - 1 for e, each in zip(self._edges, self._ops, strict=True)
-        )
+        steps = map(Ops.steps_among, self._ops, self._edges)
         streams = Streams(ops, lane, np.concatenate([*steps]), graph)
         op, work, ps = map(np.concatenate, zip(*self._pieces, strict=True))
         graph.add_pieces(streams.task[op], work, ps)
