@@ -375,6 +375,8 @@ SHORTEST_LAUNCH_QUEUE = 200
 """Kernels. CUDA's and ROCm's queues hold about a thousand. A slow launch before that is work."""
 FULL_LAUNCH_QUEUE = 0.9
 """Share of the most that a stream had queued. Launches block at depths a few percent apart."""
+UNBLOCKED_LAUNCH_MS = 0.02
+"""The most of a launch into a full queue that is work. The rest of it is a wait."""
 SHORTEST_POLLING_MS, SHORTEST_SILENCE_MS = 1, 0.2
 """Of a wait that left no event, on a GPU and elsewhere. Kernels end often, so chance is easy."""
 PROMPT_WAKE_ON_GPU_MS, PROMPT_WAKE_MS = 0.1, 0.5

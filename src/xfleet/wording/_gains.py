@@ -143,8 +143,8 @@ def why_no_prediction(name: str, kind: ReplayedKind | None) -> str:
 
 def outcome_sentence(found: Outcome, baseline: str, step_name: str) -> str:
     sentences = [
-        f"{_what_shrank(each)} For that change, the replay of {baseline} predicts a gain of at most "
-        f"{_ms(each.predicted_ms)}."
+        f"{_what_shrank(each)} For that change, the replay of {baseline} predicts a gain of "
+        f"at most {_ms(each.predicted_ms)}."
         for each in found.shrunk
     ]
     if len(sentences) > 1:

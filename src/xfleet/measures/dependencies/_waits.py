@@ -24,6 +24,7 @@ from xfleet.measures.time._activities import Activity
 from xfleet.xspace import MAX_PS, PS_PER_MS, Mask, Times
 
 _USUAL_CALL_PS = int(thresholds.LONGEST_USUAL_CALL_MS * PS_PER_MS)
+_UNBLOCKED_LAUNCH_PS = int(thresholds.UNBLOCKED_LAUNCH_MS * PS_PER_MS)
 _OWN_WORK = (Activity.INPUT, Activity.CHECKPOINT, Activity.COMPILING)
 
 
@@ -156,8 +157,10 @@ class WaitFinder:
             if depth.max(initial=0) < thresholds.SHORTEST_LAUNCH_QUEUE:
                 continue
             start, end, op = calls.start[ops.call[own]], ops.launched[own], on.start + done - 1
-            usual = int(np.quantile(end - start, 0.1))
             is_full = (depth > thresholds.FULL_LAUNCH_QUEUE * depth.max()) & (done > 0)
+            # Behind a slow device, every launch of a capture may be blocked.
+            unblocked = np.append((end - start)[~is_full], _UNBLOCKED_LAUNCH_PS)
+            usual = min(int(np.quantile(unblocked, 0.1)), _UNBLOCKED_LAUNCH_PS)
             is_blocked = is_full & (end - start > 2 * usual) & (ops.end[op] > start)
             found.append(np.array([start + usual, end, op])[:, is_blocked])
         start, end, op = np.hstack(found)
