@@ -145,6 +145,7 @@ CASES = [
     large_files,
     many_files,
     scale.small_jobs,
+    scale.replay_share,
     scale.node_records,
     shared_modules,
     pytorch_trace,

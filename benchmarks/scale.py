@@ -25,6 +25,9 @@ _QUESTIONS = [
 _XFLEET = "from xfleet.cli._process import main; main()"
 # Commits of real profiles are too large to be merged, and these stand for such.
 _XFLEET_THAT_NEVER_MERGES = f"from xfleet.store import _tidy; _tidy._SMALL_BYTES = 0; {_XFLEET}"
+_XFLEET_WITH_NO_GRAPHS = (
+    f"from xfleet.measures import _measure; _measure.step_graphs = lambda *_: (); {_XFLEET}"
+)
 
 
 def _first_release() -> Path:
@@ -65,6 +68,28 @@ def small_jobs() -> None:
         sides = (partial(_job_from, source, logs) for source in (_first_release(), ROOT))
         then, now = (side.seconds for side in best_in_turn(*sides, tries=3))
         report(f"{what}: {then:.1f} s then, {now:.1f} s now", then / now, "times", "1")
+
+
+def replay_share() -> None:
+    """What the replay adds to the whole job: its graphs, the gains and the critical path."""
+    cases = {
+        "the samples": ROOT / "samples",
+        "8 JAX profiles": inputs.folder("jax-8", [inputs.profile("jax")] * 8),
+        "4 GPU profiles": inputs.folder("gpu-4", [inputs.profile("gpu")] * 4),
+        "a PyTorch trace of 200 MB": inputs.kineto_trace(200),
+        "two runs of 100 hosts": fleets.two_runs(100),
+        "1,000 small profiles": inputs.folder("small-1000", [inputs.small_profile()] * 1000),
+    }
+
+    def run(program: str, logs: Path) -> Measured:
+        shutil.rmtree(OUTPUT, ignore_errors=True)
+        return python("-c", program, "run", logs, "--output", OUTPUT, "--direct_num_workers=1")
+
+    for what, logs in cases.items():
+        sides = (partial(run, program, logs) for program in (_XFLEET_WITH_NO_GRAPHS, _XFLEET))
+        without, whole = (side.seconds for side in best_in_turn(*sides, tries=3))
+        what = f"{what}: {without:.1f} s without, {whole:.1f} s with"
+        report(what, 100 * (whole / without - 1), "%", "15")
 
 
 def node_records() -> None:

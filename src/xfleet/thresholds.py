@@ -397,4 +397,4 @@ FEWEST_SETTLED_STEPS = 2
 LEAST_SAMPLED_COST = 0.5
 """Share of a finding's cost. If the replayed steps hold less of it, they cannot price it."""
 SHRUNK = 0.2
-"""Share of a finding's time. If less of it is gone in a later run, nobody has tried to fix it."""
+"""Share of a finding's time. A smaller fall counts only if it explains a faster step."""

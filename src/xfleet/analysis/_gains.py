@@ -68,8 +68,8 @@ def _is_in_sample(baseline: Scenario, finding: Finding, fix: Fix) -> bool:
             return False
     if (has_waits := any(map(baseline.waits_of, fix.changes))) or not fix.cost_ms:
         return has_waits
-    ms = max(baseline.time_of(change, name).max() for change in fix.changes)
-    return bool(ms >= thresholds.LEAST_SAMPLED_COST * fix.cost_ms)
+    ms = max(baseline.time_of(change, name) for change in fix.changes)
+    return ms >= thresholds.LEAST_SAMPLED_COST * fix.cost_ms
 
 
 def misfits(run: Run) -> Iterator[Finding]:

@@ -47,9 +47,12 @@ def outcome(
     own = (f for f in findings if (f.run, f.step_name) == (pair.before.run, old_kind))
     priced = [(finding, before.fixes[finding.id]) for finding in own if finding.id in before.fixes]
     least_ms = thresholds.SMALLEST_FINDING * pair.change.baseline_overall_ms
+    gained_ms = pair.change.baseline_overall_ms - pair.change.run_overall_ms
+    is_faster = pair.change.verdict == "faster"
 
     def has_shrunk(was: float, now: float) -> bool:
-        return was - now >= max(thresholds.SHRUNK * was, least_ms)
+        explains_the_gain = is_faster and 2 * (was - now) >= gained_ms
+        return was - now >= least_ms and (was - now >= thresholds.SHRUNK * was or explains_the_gain)
 
     shrunk, changes = [], list[Change]()
     for finding, fix in priced:
@@ -60,13 +63,13 @@ def outcome(
                 alone = runs.predicted_ms([change._replace(factor=now / was)])
                 shrunk.append(Shrunk(finding, "less_work", was, now, alone))
                 # Two findings may be about the same work, which must not be cut twice.
-                left = Scenario(before.graph, changes).time_of(change, old_kind).max()
-                changes.append(change._replace(factor=now / max(float(left), now, 1e-12)))
+                left = Scenario(before.graph, changes).time_of(change, old_kind)
+                changes.append(change._replace(factor=now / max(left, now, 1e-12)))
         elif runs.has_lost_waits(change):
             shrunk.append(Shrunk(finding, "no_wait", 0, 0, runs.predicted_ms([change])))
             changes.append(change)
 
-    if not shrunk and pair.change.verdict == "faster":
+    if not shrunk and is_faster:
         costs = {f.id: f.cost_ms or 0 for f in findings if f.run == pair.after.run}
         for finding, fix in priced:
             was, now = finding.cost_ms or 0, costs.get(finding.id, 0)
@@ -75,7 +78,6 @@ def outcome(
                 shrunk.append(Shrunk(finding, "overlap", was, now, runs.predicted_ms(changes[-1:])))
     if not shrunk:
         return None
-    gained_ms = pair.change.baseline_overall_ms - pair.change.run_overall_ms
     return Outcome(shrunk, runs.predicted_ms(changes), gained_ms, pair.change.is_real)
 
 
@@ -95,17 +97,16 @@ class _Runs(NamedTuple):
             all_was, all_now = self._times(change._replace(selection=_COMPUTE), _COMPUTE)
             return was, max(now, was - all_was + all_now)
         was, now = self._times(change, change.selection)
-        if change.portion == "excess" and not change.late:  # A shorter stall may pass for none.
+        # A shorter stall may pass for none, and a lag may be gone only as the peers are slower.
+        if change.portion == "excess":
             all_was, all_now = self._times(change._replace(portion="all"), change.selection)
             now = max(now, was - all_was + all_now)
         return was, now
 
     def _times(self, change: Change, later: Selection) -> tuple[float, float]:
+        afterwards = change._replace(selection=later, step_name=self.new_kind)
         was = self.old.time_of(change, self.old_kind)
-        now = self.new.time_of(
-            change._replace(selection=later, step_name=self.new_kind), self.new_kind
-        )
-        return float(was.max()), float(now.max())
+        return was, self.new.time_of(afterwards, self.new_kind)
 
     def has_lost_waits(self, change: Change) -> bool:
         before = self.old.waits_of(change)

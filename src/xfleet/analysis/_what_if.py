@@ -61,9 +61,12 @@ class Scenario:
             self._apply(change)
         self._timing = graph.graph.replay(self._length, graph.start)
 
-    def time_of(self, change: Change, kind: str) -> Floats:
-        """For each lane: what the work that a change would take away takes in a step."""
-        return self._removable(change)[1] @ self._step_weights(kind)
+    def time_of(self, change: Change, kind: str) -> float:
+        """What a change would take away in a step, where that is most, or on its late hosts."""
+        by_lane = self._removable(change)[1] @ self._step_weights(kind)
+        late = {worker.host for worker in change.late if change.portion != "usual"}
+        is_counted = [not late or lane.host in late for lane in self.graph.lanes]
+        return float(by_lane[is_counted].max(initial=0))
 
     def waits_of(self, change: Change) -> dict[object, float]:
         """By place: how many of the waits that a change would take away are in a step."""

@@ -41,10 +41,9 @@ class Streams:
         later = np.flatnonzero(ops.follows)
         gap = (ops.start - self._free_at)[later]
         # The ops of one launch, as of a graph, follow each other more closely.
-        inner = self._typical(gap[~ops.is_first[later]])
-        self._graph.link(
-            task[later - 1], task[later], np.where(ops.is_first[later], self._gap, inner)
-        )
+        is_inner = (~ops.is_first & (ops.launched != UNLAUNCHED))[later]
+        typical = np.where(is_inner, self._typical(gap[is_inner]), ops.is_first[later] * self._gap)
+        self._graph.link(task[later - 1], task[later], typical)
         first = ~ops.follows | (np.roll(self.step, 1) == EARLIER)
         self._graph.link(origins[self.lane[first]], task[first])
 
