@@ -1,4 +1,4 @@
-"""Gains in public traces of GPUs and TPUs, where no fix was recorded or only its outcome is known."""
+"""Gains in public traces of GPUs and TPUs, for most of which no fix was recorded."""
 
 import pytest
 

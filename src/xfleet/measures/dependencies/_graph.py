@@ -136,7 +136,10 @@ class Builder:
 
 
 def _columns(*values: Rows | int) -> Times:
-    return np.array(np.broadcast_arrays(*values), np.int64)
+    columns = np.empty((len(values), *np.broadcast(*values).shape), np.int64)
+    for column, value in zip(columns, values, strict=True):
+        column[:] = value
+    return columns
 
 
 def _ids(values: Times) -> Ids:

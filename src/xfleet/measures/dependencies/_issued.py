@@ -10,7 +10,7 @@ from xfleet.measures._intervals import Intervals, Labelled, Rows, distinct_times
 from xfleet.measures.calls._places import distinct_rows
 from xfleet.measures.calls._plane_calls import PlaneCalls
 from xfleet.measures.dependencies._graph import Builder, Work
-from xfleet.measures.dependencies._thread import Host, Thread, cut, op_work
+from xfleet.measures.dependencies._thread import Host, Thread, cut, op_work, plain_work
 from xfleet.measures.ops._classify import BUSY_ROLES, Role
 from xfleet.measures.ops._launches import Launches
 from xfleet.measures.ops._plane_ops import PlaneOps, innermost, rows_of_kinds, rows_of_line
@@ -54,7 +54,7 @@ class Ops(NamedTuple):
     @property
     def follows(self) -> Mask:
         """Whether the one before it is on its stream."""
-        return np.equal(np.diff(self.stream, prepend=-1), 0)
+        return np.equal(self.stream, np.append(-1, self.stream)[:-1])
 
     @property
     def issued(self) -> Times:
@@ -234,7 +234,7 @@ def _between_collectives(
     first, which = distinct_rows(op, path)
     between_ops = Work(Role.COMPUTE, activity=Activity.IN_PROGRAM)
     works = (
-        op_work(worker, o, None, None, -1, thread.paths[p]) if o >= 0 else between_ops
+        plain_work(worker.ops[o], None, thread.paths[p]) if o >= 0 else between_ops
         for o, p in zip(op[first].tolist(), path[first].tolist(), strict=True)
     )
     return Described(ops, task, graph.numbers(works)[which], np.append(ps, rest))

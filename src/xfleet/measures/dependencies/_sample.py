@@ -25,6 +25,8 @@ def sampled_steps(steps: Steps, events: Times, is_stall: Mask) -> list[slice]:
 
     size = max(limits.REPLAYED_EVENTS // max(int(events.mean()), 1), _FEWEST_STEPS)
     size = min(size, limits.REPLAYED_STEPS)
+    if size >= steps.size and events.sum() <= limits.MOST_REPLAYED_EVENTS:
+        return [slice(0, steps.size)]
     kinds = sorted((rows for _, rows in steps.by_kind()), key=len, reverse=True)
     for rows in kinds[:_MOST_KINDS]:
         if not is_chosen[rows].any():

@@ -7,7 +7,7 @@ from xfleet.measures._intervals import Rows
 from xfleet.measures.calls._places import distinct_rows
 from xfleet.measures.dependencies._graph import EARLIER, Builder
 from xfleet.measures.dependencies._issued import UNLAUNCHED, Ops
-from xfleet.measures.dependencies._thread import Thread
+from xfleet.measures.dependencies._thread import Host, Thread
 from xfleet.measures.time._activities import Activity
 from xfleet.xspace import PS_PER_MS, Mask, Times
 
@@ -32,8 +32,11 @@ class Streams:
         self._latency = self._typical((ops.start - ops.launched)[self._is_launched & ~is_queued])
 
     def _typical(self, latencies: Times) -> int:
-        group = np.zeros(len(latencies), np.intp)
-        return int(typical_by(group, latencies, self.longest_latency).max(initial=0))
+        if not len(latencies):
+            return 0
+        return int(
+            typical_by(np.zeros(len(latencies), np.intp), latencies, self.longest_latency)[0]
+        )
 
     def link_in_order(self, origins: Rows) -> None:
         """`origins` has the task that begins the first step, for each lane."""
@@ -85,15 +88,18 @@ class Streams:
             )
             self._graph.link(self.task[last[fits]], self.task[joining[fits]], self._gap)
 
-    def link_unlaunched(self, origins: Rows, since: Times, is_stall: Mask, thread: Thread) -> None:
+    def link_unlaunched(self, origins: Rows, edges: Times, is_stall: Mask, host: Host) -> None:
         """With no launch, an op follows whichever ended last, after what the host did meanwhile.
 
-        `since` has the time of each of the `origins`.
+        `edges` has a row for each lane, which begins with the time of its origin.
         """
         ops = self.ops
         is_loose = (
             (ops.launched == UNLAUNCHED) & (self.step != EARLIER) & (ops.start > self._free_at)
         )
+        if not is_loose.any():
+            return
+        thread, since = Thread(host, int(edges.min()), int(edges.max()), self._graph), edges[:, 0]
         for lane in np.unique(self.lane[is_loose]).tolist():
             own = np.flatnonzero(self.lane == lane)
             at = own[is_loose[own]]

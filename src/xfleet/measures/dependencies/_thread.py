@@ -1,7 +1,7 @@
 """The host's threads that drive the job, as one: while one of them works, the others wait."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from xfleet.measures._sweep import SpanType
 from xfleet.measures.calls._places import distinct_rows
 from xfleet.measures.calls._plane_calls import PlaneCalls
 from xfleet.measures.dependencies._graph import Builder, Work
-from xfleet.measures.ops._classify import BUSY_ROLES, Role
+from xfleet.measures.ops._classify import BUSY_ROLES, Op, Role
 from xfleet.measures.ops._plane_ops import PlaneOps, innermost
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.time._activities import Timeline
@@ -155,13 +155,17 @@ def op_work(
     annotations: tuple[str, ...],
 ) -> Work:
     """Of an op, or of one of its calls unless that is -1."""
-    module, name, _, role = plane_ops.ops[op]
-    module = module and names.without_program_id(module)
-    kernel = None if kernel == name else kernel
+    work = plain_work(plane_ops.ops[op], kernel, annotations)
     if not calls or call < 0:
-        return Work(role, name, kernel, None, annotations, module)
+        return work
     shapes, (scope, source, phase) = calls.calls[call].shapes, calls.calls[call].place
-    return Work(role, name, kernel, None, annotations, module, scope, source, shapes, phase)
+    return work._replace(scope=scope, source=source, shapes=shapes, phase=phase)
+
+
+@lru_cache(1 << 14)  # The devices and hosts of a job run the same ops.
+def plain_work(op: Op, kernel: str | None, annotations: tuple[str, ...]) -> Work:
+    module = op.module and names.without_program_id(op.module)
+    return Work(op.role, op.name, None if kernel == op.name else kernel, None, annotations, module)
 
 
 def cut(start: Times, end: Times, cuts: Times) -> tuple[Rows, Times, Times]:

@@ -41,6 +41,9 @@ class Waits(NamedTuple):
         return Waits._make(column[rows] for column in self)
 
 
+_NO_WAITS = Waits(*np.empty((5, 0), np.int64))
+
+
 class Awaitable(NamedTuple):
     task: Rows
     issued: Times
@@ -58,9 +61,9 @@ class WaitFinder:
 
     def all(self, background: Awaitable) -> Waits:
         """By time. Where two kinds claim a moment, the surer wins."""
-        found = Waits(*np.empty((5, 0), np.int64))
-        kinds = self._syncs(), self._full_queue(), self._inline(), self._polling()
-        for waits in (*kinds, self._for_other_threads(background)):
+        found, kinds = _NO_WAITS, [self._syncs(), self._full_queue(), self._inline()]
+        kinds += self._polling(), self._named(self._silences(background, on_gpu=False), None)
+        for waits in (each for each in kinds if len(each.end)):
             start = np.minimum(waits.start.clip(self._thread.start), waits.end - 1)
             is_free = (
                 Intervals.of(found.start.copy(), found.end.copy()).within(start, waits.end) == 0
@@ -74,6 +77,8 @@ class WaitFinder:
     def _syncs(self) -> Waits:
         """A call that launches a copy awaits its stream, prepares the copy, then awaits that."""
         calls, places = self._blocking_calls()
+        if not len(calls.start):
+            return _NO_WAITS
         call, start, length = cut(calls.start, calls.end, self._launch_times)
         end, place, ops = start + length, calls.label[call], self._ops
 
@@ -149,6 +154,8 @@ class WaitFinder:
 
     def _full_queue(self) -> Waits:
         """Slow launches cluster where a stream has most queued. Each awaits the op so far back."""
+        if not self._has_kernels:
+            return _NO_WAITS
         ops, calls, found = self._ops, self._launches, [np.empty((3, 0), np.int64)]
         for on in ops.streams():
             own = on.start + np.flatnonzero(ops.is_first[on] & (ops.call[on] >= 0))
@@ -169,11 +176,11 @@ class WaitFinder:
 
     def _inline(self) -> Waits:
         """XLA runs some programs on the thread that calls them."""
+        if not len(inline := self._thread.inline_ops):
+            return _NO_WAITS
         ops = self._ops
         op = np.flatnonzero(ops.is_last & (ops.launched != UNLAUNCHED))
-        before, through = (
-            np.searchsorted(self._thread.inline_ops, t[op]) for t in (ops.launched, ops.end)
-        )
+        before, through = (np.searchsorted(inline, t[op]) for t in (ops.launched, ops.end))
         op = op[(through > before) & (self._last_launch_before(ops.end[op]) == ops.launched[op])]
         return self._inside_launches(ops.launched[op], ops.end[op], op)
 
@@ -199,31 +206,29 @@ class WaitFinder:
         is_for_peers = ops.is_collective.any() and not on_gpu
         return self._named(waits, Activity.OTHER_HOSTS if is_for_peers else Activity.WAITING)
 
-    def _for_other_threads(self, background: Awaitable) -> Waits:
-        return self._named(self._silences(background, on_gpu=False), None)
-
     def _silences(self, tasks: Awaitable, on_gpu: bool) -> Waits:
         """Some waits leave only a gap in the thread's events. Their `work` is what it is in then.
 
         One that ends just after a task may be chance, so each place in the code is judged whole.
         """
         if not len(tasks.end):
-            return Waits(*np.empty((5, 0), np.int64))
+            return _NO_WAITS
         (times, codes), order = self._thread.moments, np.argsort(tasks.end, kind="stable")
         start, end = np.maximum(times[:-1], self._last_launch_before(times[1:])), times[1:]
-        place, ends = distinct_rows(codes[:-1], codes[1:])[1], tasks.end[order]
+        ends = tasks.end[order]
         least_ms = thresholds.SHORTEST_POLLING_MS if on_gpu else thresholds.SHORTEST_SILENCE_MS
         at = np.flatnonzero(end - start > least_ms * PS_PER_MS)
         issued, done = (
             np.searchsorted(t, start[at], "right") for t in (np.sort(tasks.issued), ends)
         )
-        at = at[issued > done]
+        if not len(at := at[issued > done]):
+            return _NO_WAITS
+        place = distinct_rows(codes[:-1], codes[1:])[1]
         at = at[self._may_wait(start[at], np.bincount(place[at])[place[at]])]
 
         last = np.searchsorted(ends, end, "right") - 1
-        if (
-            not on_gpu
-        ):  # A task's thread may wake this one, and lose its core before it notes its end.
+        if not on_gpu:
+            # A task's thread may wake this one, and lose its core before it notes its end.
             is_close = np.append(ends, MAX_PS)[last + 1] - end < TIME_SLICE_PS
             is_running = np.append(tasks.issued[order], MAX_PS)[last + 1] <= start
             last += is_close & is_running & (np.append(ends, 0)[last] <= start)
@@ -247,6 +252,8 @@ class WaitFinder:
 
     def _named(self, waits: Waits, activity: Activity | None) -> Waits:
         """A wait inside input, a checkpoint or compiling is a part of that."""
+        if not len(waits.end):
+            return waits
         used, which = np.unique(waits.work, return_inverse=True)
         named = (
             work._replace(

@@ -24,7 +24,6 @@ class Window:
         self.graph, self._edges, self._launches = Builder(), edges, launches
         self._on_thread = on_thread
         self._thread = Thread(host, int(on_thread[0]), int(on_thread[-1]), self.graph)
-        self._beside = Thread(host, int(edges.min()), int(edges.max()), self.graph)
         self._ops: list[Ops] = []
         self._pieces: list[tuple[Rows, Rows, Times]] = []
         self.has_thread = bool(host.calls)
@@ -66,7 +65,7 @@ class Window:
 
         streams.link_in_order(closes[:, 0])
         streams.link_late_ops()
-        streams.link_unlaunched(closes[:, 0], self._edges[:, 0], is_stall, self._beside)
+        streams.link_unlaunched(closes[:, 0], self._edges, is_stall, self._thread.host)
         is_last = (streams.step != EARLIER) & (
             np.roll(~ops.follows | (np.diff(streams.step, prepend=0) != 0), -1)
         )

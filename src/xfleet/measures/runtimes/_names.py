@@ -375,6 +375,7 @@ def family(name: str) -> str:
     return _KERNEL_NUMBERING.sub(r"\1", _NUMBERING.sub("", name))
 
 
+@lru_cache(1 << 12)
 def without_program_id(module: str | None) -> str:
     return re.sub(r"\(\d+\)$", "", module or "")
 
