@@ -107,7 +107,7 @@ class Builder:
         return first + np.arange(len(start))
 
     def add_pieces(self, task: Rows, work: Rows | int, ps: Times) -> None:
-        self._pieces.append(_columns(task, work, ps)[:, ps > 0])
+        self._pieces.append(np.compress(ps > 0, _columns(task, work, ps), axis=1))
 
     def link(
         self, source: Rows, target: Rows, typical_ps: Times | int = 0, wait: Rows | int = NO_WORK
@@ -121,7 +121,7 @@ class Builder:
         links = np.hstack(self._links)
         # A device that is far behind its host must not hold that host to its recorded pace.
         is_kept = (step[links[0]] != EARLIER) | (step[links[1]] == 0)
-        source, target, typical, wait = links[:, is_kept & (step[links[1]] != EARLIER)]
+        source, target, typical, wait = links.compress(is_kept & (step[links[1]] != EARLIER), 1)
         slack, least = start[target] - end[source], np.full(len(start), np.iinfo(np.int64).max)
         np.minimum.at(least, target, slack)
         recorded = np.where(slack == least[target], slack, np.minimum(typical.clip(0), slack))

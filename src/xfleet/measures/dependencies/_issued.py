@@ -20,6 +20,7 @@ from xfleet.measures.time._activities import Activity
 from xfleet.xspace import MAX_PS, PS_PER_MS, Mask, Times
 
 UNLAUNCHED = -1  # The profile does not show that the thread launched it.
+_BETWEEN_OPS = Work(Role.COMPUTE, activity=Activity.IN_PROGRAM)
 
 
 class Ops(NamedTuple):
@@ -54,7 +55,8 @@ class Ops(NamedTuple):
     @property
     def follows(self) -> Mask:
         """Whether the one before it is on its stream."""
-        return np.equal(self.stream, np.append(-1, self.stream)[:-1])
+        follows: Mask = self.stream == np.append(-1, self.stream)[:-1]
+        return follows
 
     @property
     def issued(self) -> Times:
@@ -232,11 +234,11 @@ def _between_collectives(
     )
     path = thread.path_at(launched - 1)[task]
     first, which = distinct_rows(op, path)
-    between_ops = Work(Role.COMPUTE, activity=Activity.IN_PROGRAM)
-    works = (
-        plain_work(worker.ops[o], None, thread.paths[p]) if o >= 0 else between_ops
+    known, paths = worker.ops, thread.paths
+    works = [
+        plain_work(known[o], None, paths[p]) if o >= 0 else _BETWEEN_OPS
         for o, p in zip(op[first].tolist(), path[first].tolist(), strict=True)
-    )
+    ]
     return Described(ops, task, graph.numbers(works)[which], np.append(ps, rest))
 
 

@@ -176,7 +176,7 @@ class WaitFinder:
 
     def _inline(self) -> Waits:
         """XLA runs some programs on the thread that calls them."""
-        if not len(inline := self._thread.inline_ops):
+        if self._has_kernels or not len(inline := self._thread.inline_ops):
             return _NO_WAITS
         ops = self._ops
         op = np.flatnonzero(ops.is_last & (ops.launched != UNLAUNCHED))
@@ -223,7 +223,10 @@ class WaitFinder:
         )
         if not len(at := at[issued > done]):
             return _NO_WAITS
-        place = distinct_rows(codes[:-1], codes[1:])[1]
+        between = codes[:-1] * (codes.max() + 1) + codes[1:]
+        alike = np.flatnonzero(np.isin(between, between[at]))
+        start, end, at = start[alike], end[alike], np.searchsorted(alike, at)
+        place = np.unique(between[alike], return_inverse=True)[1]
         at = at[self._may_wait(start[at], np.bincount(place[at])[place[at]])]
 
         last = np.searchsorted(ends, end, "right") - 1

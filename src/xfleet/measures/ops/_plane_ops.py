@@ -314,6 +314,8 @@ def swept(
 def innermost(start: Times, end: Times) -> Labelled:
     """Each instant goes to the span that began last. The labels are indices of the spans."""
     every = np.arange(len(start), dtype=np.int32)
+    if (end > start).all() and (start[1:] >= end[:-1]).all():
+        return Labelled(start.copy(), end.copy(), every)
     types = np.full(len(start), SpanType.OP, np.uint8)
     sweep = Sweep(every, types, NO_SPANS.start, new_tally(len(start)))
     pieces = (piece[:3] for piece in swept(sweep, start.copy(), end - start, every))
