@@ -181,7 +181,7 @@ def test_any_of_a_thousand_hosts_can_be_found(opened, tmp_path):
     said = page.inner_text(".slow_host .text")
     ratio = re.match(r"host-0777 is a straggler.*: all its ops take ([\d.]+) ", said)[1]
     assert float(ratio) == pytest.approx(1.1, abs=0.02)
-    assert said.endswith("since in most steps another worker has a hiccup that lasts longer.")
+    assert "another worker has a hiccup that lasts longer. It is hidden: " in said
     heat = page.locator(".heat")
     assert (column(heat, 1)[0].strip(), len(column(heat, 1))) == ("host-0777", 12)
     page.fill("#search", "T-0123")

@@ -199,7 +199,7 @@ def test_with_nonsense_for_names_nothing_is_firm_and_different(pytorch_cases, ca
         ("sglang-decode", "blocked", "hipMemcpyWithStream", "waiting", 463),
         ("vllm-decode", "costly", "vllm::moe_forward", "compute", 10.7),
         ("resnet50-workers-0", "input", "enumerate(DataLoader)", "input", 59.3),
-        ("resnet50-workers-4", "float32", "aten::cudnn_convolution", "compute", 99.1),
+        ("resnet50-workers-4", "launches", "aten::conv2d", "compute", 99.1),
         ("alexnet-syncs", "allocation", "cudaFree", "compute", 10.6),
         ("dlrm-8rank", "launches", "## backward ##", "compute", 1.06),
     ],

@@ -95,7 +95,7 @@ def test_convolutions_that_beat_the_peak_by_winograds_method_raise_no_doubt(outp
 
 
 def test_qwen(output):
-    elementwise, products, _ = findings(output, "qwen-h100", "op")
+    elementwise, _, products = findings(output, "qwen-h100", "op")
     assert elementwise["reason"] == "unfused"
     assert "Elementwise kernels take 20.1 ms" in elementwise["text"]
     assert "63% of the GPU's compute time" in elementwise["text"]

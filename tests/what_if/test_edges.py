@@ -106,6 +106,16 @@ def with_an_overlapped_all_reduce(job, kernels=1, collectives=1):
     job.sync()
 
 
+def with_streams_in_turn(job, kernels=1):
+    """As in tensor parallelism. The trace has no call that makes one stream wait for the other."""
+    for _ in range(6):
+        job.kernel(2 * kernels)
+        job.stream = 20
+        job.collective(0.5)
+        job.stream = 7
+    job.sync()
+
+
 def with_late_ranks(job, first=1, second=1):
     job.python(np.array([30 * first, 20 * second, 5, 5]), "load_batch")
     gemms(job, 5, 2)
@@ -157,6 +167,7 @@ CASES = {
         "--scale=kernels=0.25",
     ),
     "slower-network": (with_an_overlapped_all_reduce, 4, {"collectives": 2}, "--scale=nccl*=2"),
+    "streams-in-turn": (with_streams_in_turn, 4, {"kernels": 0.1}, "--scale=kernels=0.1"),
     "latest-rank": (with_late_ranks, 4, {"first": 0}, "--scale=load_batch=0 --hosts rank-0"),
     "second-latest": (with_late_ranks, 4, {"second": 0}, "--scale=load_batch=0 --hosts rank-1"),
     "module": (with_modules, 1, {"attention": 0.5}, "--scale=Attention=0.5"),

@@ -14,6 +14,7 @@ from xfleet.xspace import PS_PER_MS, Mask, Times
 SLOP_PS = int(thresholds.TIMESTAMP_ERROR_MS * PS_PER_MS)
 LONGEST_LATENCY_PS = int(thresholds.LONGEST_LAUNCH_DELAY_MS * PS_PER_MS)
 TIME_SLICE_PS = int(thresholds.TIME_SLICE_MS * PS_PER_MS)
+_STREAM_WAKE_PS = int(thresholds.LONGEST_STREAM_WAKE_MS * PS_PER_MS)
 _UNEXPLAINED = (Activity.UNTRACED, Activity.WAITING)
 
 
@@ -28,8 +29,18 @@ class Streams:
         self._free_at = np.where(ops.follows, np.roll(ops.end, 1), 0)
         self._is_launched = ops.is_first & (ops.launched != UNLAUNCHED)
         is_queued = ops.follows & (ops.issued <= self._free_at)
-        self._gap = self._typical((ops.start - self._free_at)[is_queued & ops.is_first])
-        self._latency = self._typical((ops.start - ops.launched)[self._is_launched & ~is_queued])
+        self._before = self.last_to_end(ops.start + SLOP_PS // 10, np.arange(len(ops.start)))
+        delay = ops.start - np.where(is_queued, self._free_at, ops.launched)
+        # Where streams take turns, most delays are waits for the other stream, and no latencies.
+        has_waited = (delay > _STREAM_WAKE_PS) & (self._since_last_end < _STREAM_WAKE_PS)
+        self._gap = self._typical(delay[is_queued & ops.is_first & ~has_waited])
+        self._latency = self._typical(delay[self._is_launched & ~is_queued & ~has_waited])
+
+    @property
+    def _since_last_end(self) -> Times:
+        """For each op: from the end of the last one before it, on any stream."""
+        since: Times = self.ops.start - np.append(self.ops.end, 0)[self._before]
+        return since
 
     def _typical(self, latencies: Times) -> int:
         if not len(latencies):
@@ -62,14 +73,13 @@ class Streams:
             self._free_at + self._gap, self._is_launched * (ops.launched + self._latency)
         )
         late = np.flatnonzero((ops.start - ready > SLOP_PS / 2) & (ops.launched != UNLAUNCHED))
-        before = self.last_to_end(ops.start[late] + SLOP_PS // 10, np.arange(len(ops.start)))
-        delay, is_inner = ops.start[late] - ops.end[before], ~ops.is_first[late]
+        before, delay = self._before[late], self._since_last_end[late]
         fits = (
             (before >= 0)
             & (ops.start[before] < ops.start[late])
             & (ops.end[before] > self._free_at[late])
         )
-        fits &= is_inner | (delay < thresholds.LONGEST_STREAM_WAKE_MS * PS_PER_MS)
+        fits &= ~ops.is_first[late] | (delay < _STREAM_WAKE_PS)
         self._graph.link(self.task[before[fits]], self.task[late[fits]], self._typical(delay[fits]))
 
     def link_joins(self, may_wait: Mask) -> None:
