@@ -18,6 +18,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.profiler import StepTraceAnnotation, TraceAnnotation
 
 WIDTH, WARM_UP, STEPS = 512, 3, 16
@@ -74,6 +75,19 @@ def steps(
         yield
 
 
+def with_a_metric(recompiles: bool) -> Iterator[None]:
+    """A second, small program runs in each step. Its shape may change in every fifth."""
+    x, metric = jnp.ones((WIDTH, WIDTH)), jax.jit(lambda values: jnp.tanh(values).cumsum().sum())
+    for number in count():
+        with StepTraceAnnotation("train", step_num=number):
+            work("load_batch", 15)
+            x = train_step(x, 4)
+            with TraceAnnotation("metrics"):
+                metric(np.ones(8 + recompiles * (number // 5), np.float32))
+            x.block_until_ready()
+        yield
+
+
 def loading(ms: float) -> Callable[[], None]:
     return partial(work, "load_batch", ms)
 
@@ -86,6 +100,7 @@ JOBS: dict[str, Callable[[bool], Iterator[None]]] = {
     "fewer-layers-until-input": lambda fixed: steps(loading(30), 4 if fixed else 48, lag=1),
     "fewer-layers-behind-input": lambda fixed: steps(loading(90), 4 if fixed else 12, lag=1),
     "shorter-checkpoints": lambda fixed: steps(loading(10), 4, save_ms=50 if fixed else 200),
+    "no-recompiling": lambda fixed: with_a_metric(recompiles=not fixed),
 }
 
 

@@ -383,6 +383,10 @@ PROMPT_WAKE_ON_GPU_MS, PROMPT_WAKE_MS = 0.1, 0.5
 """A thread that waited goes on within this. One that spins is quicker than one that sleeps."""
 LATE_WAKE = 0.05
 """Share of a wait. A busy host wakes later from a long one, having run something else."""
+LONGEST_BATCH_TRANSFER = 0.2
+"""Share of the step. Taking a batch from a `DataLoader`'s worker is work, but not so much."""
+PACED_Z = 3.1
+"""Fisher's z of an input span against the time before it. Work passes it once in a thousand."""
 
 # What a fix would gain.
 

@@ -9,12 +9,13 @@ from tests.support.commands import query, xfleet
 from tests.support.pytorch import AUTOGRAD, MAIN, Job, simulated
 
 QUEUE_DEPTH = 300
+WITH_WORKERS = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
 
 
 class Rank(Job):
     """With the waits that leave no sync in a trace."""
 
-    stream = 7
+    stream, batches, loaded_at = 7, 0, 0
 
     def _run(self, name, start, end, cat="kernel", args=lambda rank: {}):
         super()._run(name, start, end, cat, args)
@@ -124,6 +125,39 @@ def with_late_ranks(job, first=1, second=1):
     job.sync()
 
 
+def with_a_barrier(job, barrier=1):
+    job.python(np.array([20, 5]), "first_phase")
+    if barrier:
+        job.collective(0.1, "ncclDevKernel_Barrier")
+        job.sync()
+    job.python(np.array([5, 20]), "second_phase")
+    job.collective(1)
+    job.sync()
+
+
+def with_nested_ops(job, linear=1):
+    for _ in range(3):
+        with job.span("aten::linear", "cpu_op"), job.span("aten::matmul", "cpu_op"):
+            job.kernel(3 * linear)
+        job.kernel(2)
+    job.sync()
+
+
+def behind_a_loader(span, workers):
+    """Its workers are not in the trace. Each batch takes one of them 30 ms for each worker."""
+
+    def step(job, kernels=1, load=1):
+        if job.batches and job.batches % workers == 0:
+            job.loaded_at = job.loaded_at + 30_000 * workers * load
+        job.batches += 1
+        with job.span(span):
+            job.host = np.maximum(job.host + 100, job.loaded_at)
+        gemms(job, 4, 4 * kernels)
+        job.sync()
+
+    return step
+
+
 def with_modules(job, attention=1):
     for block in range(2):
         with job.module(f"Block_{block}"):
@@ -170,6 +204,12 @@ CASES = {
     "streams-in-turn": (with_streams_in_turn, 4, {"kernels": 0.1}, "--scale=kernels=0.1"),
     "latest-rank": (with_late_ranks, 4, {"first": 0}, "--scale=load_batch=0 --hosts rank-0"),
     "second-latest": (with_late_ranks, 4, {"second": 0}, "--scale=load_batch=0 --hosts rank-1"),
+    "barrier": (with_a_barrier, 2, {"barrier": 0}, "--scale=*Barrier=0"),
+    "outer-op": (with_nested_ops, 1, {"linear": 0.25}, "--scale=aten::linear=0.25"),
+    "loader-thread": (behind_a_loader("next_batch", 1), 1, *HALVED),
+    "loader-worker": (behind_a_loader(WITH_WORKERS, 1), 1, *HALVED),
+    "loader-burst": (behind_a_loader(WITH_WORKERS, 3), 1, *HALVED),
+    "faster-loader": (behind_a_loader(WITH_WORKERS, 1), 1, {"load": 0.7}, "--scale=input=0.7"),
     "module": (with_modules, 1, {"attention": 0.5}, "--scale=Attention=0.5"),
     "graph": (with_a_graph, 1, {"attention": 0.5}, "--scale=decode_attention*=0.5"),
 }
@@ -178,7 +218,7 @@ CASES = {
 def recording(step, ranks, changes):
     def write(folder):
         job = Rank(ranks)
-        for _ in job.steps(12):
+        for _ in job.steps(13):
             step(job, **changes)
         job.write(folder, ahead_ms=np.arange(ranks) * 7)
 
@@ -199,6 +239,21 @@ def output(tmp_path_factory):
 def test_the_predicted_step_is_that_of_the_changed_job(output, case):
     question = CASES[case][-1].split()
     (row,) = xfleet("whatif", output, f"--run={case}/before", *question, "--format=json").rows
-    ((real_ms,),) = query(output, f"SELECT step_ms FROM runs WHERE run = '{case}/after'")
+    ((real_ms,),) = query(output, f"SELECT overall_ms FROM runs WHERE run = '{case}/after'")
     assert row["predicted_ms"] == pytest.approx(real_ms, rel=0.03)
     assert row["replay_error"] < 0.02
+
+
+def test_input_that_is_the_threads_own_work_is_not_taken_for_a_wait(tmp_path_factory):
+    def noisy(seed):
+        def write(folder):
+            job = Job(seed=seed, jitter=0.1)
+            for _ in job.steps(6 + seed):
+                with_input(job)
+            job.write(folder)
+
+        return write
+
+    output = simulated(tmp_path_factory, {f"seed-{seed}": noisy(seed) for seed in range(25)})
+    gains = query(output, "SELECT gain_ms FROM findings WHERE kind = 'op'")
+    assert gains == [(pytest.approx(20, rel=0.1),)] * 25

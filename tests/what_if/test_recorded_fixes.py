@@ -87,12 +87,12 @@ def closes_the_loop(output, job, subject):
 @pytest.mark.parametrize(
     ("job", "subject"),
     [
-        ("jax-input-to-a-thread", "`load_batch`, takes as long as it did"),
+        ("jax-input-to-a-thread", "`load_batch`, now costs a step"),
         ("jax-faster-loader-thread", "`next_batch`, has shrunk"),
         ("jax-fewer-layers", "`mlp`, has shrunk"),
         ("jax-fewer-layers-until-input", "`mlp`, has shrunk"),
         ("jax-shorter-checkpoints", "the stalls in `save_checkpoint`"),
-        ("torch-all-reduce-overlapped", "`update_metrics`, takes as long as it did"),
+        ("torch-all-reduce-overlapped", "`update_metrics`, now costs a step"),
         ("torch-ddp-straggler", "the lag of rank-1 in `tokenize`"),
         ("torch-faster-stage", "`last_stage`, has shrunk"),
         ("torch-loader-worker", "the wait for input"),
@@ -120,3 +120,9 @@ def test_diff_of_the_shared_fixes(theirs, job, subject):
 def test_diff_credits_no_fix_where_nothing_has_shrunk(own, job):
     for baseline, run in [("before", "before"), ("after", "before")]:
         assert "predicts" not in xfleet("diff", own, f"{job}/{baseline}", f"{job}/{run}").err
+
+
+def test_nothing_is_gained_behind_a_loader_whose_worker_is_never_idle(own):
+    """Its one worker takes 50 ms for a batch, and is not in the trace."""
+    (row,) = what_if(Fleet(own), "torch-loader-worker/after", scale={"update_metrics": 0}).rows
+    assert row.gain_ms < 0.1 and "_MultiProcessingDataLoaderIter" in row.next_bound

@@ -76,11 +76,15 @@ def _has_name(glob: str, works: Sequence[Work]) -> Callable[[Work], bool]:
     def is_named(work: Work) -> bool:
         return any(map(matches, work.names)) or bool(work.scope and is_within(work.scope))
 
-    # An op's time is that of its kernels, and not what the host takes to launch them.
+    def is_overhead(work: Work) -> bool:
+        """An op's time is that of its kernels, and not what the host takes to launch them."""
+        return work.part == Role.HOST and work.activity != Activity.COMPILING
+
     is_an_op = any(is_named(work) for work in works if work.part in BUSY_ROLES)
     return lambda work: (
         any(map(matches, work.annotations))
-        or (is_named(work) and not (is_an_op and work.part == Role.HOST))
+        or (is_named(work) and not (is_an_op and is_overhead(work)))
+        or (work.activity == glob and not is_an_op)
     )
 
 

@@ -66,6 +66,8 @@ def _is_in_sample(baseline: Scenario, finding: Finding, fix: Fix) -> bool:
         is_here = not finding.hosts or not graph.hosts.keys().isdisjoint(finding.hosts)
         if not is_here or (graph.kinds[name].is_sampled and not is_steady):
             return False
+        if not graph.kinds[name].is_sampled:
+            return True  # A lag that is no work of its own gains nothing.
     if (has_waits := any(map(baseline.waits_of, fix.changes))) or not fix.cost_ms:
         return has_waits
     ms = max(baseline.time_of(change, name) for change in fix.changes)

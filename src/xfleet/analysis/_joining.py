@@ -42,11 +42,9 @@ class DraftEdges(NamedTuple):
     wait: Indices
 
     @classmethod
-    def of(
-        cls, source: Indices, target: Indices, ms: Floats | int, task: Indices, wait: int = NO_WORK
-    ) -> "DraftEdges":
+    def of(cls, source: Indices, target: Indices, ms: Floats | int, task: Indices) -> "DraftEdges":
         length = np.full(len(task), ms, float)
-        return cls(source, target, length, length.copy(), task, np.full(len(task), wait))
+        return cls(source, target, length, length.copy(), task, np.full(len(task), NO_WORK))
 
 
 class _Members(NamedTuple):
@@ -67,7 +65,7 @@ class Draft:
         self._run = run
         self.lanes: dict[Worker, int] = {}
         self.steps: dict[tuple[str, int], int] = {}
-        self.works = {FOR_PEERS: 0}
+        self.works: dict[Work, int] = {}
         firsts = np.cumsum([0, *(len(each.graph.tasks.lane) for each in graphs)]).tolist()
         tasks, pieces, links, periods = zip(*map(self._renumbered, graphs, firsts), strict=True)
         self.tasks: Tasks = _joined(tasks)
@@ -135,6 +133,7 @@ class Draft:
         )
         meeting_time[meeting] = last
         self.time = np.concatenate([self.time, ends - transfer, meeting_time])
+        for_peers = self._waits_in(need)
         self._move_transfers(
             need[is_awaited],
             len(self.edges.ms) + np.flatnonzero(is_awaited),
@@ -144,7 +143,7 @@ class Draft:
             DraftEdges.of(begins, 2 * need + 1, transfer, need),
             DraftEdges.of(2 * arrival, meets, 0, arrival),
             DraftEdges.of(2 * arrival, begins, 0, need),
-            DraftEdges.of(meets, begins, rest, need, self.works[FOR_PEERS]),
+            DraftEdges.of(meets, begins, rest, need)._replace(wait=for_peers),
         ]
         self.edges = _joined([self.edges, *added])
 
@@ -195,6 +194,15 @@ class Draft:
         return np.bincount(self.pieces.task[at], self.pieces.ms[at], len(self.tasks.lane)).astype(
             float
         )
+
+    def _waits_in(self, tasks: Indices) -> Indices:
+        """For each, the work of its wait for its peers. That has its collective's names."""
+        at, works = self._collective_pieces(), [*self.works, FOR_PEERS]
+        collective = np.full(len(self.tasks.lane), -1)
+        collective[self.pieces.task[at]] = self.pieces.work[at]
+        used, which = np.unique(collective[tasks], return_inverse=True)
+        waits = [FOR_PEERS._replace(name=works[n].name, detail=works[n].detail) for n in used]
+        return _numbers(self.works, waits)[which].astype(np.intp)
 
     def _call_collectives(self, tasks: Indices) -> None:
         """Those kernels turned out to be waits, which their own host could not know."""

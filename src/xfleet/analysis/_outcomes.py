@@ -12,7 +12,7 @@ from xfleet.analysis._step_changes import Pair
 from xfleet.analysis._what_if import Scenario
 from xfleet.measures import Role
 
-_CAN_OVERLAP = ("host_bound", "collective", "transfer")
+_CAN_OVERLAP = ("host_bound", "sync", "collective", "transfer")
 _COMPUTE = Selection([Role.COMPUTE])
 
 
@@ -69,11 +69,12 @@ def outcome(
             shrunk.append(Shrunk(finding, "no_wait", 0, 0, runs.predicted_ms([change])))
             changes.append(change)
 
-    if not shrunk and is_faster:
+    if is_faster and 2 * runs.predicted_ms(changes) < gained_ms:
         costs = {f.id: f.cost_ms or 0 for f in findings if f.run == pair.after.run}
         for finding, fix in priced:
             was, now = finding.cost_ms or 0, costs.get(finding.id, 0)
-            if finding.kind in _CAN_OVERLAP and has_shrunk(was, now):
+            is_new = all(each.finding is not finding for each in shrunk)
+            if is_new and finding.kind in _CAN_OVERLAP and has_shrunk(was, now):
                 changes.append(fix.changes[0]._replace(is_background=finding.kind == "host_bound"))
                 shrunk.append(Shrunk(finding, "overlap", was, now, runs.predicted_ms(changes[-1:])))
     if not shrunk:

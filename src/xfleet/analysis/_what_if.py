@@ -95,7 +95,8 @@ class Scenario:
             self._beside.append((self.graph.works[longest], share * own))
         waits = self._waits(change)
         self._length[waits] = -np.inf
-        self._is_uncoupled |= bool((edges.wait[waits] == self.graph.works.index(FOR_PEERS)).any())
+        gone = (self.graph.works[at] for at in np.unique(edges.wait[waits]))
+        self._is_uncoupled |= any(work.activity == FOR_PEERS.activity for work in gone)
 
     def _factors(self, change: Change) -> Floats:
         """For each lane. A host that stands for others is as slow as the slowest of them."""
@@ -261,12 +262,12 @@ def _bound_of(path: Sequence[OnPath], graph: RunGraph) -> Bound:
 def names_in(graph: RunGraph) -> tuple[list[str], list[str]]:
     """Those of its syncs, and those of its work."""
 
+    def of_work(work: Work) -> list[str | None]:
+        return [*work.annotations[::-1], work.name, *work.within, *(work.scope or "").split("/")]
+
     def names(used: Iterable[int]) -> list[str]:
-        works = (graph.works[at] for at in used if at != NO_WORK)
-        found = (
-            (*work.annotations[::-1], work.name, *(work.scope or "").split("/")) for work in works
-        )
-        return [*filter(None, dict.fromkeys(chain.from_iterable(found)))]
+        found = chain.from_iterable(of_work(graph.works[at]) for at in used if at != NO_WORK)
+        return [*filter(None, dict.fromkeys(found))]
 
     return names(np.unique(graph.edges.wait)), [*names(np.unique(graph.pieces.work)), *GROUPS]
 

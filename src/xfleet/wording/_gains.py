@@ -57,7 +57,7 @@ def gain_text(e: Evidence) -> str:
         return (
             f" Few kernels pass {gain['efficiency']:.0%} of the peak, so only less work would gain."
         )
-    text = f"{_condition(gain)}, {step} gains at most {_ms(e['gain_ms'])}, if nothing else changes"
+    text = f"{_condition(gain)}, {step} {_gains(e['gain_ms'])}, if nothing else changes"
     if bound := gain.get("next_bound"):
         text += f"; then {_limit(Bound(**bound))} is the limit"
     text = f"It is hidden: {text}." if gain.get("is_hidden") else f"{text[0].upper()}{text[1:]}."
@@ -80,6 +80,10 @@ def _condition(gain: Evidence) -> str:
 def _ms(gain_ms: float) -> str:
     """Less than a microsecond is only rounding."""
     return ms(round(gain_ms, 3) + 0)
+
+
+def _gains(gain_ms: float) -> str:
+    return f"gains at most {_ms(gain_ms)}" if round(gain_ms, 3) >= 0 else f"loses {_ms(-gain_ms)}"
 
 
 def _limit(bound: Bound) -> str:
@@ -111,14 +115,9 @@ def _step(name: str) -> str:
 def prediction_sentences(
     name: str, kind: ReplayedKind, found: Prediction, has_launches: bool
 ) -> Iterator[str]:
-    after = ms(kind.overall_ms - found.gain_ms)
-    change = (
-        f"gains at most {_ms(found.gain_ms)}"
-        if found.gain_ms >= 0
-        else f"loses {_ms(-found.gain_ms)}"
-    )
-    text = f"{_step(name)} takes {after} instead of {ms(kind.overall_ms)}. "
-    text += f"It {change}, if nothing else changes"
+    before, after = ms(kind.overall_ms), ms(kind.overall_ms - found.gain_ms)
+    takes = f"still takes {after}" if after == before else f"takes {after} instead of {before}"
+    text = f"{_step(name)} {takes}. It {_gains(found.gain_ms)}, if nothing else changes"
     yield f"{text[0].upper()}{text[1:]}; then {_limit(found.next_bound)} is the limit."
     limits = {
         _PROFILER: found.profiler_may_hide,
@@ -164,8 +163,7 @@ def _what_shrank(shrunk: Shrunk) -> str:
         return f"{subject} is gone."
     if shrunk.how == "overlap":
         left = ms(shrunk.after_ms) if shrunk.after_ms else "little"
-        was = ms(shrunk.before_ms)
-        return f"{subject} takes as long as it did, but costs a step {left} instead of {was}."
+        return f"{subject} now costs a step {left} instead of {ms(shrunk.before_ms)}."
     return f"{subject} has shrunk from {ms(shrunk.before_ms)} to {_ms(shrunk.after_ms)} a step."
 
 
@@ -175,6 +173,8 @@ def _subject(finding: Finding) -> str:
         return ops_called(e)
     if finding.is_holdup and finding.hosts:
         return f"the lag of {names_listed(finding.hosts)}{cause}"
+    if (finding.kind, finding.reason) == ("collective", "late_peers"):
+        return "the wait for peers"
     if finding.kind == "host_bound":
         return f"{_HOST_WORK[e['activities'][0]['activity']]}{cause}"
     return f"{_SUBJECTS.get(finding.kind, 'the wait for peers')}{cause}"

@@ -35,12 +35,14 @@ class Work(NamedTuple):
     source: str | None = None
     shapes: str | None = None
     phase: str | None = None
+    within: tuple[str, ...] = ()
+    """PyTorch's ops that it is a part of, as `aten::addmm` is of `aten::linear`."""
 
     @property
     def names(self) -> list[str]:
         """With a kernel's as sentences shorten it."""
         names = [name for name in (self.name, self.detail, self.module) if name]
-        return [*names, *map(kernel_name, names)]
+        return [*names, *map(kernel_name, names), *self.within]
 
     @property
     def title(self) -> str | None:

@@ -10,7 +10,7 @@ from xfleet.measures._intervals import Intervals, Labelled, Rows, distinct_times
 from xfleet.measures.calls._places import distinct_rows
 from xfleet.measures.calls._plane_calls import PlaneCalls
 from xfleet.measures.dependencies._graph import Builder, Work
-from xfleet.measures.dependencies._thread import Host, Thread, cut, op_work, plain_work
+from xfleet.measures.dependencies._thread import Host, Thread, as_called, cut, op_work
 from xfleet.measures.ops._classify import BUSY_ROLES, Role
 from xfleet.measures.ops._launches import Launches
 from xfleet.measures.ops._plane_ops import PlaneOps, innermost, rows_of_kinds, rows_of_line
@@ -172,7 +172,9 @@ def _launches_in_order(
     call = np.searchsorted(calls.start, latest, side="right") - 1
     # One that is waiting for room in the queue launches only afterwards.
     is_long = ended[call] - began[call] > thresholds.LONGEST_LAUNCH_DELAY_MS * PS_PER_MS
-    call -= is_long & (ended[call] > latest) & (began[call] < np.append(0, end[:-1]))
+    free_at = np.append(0, end[:-1])
+    is_queued = (began[call] < free_at) & (start - free_at < thresholds.TIME_SLICE_MS * PS_PER_MS)
+    call -= is_long & (ended[call] > latest) & is_queued
     place = np.arange(len(call))
     call = np.minimum.accumulate((call - place)[::-1])[::-1] + place
     launched: Times = np.minimum(ended[call.clip(-1)], latest)
@@ -199,11 +201,14 @@ def described(
         return _between_collectives(worker, ops, edges, thread, graph)
     kind, path = worker.plane.kind[ops.row], thread.path_at(ops.launched - 1)
     call = calls.of(ops.row) if calls else np.full(len(kind), -1)
-    first, which = distinct_rows(kind, call, path)
-    works = (
-        op_work(worker, worker.op_of_kind[k], worker.plane.kinds[k].name, calls, c, thread.paths[p])
-        for k, c, p in zip(*(each[first].tolist() for each in (kind, call, path)), strict=True)
-    )
+    outer, outer_ops = thread.ops_around(ops.launched - 1)
+    first, which = distinct_rows(kind, call, path, outer)
+
+    def work(kind: int, call: int, path: int, outer: int) -> Work:
+        op, kernel = worker.ops[worker.op_of_kind[kind]], worker.plane.kinds[kind].name
+        return as_called(op_work(op, kernel, thread.paths[path]), calls, call, outer_ops[outer])
+
+    works = map(work, *(column[first].tolist() for column in (kind, call, path, outer)))
     return Described(ops, np.arange(len(kind)), graph.numbers(works)[which], ops.end - ops.start)
 
 
@@ -236,7 +241,7 @@ def _between_collectives(
     first, which = distinct_rows(op, path)
     known, paths = worker.ops, thread.paths
     works = [
-        plain_work(known[o], None, paths[p]) if o >= 0 else _BETWEEN_OPS
+        op_work(known[o], None, paths[p]) if o >= 0 else _BETWEEN_OPS
         for o, p in zip(op[first].tolist(), path[first].tolist(), strict=True)
     ]
     return Described(ops, task, graph.numbers(works)[which], np.append(ps, rest))

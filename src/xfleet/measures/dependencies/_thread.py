@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet.measures._intervals import NO_SPANS, Labelled, Rows, distinct_times
-from xfleet.measures._sweep import SpanType
-from xfleet.measures.calls._places import distinct_rows
+from xfleet.measures._sweep import SpanType, enclosing
+from xfleet.measures.calls._places import Nesting, distinct_rows
 from xfleet.measures.calls._plane_calls import PlaneCalls
 from xfleet.measures.dependencies._graph import Builder, Work
 from xfleet.measures.ops._classify import BUSY_ROLES, Op, Role
@@ -17,7 +17,7 @@ from xfleet.measures.runtimes import _names as names
 from xfleet.measures.time._activities import Timeline
 from xfleet.xspace import Line, Mask, Times
 
-_DEEPEST_PATH = 16  # Of annotations.
+_DEEPEST_PATH = 16  # Of annotations, and of ops.
 
 
 class Host(NamedTuple):
@@ -81,6 +81,33 @@ class Thread:
         """Indices of `paths`."""
         return self.annotated.at(times, 0)
 
+    def ops_around(self, times: Times) -> tuple[Rows, list[tuple[str, ...]]]:
+        """The names of PyTorch's ops that it is in: an index for each time, and the paths."""
+        if not ((ops := self.host.plane_ops) and names.is_pytorch_host(ops.plane)):
+            return np.zeros(len(times), np.intp), [()]
+        spans, parent, name, titles = self._op_tree
+        row, levels = spans.at(times, -1), []
+        while len(levels) < _DEEPEST_PATH and (not levels or (row >= 0).any()):
+            levels.append(name[row])
+            row = parent[row]
+        first, which = distinct_rows(*levels)
+        paths = np.array(levels[::-1])[:, first].T.tolist()
+        return which, [tuple(titles[at] for at in path if at >= 0) for path in paths]
+
+    @cached_property
+    def _op_tree(self) -> tuple[Labelled, Rows, Rows, list[str]]:
+        """Which op is innermost when, and each one's parent and name, with one more for -1."""
+        assert self.host.plane_ops
+        plane = self.host.plane_ops.plane
+        at = np.flatnonzero(Nesting(plane).is_op[self.rows])
+        start, end, line = self._starts[at], self._ends[at], plane.line_of(self.rows[at])
+        begins_thread = (np.diff(line, prepend=-1) != 0).view(np.uint8)
+        parent = enclosing(start, end, np.ones(len(at), np.uint8), begins_thread)
+        titles: dict[str, int] = {}
+        name = np.array([titles.setdefault(kind.name, len(titles)) for kind in plane.kinds])
+        tree = np.append(parent, -1), np.append(name[self._kind[at]], -1)
+        return innermost(start, end), *tree, list(titles)
+
     @cached_property
     def moments(self) -> tuple[Times, Times]:
         """When its events begin or end, ascending, and a code for what happens then."""
@@ -119,19 +146,22 @@ class Thread:
         timeline, ops, calls = self.host.timeline, self.host.plane_ops, self.host.calls
         doing = timeline.label[np.searchsorted(timeline.edges, times, side="right").clip(1) - 1]
         path, event = self.path_at(times), self._computing.at(times, -1)
-        op = call = np.full(len(times), -1)
+        op = call = outer = np.full(len(times), -1)
+        outer_ops: list[tuple[str, ...]] = []
         if ops and calls and len(self.rows):
             op = np.where(event < 0, -1, ops.op_of_kind[self._kind[event]])
             call = np.where(event < 0, -1, calls.of(self.rows[event]))
-        first, which = distinct_rows(np.where(op < 0, doing, -1), path, op, call)
+            outer, outer_ops = self.ops_around(times)
+        first, which = distinct_rows(np.where(op < 0, doing, -1), path, op, call, outer)
 
-        def work(doing: int, path: int, op: int, call: int) -> Work:
+        def work(doing: int, path: int, op: int, call: int, outer: int) -> Work:
             if ops and op >= 0:
-                return op_work(ops, op, None, calls, call, self.paths[path])
+                plain = op_work(ops.ops[op], None, self.paths[path])
+                return as_called(plain, calls, call, outer_ops[outer])
             activity, cause, detail, source, _ = timeline.doings[doing]
             return Work(Role.HOST, cause, detail, activity, self.paths[path], source=source)
 
-        works = map(work, *(column[first].tolist() for column in (doing, path, op, call)))
+        works = map(work, *(column[first].tolist() for column in (doing, path, op, call, outer)))
         return self._graph.numbers(works)[which]
 
     def pieces(self, start: Times, end: Times) -> tuple[Rows, Rows, Times]:
@@ -146,26 +176,18 @@ class Thread:
         return span[first], work[first], np.bincount(which, length).astype(np.int64)
 
 
-def op_work(
-    plane_ops: PlaneOps,
-    op: int,
-    kernel: str | None,
-    calls: PlaneCalls | None,
-    call: int,
-    annotations: tuple[str, ...],
-) -> Work:
-    """Of an op, or of one of its calls unless that is -1."""
-    work = plain_work(plane_ops.ops[op], kernel, annotations)
+@lru_cache(1 << 14)  # The devices and hosts of a job run the same ops.
+def op_work(op: Op, kernel: str | None, annotations: tuple[str, ...]) -> Work:
+    module = op.module and names.without_program_id(op.module)
+    return Work(op.role, op.name, None if kernel == op.name else kernel, None, annotations, module)
+
+
+def as_called(work: Work, calls: PlaneCalls | None, call: int, within: tuple[str, ...]) -> Work:
+    """With what PyTorch has recorded of its call, unless that is -1."""
     if not calls or call < 0:
         return work
     shapes, (scope, source, phase) = calls.calls[call].shapes, calls.calls[call].place
-    return work._replace(scope=scope, source=source, shapes=shapes, phase=phase)
-
-
-@lru_cache(1 << 14)  # The devices and hosts of a job run the same ops.
-def plain_work(op: Op, kernel: str | None, annotations: tuple[str, ...]) -> Work:
-    module = op.module and names.without_program_id(op.module)
-    return Work(op.role, op.name, None if kernel == op.name else kernel, None, annotations, module)
+    return work._replace(scope=scope, source=source, shapes=shapes, phase=phase, within=within)
 
 
 def cut(start: Times, end: Times, cuts: Times) -> tuple[Rows, Times, Times]:

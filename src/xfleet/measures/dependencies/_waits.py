@@ -238,7 +238,11 @@ class WaitFinder:
         ready = np.append(ends, 0)[last]
         wake = np.where(ready > start, abs(end - ready), end - start + LONGEST_LATENCY_PS)
         is_wait = _follow_their_tasks(place[at], (end - start)[at], wake[at], on_gpu)
-        at = np.flatnonzero(np.isin(place, place[at[is_wait]]) & (last >= 0) & (end > start))
+        # A place that often blocks is a wait also in the steps in which it did not.
+        blocks = np.bincount(place[at[is_wait]], minlength=len(place))
+        is_chosen = blocks[place] >= thresholds.FEWEST_STEPS_FOR_OUTLIER
+        is_chosen[at[is_wait]] = True
+        at = np.flatnonzero(is_chosen & (last >= 0) & (end > start))
         start = np.where(ready[at] > start[at], start[at], end[at] - 1)
         task = tasks.task[order[last[at]]]
         return Waits(start, end[at], task, ready[at], self._thread.work_at(start))

@@ -3,18 +3,17 @@
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.measures._intervals import Intervals, Rows, distinct_times
+from xfleet.measures._intervals import Rows, distinct_times
 from xfleet.measures.calls._plane_calls import PlaneCalls
-from xfleet.measures.dependencies._graph import EARLIER, THREAD, Builder, Ids, Work
+from xfleet.measures.dependencies._beside import Beside
+from xfleet.measures.dependencies._graph import EARLIER, THREAD, Builder, Ids
 from xfleet.measures.dependencies._issued import UNLAUNCHED, Ops, described
 from xfleet.measures.dependencies._streams import Streams, typical_by
 from xfleet.measures.dependencies._thread import Host, Thread
-from xfleet.measures.dependencies._waits import Awaitable, WaitFinder, Waits
-from xfleet.measures.ops._classify import Role
+from xfleet.measures.dependencies._waits import WaitFinder, Waits
 from xfleet.measures.ops._launches import Launches
 from xfleet.measures.ops._plane_ops import PlaneOps
 from xfleet.measures.runtimes import _names as names
-from xfleet.measures.time._activities import Activity
 from xfleet.xspace import MAX_PS, Mask, Times
 
 
@@ -79,7 +78,9 @@ class Window:
     def _link_thread(self, streams: Streams, closes: Rows, last: Rows) -> None:
         """Each of its tasks ends at a launch, at either end of a wait, or with a step."""
         graph, thread, ops = self.graph, self._thread, streams.ops
-        waits = WaitFinder(thread, streams, self._launches, graph).all(self._background_work())
+        beside = Beside(thread, self._on_thread, graph)
+        waits = WaitFinder(thread, streams, self._launches, graph).all(beside.other_threads())
+        waits = beside.with_unrecorded_loaders(waits)
         wait = np.searchsorted(waits.end, self._on_thread, side="right")
         on_thread = np.minimum(self._on_thread, np.append(waits.start, MAX_PS)[wait])
         launched = ops.launched.clip(thread.start, thread.end)
@@ -112,20 +113,6 @@ class Window:
             fits = (after < len(task)) & (ops.end[last] <= end[after - 1])
             graph.link(streams.task[last[fits]], task[after[fits]])
 
-    def _background_work(self) -> Awaitable:
-        """The annotations on other threads, such as a loader's. Each keeps its own pace."""
-        graph, thread, found = self.graph, self._thread, [np.empty((3, 0), np.int64)]
-        for line in thread.host.background_threads:
-            other = Thread(thread.host._replace(threads=[line]), thread.start, thread.end, graph)
-            spans, start, end = other.annotated, *Intervals.of(*np.array(other.annotated[:2]))
-            step = (np.searchsorted(self._on_thread, end) - 1).clip(0, len(self._on_thread) - 2)
-            task = graph.add_tasks(THREAD, step, start, end)
-            works = graph.numbers(map(_in_background, other.paths))[spans.label]
-            graph.add_pieces(task[np.searchsorted(end, spans.end)], works, spans.end - spans.start)
-            graph.link(task[:-1], task[1:], start[1:] - end[:-1])
-            found.append(np.array([task, np.zeros_like(task), end]))
-        return Awaitable(*np.hstack(found))
-
     def _may_join(self, streams: Streams) -> Mask:
         """Collectives, the first ops of a step, and each launch after `cudaStreamWaitEvent`."""
         ops, calls = streams.ops, self._launches
@@ -136,12 +123,6 @@ class Window:
         after = np.searchsorted(ops.launched[launched], told[told >= self._thread.start])
         chosen[launched[after[after < len(launched)]]] = True
         return chosen & (ops.call >= 0)
-
-
-def _in_background(path: tuple[str, ...]) -> Work:
-    is_input = any(map(names.INPUT_WORD.search, path))
-    activity = Activity.INPUT if is_input else Activity.PYTHON
-    return Work(Role.HOST, path[-1] if path else None, None, activity, path)
 
 
 def _typical_wake(waits: Waits, longest_ps: int) -> Times:

@@ -250,6 +250,7 @@ STEP_CALL_SPAN = _any_of(r"(Pjit|Pmap)Function\((train\w*|\w*step)\)")
 LOADING_SPAN = _any_of(
     r"(^|:)(MultiDevice)?IteratorGetNext\w*(Op::DoCompute)?$", r"DataLoader\)#\w*Iter\.__next__$"
 )
+LOADER_WITH_WORKERS = re.compile("_MultiProcessingDataLoaderIter")
 SAVING_SPAN = _any_of(r":(SaveV2|MergeV2Checkpoints)$", r"torch/serialization\.py\(\d+\): save$")
 TF_PYTHON_SPAN = _any_of(r":(Eager)?PyFunc(Stateless)?$")
 TF_FUNCTION_SPAN = re.compile(r"EagerExecute: __inference_(\w+?)_\d+|(SessionRun)")
