@@ -218,7 +218,7 @@ CASES = {
 def recording(step, ranks, changes):
     def write(folder):
         job = Rank(ranks)
-        for _ in job.steps(13):
+        for _ in job.steps(25):
             step(job, **changes)
         job.write(folder, ahead_ms=np.arange(ranks) * 7)
 
@@ -239,7 +239,8 @@ def output(tmp_path_factory):
 def test_the_predicted_step_is_that_of_the_changed_job(output, case):
     question = CASES[case][-1].split()
     (row,) = xfleet("whatif", output, f"--run={case}/before", *question, "--format=json").rows
-    ((real_ms,),) = query(output, f"SELECT overall_ms FROM runs WHERE run = '{case}/after'")
+    sql = f"SELECT avg(period_ps) / 1e9 FROM steps WHERE run = '{case}/after' AND step > 0"
+    ((real_ms,),) = query(output, sql)
     assert row["predicted_ms"] == pytest.approx(real_ms, rel=0.03)
     assert row["replay_error"] < 0.02
 

@@ -52,7 +52,9 @@ def predicted_gain_ms(output, job, **change):
     return row.gain_ms
 
 
-@pytest.mark.parametrize("job", sorted(PREDICTIONS.keys() - {"jax-fewer-layers"}))
+@pytest.mark.parametrize(
+    "job", sorted(PREDICTIONS.keys() - {"jax-fewer-layers", "jax-no-recompiling"})
+)
 def test_our_own_fixes(own, job):
     predicted = predicted_gain_ms(own, job, **PREDICTIONS[job]["change"])
     assert predicted == pytest.approx(real_gain_ms(own, job), rel=0.15, abs=1)
@@ -65,6 +67,14 @@ def test_a_side_effect_is_not_predicted_until_it_is_asked_about(own):
     assert 0.7 * real < predicted_gain_ms(own, job, scale=asked) < 0.85 * real
     with_it = predicted_gain_ms(own, job, scale=asked | {"embed": 0.5})
     assert with_it == pytest.approx(real, rel=0.05)
+
+
+def test_nor_is_the_contention_for_cores_while_a_function_compiles(own):
+    """The step's own ops ran slower meanwhile. That is a finding too, so `diff` has it."""
+    job = "jax-no-recompiling"
+    predicted = predicted_gain_ms(own, job, **PREDICTIONS[job]["change"])
+    assert 0.7 < predicted / real_gain_ms(own, job) < 0.85
+    closes_the_loop(own, job, "the stalls in `backend_compile_and_load`")
 
 
 def test_two_late_ranks_promise_no_more_than_the_fix_gave(theirs):

@@ -86,7 +86,7 @@ class Thread:
         if not ((ops := self.host.plane_ops) and names.is_pytorch_host(ops.plane)):
             return np.zeros(len(times), np.intp), [()]
         spans, parent, name, titles = self._op_tree
-        row, levels = spans.at(times, -1), []
+        row, levels = spans.at(times, -1), list[Rows]()
         while len(levels) < _DEEPEST_PATH and (not levels or (row >= 0).any()):
             levels.append(name[row])
             row = parent[row]
