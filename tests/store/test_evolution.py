@@ -198,7 +198,7 @@ def test_rows_with_no_graphs_price_their_stragglers_and_say_what_else_it_takes(t
     of_stragglers = query(new, gains.format("kind = 'slow_host' AND run LIKE 'nightly/%'"))
     assert of_stragglers
     assert query(FORMAT_2_COMPLETE, gains.format("run LIKE 'nightly/%'")) == [
-        pytest.approx(row, rel=0.05) for row in of_stragglers
+        (run, kind, pytest.approx(ms, rel=0.05)) for run, kind, ms in of_stragglers
     ]
     ran = xfleet("whatif", FORMAT_2_COMPLETE, "--run=nightly/night1", "--scale=host=0.5")
     assert (ran.status, "run the job again" in ran.err) == (5, True)
