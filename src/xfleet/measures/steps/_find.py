@@ -230,7 +230,10 @@ def _runs_among(plane_ops: PlaneOps, rows: Rows) -> tuple[Times, Times]:
     if NO_NUMBER in run_id:
         run = _runs_by_recurrence(start, plane_ops.plane.kind[rows])
     else:
-        run = np.unique(run_id, return_inverse=True)[1]
+        # A thread runs many ops of one execution in a row, so there are far fewer ids to sort.
+        opens = np.flatnonzero(np.append(True, run_id[1:] != run_id[:-1]))
+        start, end = np.minimum.reduceat(start, opens), np.maximum.reduceat(end, opens)
+        run = np.unique(run_id[opens], return_inverse=True)[1]
     first, last = np.full(run.max() + 1, MAX_PS), np.zeros(run.max() + 1, np.int64)
     np.minimum.at(first, run, start)
     np.maximum.at(last, run, end)
