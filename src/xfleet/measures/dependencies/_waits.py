@@ -224,7 +224,8 @@ class WaitFinder:
         if not len(at := at[issued > done]):
             return _NO_WAITS
         between = codes[:-1] * (codes.max() + 1) + codes[1:]
-        alike = np.flatnonzero(np.isin(between, between[at]))
+        alike = np.flatnonzero(np.isin(codes[:-1], codes[at]))  # A lookup, to leave few to sort.
+        alike = alike[np.isin(between[alike], between[at])]
         start, end, at = start[alike], end[alike], np.searchsorted(alike, at)
         place = np.unique(between[alike], return_inverse=True)[1]
         at = at[self._may_wait(start[at], np.bincount(place[at])[place[at]])]
