@@ -62,12 +62,12 @@ def _is_in_sample(baseline: Scenario, finding: Finding, fix: Fix) -> bool:
     """Else the replay would gain nothing, and call it hidden."""
     name, graph = finding.step_name or "", baseline.graph
     if finding.is_holdup:
-        is_steady = finding.evidence["share_of_steps"] > thresholds.STEADY_CALL
-        is_here = not finding.hosts or not graph.hosts.keys().isdisjoint(finding.hosts)
-        if not is_here or (graph.kinds[name].is_sampled and not is_steady):
+        if finding.hosts and graph.hosts.keys().isdisjoint(finding.hosts):
             return False
         if not graph.kinds[name].is_sampled:
             return True  # A lag that is no work of its own gains nothing.
+        if finding.evidence["share_of_steps"] <= thresholds.STEADY_CALL:
+            return False
     if (has_waits := any(map(baseline.waits_of, fix.changes))) or not fix.cost_ms:
         return has_waits
     ms = max(baseline.time_of(change, name) for change in fix.changes)

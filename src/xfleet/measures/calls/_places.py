@@ -65,8 +65,7 @@ class Nesting:
 
     @cached_property
     def is_op(self) -> Mask:
-        categories = names.PYTORCH_OP, names.OLD_PYTORCH_OP
-        return self.of_kinds(lambda kind: kind.constants.get(names.PYTORCH_CATEGORY) in categories)
+        return self.of_kinds(names.is_pytorch_op)
 
 
 def distinct_rows(*columns: NDArray[np.integer] | Mask) -> tuple[Rows, Rows]:

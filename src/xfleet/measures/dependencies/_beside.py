@@ -5,7 +5,7 @@ import numpy as np
 from xfleet import thresholds
 from xfleet.measures._intervals import Intervals, Rows
 from xfleet.measures.dependencies._graph import THREAD, Builder, Work
-from xfleet.measures.dependencies._thread import Thread
+from xfleet.measures.dependencies._thread import Thread, step_at
 from xfleet.measures.dependencies._waits import Awaitable, Waits
 from xfleet.measures.ops._classify import Role
 from xfleet.measures.runtimes import _names as names
@@ -42,20 +42,17 @@ class Beside:
         place = thread.work_at(start) if len(start) else start
         for number in np.unique(place).tolist():
             work, began, ended = graph.works[number], start[place == number], end[place == number]
-            if not _is_paced(began, ended, work):
-                continue
-            if Intervals.of(waits.start.copy(), waits.end.copy()).within(began, ended).any():
+            if not _is_paced(began, ended, work) or waits.overlap(began, ended).any():
                 continue
             making = np.append(began[0], ended[:-1])
             task = self._in_turn(making, ended)
             graph.add_pieces(task, number, ended - making)
             wait = graph.numbers([work._replace(part=Role.WAIT)]).repeat(len(task))
-            waits = Waits(*np.hstack([waits, Waits(began, ended, task, ended, wait)]))
-        return waits.take(np.argsort(waits.end, kind="stable"))
+            waits = waits.merged(Waits(began, ended, task, ended, wait))
+        return waits
 
     def _in_turn(self, start: Times, end: Times) -> Rows:
-        step = (np.searchsorted(self._edges, end) - 1).clip(0, len(self._edges) - 2)
-        task = self._graph.add_tasks(THREAD, step, start, end)
+        task = self._graph.add_tasks(THREAD, step_at(self._edges, end), start, end)
         self._graph.link(task[:-1], task[1:], start[1:] - end[:-1])
         return task
 

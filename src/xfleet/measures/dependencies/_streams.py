@@ -30,17 +30,12 @@ class Streams:
         self._is_launched = ops.is_first & (ops.launched != UNLAUNCHED)
         is_queued = ops.follows & (ops.issued <= self._free_at)
         self._before = self.last_to_end(ops.start + SLOP_PS // 10, np.arange(len(ops.start)))
+        self._since_last_end = ops.start - np.append(ops.end, 0)[self._before]  # On any stream.
         delay = ops.start - np.where(is_queued, self._free_at, ops.launched)
         # Where streams take turns, most delays are waits for the other stream, and no latencies.
         has_waited = (delay > _STREAM_WAKE_PS) & (self._since_last_end < _STREAM_WAKE_PS)
         self._gap = self._typical(delay[is_queued & ops.is_first & ~has_waited])
         self._latency = self._typical(delay[self._is_launched & ~is_queued & ~has_waited])
-
-    @property
-    def _since_last_end(self) -> Times:
-        """For each op: from the end of the last one before it, on any stream."""
-        since: Times = self.ops.start - np.append(self.ops.end, 0)[self._before]
-        return since
 
     def _typical(self, latencies: Times) -> int:
         if not len(latencies):

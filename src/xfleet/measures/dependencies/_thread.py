@@ -8,7 +8,7 @@ import numpy as np
 
 from xfleet.measures._intervals import NO_SPANS, Labelled, Rows, distinct_times
 from xfleet.measures._sweep import SpanType, enclosing
-from xfleet.measures.calls._places import Nesting, distinct_rows
+from xfleet.measures.calls._places import distinct_rows
 from xfleet.measures.calls._plane_calls import PlaneCalls
 from xfleet.measures.dependencies._graph import Builder, Work
 from xfleet.measures.ops._classify import BUSY_ROLES, Op, Role
@@ -99,7 +99,7 @@ class Thread:
         """Which op is innermost when, and each one's parent and name, with one more for -1."""
         assert self.host.plane_ops
         plane = self.host.plane_ops.plane
-        at = np.flatnonzero(Nesting(plane).is_op[self.rows])
+        at = np.flatnonzero(np.array([*map(names.is_pytorch_op, plane.kinds)])[self._kind])
         start, end, line = self._starts[at], self._ends[at], plane.line_of(self.rows[at])
         begins_thread = (np.diff(line, prepend=-1) != 0).view(np.uint8)
         parent = enclosing(start, end, np.ones(len(at), np.uint8), begins_thread)
@@ -188,6 +188,12 @@ def as_called(work: Work, calls: PlaneCalls | None, call: int, within: tuple[str
         return work
     shapes, (scope, source, phase) = calls.calls[call].shapes, calls.calls[call].place
     return work._replace(scope=scope, source=source, shapes=shapes, phase=phase, within=within)
+
+
+def step_at(edges: Times, times: Times) -> Rows:
+    """The step in which something ends, or else the nearest."""
+    step: Rows = (np.searchsorted(edges, times) - 1).clip(0, len(edges) - 2)
+    return step
 
 
 def cut(start: Times, end: Times, cuts: Times) -> tuple[Rows, Times, Times]:

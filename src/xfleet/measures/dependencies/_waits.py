@@ -40,6 +40,16 @@ class Waits(NamedTuple):
     def take(self, rows: Rows | Mask) -> "Waits":
         return Waits._make(column[rows] for column in self)
 
+    def overlap(self, start: Times, end: Times) -> Mask:
+        """For each of some spans, whether any of them does."""
+        covered: Mask = Intervals.of(self.start.copy(), self.end.copy()).within(start, end) != 0
+        return covered
+
+    def merged(self, others: "Waits") -> "Waits":
+        """By their ends."""
+        both = Waits(*np.hstack([self, others]))
+        return both.take(np.argsort(both.end, kind="stable"))
+
 
 _NO_WAITS = Waits(*np.empty((5, 0), np.int64))
 
@@ -65,14 +75,10 @@ class WaitFinder:
         kinds += self._polling(), self._named(self._silences(background, on_gpu=False), None)
         for waits in (each for each in kinds if len(each.end)):
             start = np.minimum(waits.start.clip(self._thread.start), waits.end - 1)
-            is_free = (
-                Intervals.of(found.start.copy(), found.end.copy()).within(start, waits.end) == 0
-            )
+            is_free = ~found.overlap(start, waits.end)
             is_inside = (start >= self._thread.start) & (waits.end <= self._thread.end)
-            found = Waits(
-                *np.hstack([found, waits._replace(start=start).take(is_free & is_inside)])
-            )
-        return found.take(np.argsort(found.end, kind="stable"))
+            found = found.merged(waits._replace(start=start).take(is_free & is_inside))
+        return found
 
     def _syncs(self) -> Waits:
         """A call that launches a copy awaits its stream, prepares the copy, then awaits that."""

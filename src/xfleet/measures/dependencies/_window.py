@@ -9,7 +9,7 @@ from xfleet.measures.dependencies._beside import Beside
 from xfleet.measures.dependencies._graph import EARLIER, THREAD, Builder, Ids
 from xfleet.measures.dependencies._issued import UNLAUNCHED, Ops, described
 from xfleet.measures.dependencies._streams import Streams, typical_by
-from xfleet.measures.dependencies._thread import Host, Thread
+from xfleet.measures.dependencies._thread import Host, Thread, step_at
 from xfleet.measures.dependencies._waits import WaitFinder, Waits
 from xfleet.measures.ops._launches import Launches
 from xfleet.measures.ops._plane_ops import PlaneOps
@@ -89,7 +89,7 @@ class Window:
         woken = np.searchsorted(end, waits.end)
         start = np.append(end[:1], end[:-1])
         start[woken] = end[woken]
-        step = (np.searchsorted(on_thread, end) - 1).clip(0, len(on_thread) - 2)
+        step = step_at(on_thread, end)
         task = graph.add_tasks(THREAD, step, start, end)
         span, work, ps = thread.pieces(start, end)
         graph.add_pieces(task[span], work, ps)

@@ -336,6 +336,10 @@ def is_pytorch_host(plane: Plane) -> bool:
     return has_categories and len(plane) > 0 and not is_device(plane)
 
 
+def is_pytorch_op(kind: Kind) -> bool:
+    return kind.constants.get(PYTORCH_CATEGORY) in (PYTORCH_OP, OLD_PYTORCH_OP)
+
+
 def is_chip(plane_name: str) -> bool:
     return plane_name.startswith(DEVICE_PLANE) and not HELPER_PLANE.search(plane_name)
 
