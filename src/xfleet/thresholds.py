@@ -387,6 +387,8 @@ LONGEST_BATCH_TRANSFER = 0.2
 """Share of the step. Taking a batch from a `DataLoader`'s worker is work, but not so much."""
 PACED_Z = 3.1
 """Fisher's z of an input span against the time before it. Work passes it once in a thousand."""
+LEAST_DELAY_MADE_UP = 0.5
+"""Share of a late start by which an input span is shorter. A wait makes up all, and work none."""
 
 # What a fix would gain.
 

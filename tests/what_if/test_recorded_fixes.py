@@ -136,3 +136,10 @@ def test_nothing_is_gained_behind_a_loader_whose_worker_is_never_idle(own):
     """Its one worker takes 50 ms for a batch, and is not in the trace."""
     (row,) = what_if(Fleet(own), "torch-loader-worker/after", scale={"update_metrics": 0}).rows
     assert row.gain_ms < 0.1 and "_MultiProcessingDataLoaderIter" in row.next_bound
+
+
+def test_input_that_shrinks_by_a_trace_of_a_late_start_is_still_work(tmp_path):
+    """On worker-0 it is 0.015 ms shorter for each ms. The job without its fault gained 21.5 ms."""
+    assert xfleet("run", ROOT / "tests/data/steady-input", "--output", tmp_path).status == 0
+    first = explain_run(Fleet(tmp_path), "latest").findings[0]
+    assert (first.hosts, first.gain_ms) == (["worker-3"], pytest.approx(24.7, abs=0.5))

@@ -305,7 +305,7 @@ def _step_graphs(measures: Measures) -> Iterator[Columns]:
 
 STEP_GRAPHS = Table(
     name="step_graphs",
-    version=1,
+    version=2,
     row="What waits for what, in a few consecutive steps of a host",
     columns=[
         Column("works", BYTES, "Its `Work`s, apart so that hosts which have the same share them"),

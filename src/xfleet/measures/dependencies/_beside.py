@@ -83,5 +83,7 @@ def _is_paced(start: Times, end: Times, work: Work) -> bool:
         return False
     correlation = np.corrcoef(length, before)[0, 1].clip(-0.999999, 0)
     is_sure = np.arctanh(-correlation) * np.sqrt(len(steady) - 3) > thresholds.PACED_Z
+    made_up = -correlation * length.std() / before.std()
     # Behind a busy device it is the starts that keep time, and not the ends.
-    return bool(is_sure and period[steady].std() < np.diff(start)[steady].std())
+    ends_keep_time = period[steady].std() < np.diff(start)[steady].std()
+    return bool(is_sure and made_up > thresholds.LEAST_DELAY_MADE_UP and ends_keep_time)
