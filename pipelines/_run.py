@@ -38,6 +38,7 @@ from xfleet.transforms import (
     TidyAndIndex,
     WriteIndexes,
 )
+from xfleet.words import first_of
 
 
 def build(pipeline: beam.Pipeline, job: Job, start: Start | None, holding: Holding) -> None:
@@ -108,8 +109,6 @@ def _nodes_stand(start: Start) -> bool:
 
 
 def _nothing_matched(job: Job, found: Sequence[FoundFile]) -> XfleetError:
-    causes = [f"; {f.key}: {f.problem}" for f in found if f.problem != NO_SUCH_INPUT]
-    return XfleetError(
-        f"nothing matched: no profile, trace or node_defs* file at {', '.join(job.inputs)}"
-        + "".join(causes[:3])
-    )
+    causes = [f"{f.key}: {f.problem}" for f in found if f.problem != NO_SUCH_INPUT]
+    problem = f"nothing matched: no profile, trace or node_defs* file at {', '.join(job.inputs)}"
+    return XfleetError("; ".join([problem, *first_of(causes, 3)]))

@@ -75,7 +75,7 @@ def train(options: argparse.Namespace) -> None:
         nonlocal weights
         with StepTraceAnnotation("train", step_num=number):
             with TraceAnnotation("load_batch"):
-                time.sleep(0.055 if fault == "input" else 0.030)
+                time.sleep((options.load_ms + (25 if fault == "input" else 0)) / 1000)
                 batch = jax.make_array_from_process_local_data(by_row, rows)
             is_unlucky = np.random.default_rng(number).integers(options.hosts) == options.rank
             if fault == "compute" or (options.fault == "uneven" and is_unlucky):
@@ -158,6 +158,7 @@ def main() -> None:
     parser.add_argument("--culprit", type=int, default=1)
     parser.add_argument("--hosts", type=int, default=4)
     parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--load_ms", type=float, default=30, help="on a healthy host")
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--rank", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()

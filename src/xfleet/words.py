@@ -1,10 +1,11 @@
-"""Numbers and lists as they go in sentences."""
+"""Numbers, names and lists as they go in sentences."""
 
 import re
 from collections.abc import Sequence
 
 _LISTED = 4
 _LONGEST_KERNEL = 48
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _KERNEL = re.compile(
     r"(void \S.*[(<]|std::enable_if<|_ZN?\d)|[\w:]+(<.*>)?\(.*(\*|>|::).*\)$|\w{49,}(\.kd)?$"
 )
@@ -39,6 +40,16 @@ def listed(items: Sequence[object]) -> str:
     if len(names) > _LISTED + 1:
         names[_LISTED:] = [f"{len(names) - _LISTED:,} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def first_of(items: Sequence[str], most: int) -> list[str]:
+    """If that cuts the list, it ends by saying so."""
+    return [*items[:most], f"and {len(items) - most:,} more"] if items[most:] else [*items]
+
+
+def escaped(text: str) -> str:
+    """Names come from files, and must not break a line, reorder it or steer a terminal."""
+    return text if text.isprintable() else _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def counted(number: int, noun: str) -> str:

@@ -6,8 +6,7 @@ import threading
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from xfleet.fleet import Fleet
-from xfleet.server import listen
+from xfleet.server import Site, listen
 
 
 class Answer(NamedTuple):
@@ -34,7 +33,7 @@ class Server(NamedTuple):
 
 @contextlib.contextmanager
 def serving(output, viewer="http://127.0.0.1:1/", flags=()):
-    server, link = listen(Fleet(output, flags), 0, viewer)
+    server, link = listen(Site(str(output), flags, viewer), 0)
     with server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         yield Server(link)

@@ -27,12 +27,12 @@ from xfleet.analysis._op_changes import (
 )
 from xfleet.analysis._op_times import Measure, OpCost, OpTimes, op_times
 from xfleet.analysis._outcomes import Outcome, Shrunk, outcome
-from xfleet.analysis._overview import Lane, Overview, Timeline, overview
+from xfleet.analysis._overview import Lane, Overview, Timeline, WorkerRow, overview
 from xfleet.analysis._run_graph import ReplayedKind, RunGraph, run_graph
 from xfleet.analysis._step_changes import Obstacle, Pair, StepChange, obstacles, step_changes
 from xfleet.analysis._stragglers import lockstep_of
 from xfleet.analysis._summary import StepSeries, Summary, summarize
-from xfleet.analysis._trend import JobTrend, KindTrend, TrendRow, job_trend, trend_rows
+from xfleet.analysis._trend import JobTrend, KindTrend, Shift, TrendRow, job_trend, trend_rows
 from xfleet.analysis._what_if import (
     Bound,
     Prediction,

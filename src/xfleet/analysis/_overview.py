@@ -15,10 +15,11 @@ from xfleet.analysis._layers import with_layers_joined
 from xfleet.analysis._memory import holders
 from xfleet.analysis._op_times import OpCost
 from xfleet.analysis._parts import Timed
+from xfleet.analysis._scope_tree import ScopeTree, scope_tree
 from xfleet.analysis._statistics import median_periods
 from xfleet.analysis._stragglers import Lockstep, lockstep_of, stragglers
 from xfleet.hlo import Buffer
-from xfleet.lockstep import Floats, Indices, Kind, greatest_by, lags
+from xfleet.lockstep import Floats, Indices, Kind, greatest_by, lags, members_of, stages_of
 from xfleet.measures import BUSY_ROLES, IDLE, Allocation
 from xfleet.run import Device, Place, Run, StepTimeline, Worker, by_fullness
 
@@ -42,10 +43,18 @@ class StepColumn(Struct):
 class WorkerRow(Struct, array_like=True):
     host: str
     device: str | None  # Only if its host has several.
-    late_ms: float  # A step: how much more time of its own it takes than a typical peer.
+    group: int  # Into the overview's `groups`.
+    late_ms: float  # The mean of its cells.
     waiting_ms: float  # A step, in collectives.
     worst_step: int
-    cells: list[float | None]  # How late it is in each column.
+    cells: list[float | None]  # How much more time of its own it takes than a typical peer.
+
+
+class Group(Struct):
+    """Peers: a pipeline's stage, or else workers that run the same collectives."""
+
+    workers: int  # If only one, it is compared with all the others.
+    own_ms: float  # A step of its median worker, without its waiting.
 
 
 class Lane(Struct):
@@ -78,11 +87,14 @@ class Memory(Struct):
 class Overview(Struct):
     columns: list[StepColumn]  # Of the main steps.
     workers: list[WorkerRow]  # The latest first. Empty if there is only one.
+    groups: list[Group]
+    is_a_pipeline: bool  # Then the groups are its stages, in order.
     has_one_row_a_host: bool  # Though hosts have several devices.
     timelines: dict[str, Timeline]  # By the id of their finding.
     ops_step_name: str | None  # The kind that the ops are of.
     ops: list[OpCost]  # The costliest.
     op_count: int
+    scopes: ScopeTree
     host_count: int
     worker_count: int
     peak_flops: float | None
@@ -90,8 +102,21 @@ class Overview(Struct):
     memory: Memory
 
     def slowest_and_median(self) -> list[str]:
-        hosts = list(dict.fromkeys(row.host for row in self.workers))
-        return [hosts[0], hosts[len(hosts) // 2]] if hosts else []
+        return [self.workers[0].host, self.peers()[0].host] if self.workers else []
+
+    def peers(self) -> list[WorkerRow]:
+        """For each row: a typical other worker of its group, on another host if there is one."""
+
+        def middle_first(rows: list[WorkerRow]) -> list[WorkerRow]:
+            return rows[len(rows) // 2 :] + rows[: len(rows) // 2][::-1]
+
+        groups = [[row for row in self.workers if row.group == n] for n in range(len(self.groups))]
+        choices = [middle_first(rows if rows[1:] else self.workers) for rows in groups]
+        return [
+            next((peer for peer in choices[row.group] if peer.host != row.host), None)
+            or next(peer for peer in choices[row.group] if peer is not row)
+            for row in self.workers
+        ]
 
 
 def overview(run: Run) -> Overview:
@@ -102,11 +127,14 @@ def overview(run: Run) -> Overview:
     return Overview(
         columns=columns,
         workers=_worker_rows(run, lockstep, columns) if lockstep else [],
+        groups=_groups(lockstep) if lockstep else [],
+        is_a_pipeline=bool(lockstep and _stages(lockstep) is not None),
         has_one_row_a_host=bool(lockstep and _is_shown_by_host(lockstep)),
         timelines=dict(_timelines(run, lockstep)) if lockstep else {},
         ops_step_name=step.kind.name if step else None,
         ops=sorted(costs, key=lambda cost: -cost.exposed_ms)[:_MOST_OPS],
         op_count=len(step.ops) if step else 0,
+        scopes=scope_tree(step.ops if step else []),
         host_count=len(step.kind.hosts) if step else 0,
         worker_count=len(step.kind.workers) if step else 0,
         peak_flops=peak_flops,
@@ -125,13 +153,30 @@ def _step_columns(lockstep: Lockstep) -> list[StepColumn]:
     ]
 
 
-def _lateness(lockstep: Lockstep) -> Floats:
-    """By worker and step. Peers have one role, unless a whole role is late, or none has two."""
-    own, role = lockstep.judgement.own, lockstep.judgement.role
-    is_a_role_late = any(holdup.kind == Kind.GROUP for holdup, _ in lockstep.causes)
-    if is_a_role_late or np.bincount(role).max() < 2:
-        role = np.zeros_like(role)
-    return lags(own, role)
+def _stages(lockstep: Lockstep) -> Indices | None:
+    return stages_of(lockstep.recording, lockstep.judgement.meetings, lockstep.judgement.role)
+
+
+def _group_of(lockstep: Lockstep) -> Indices:
+    """For each worker."""
+    if (stage := _stages(lockstep)) is not None:
+        return stage
+    role = lockstep.judgement.role
+    return role if np.bincount(role).max() > 1 else np.zeros_like(role)
+
+
+def _groups(lockstep: Lockstep) -> list[Group]:
+    own = lockstep.judgement.own.mean(axis=1)
+    return [
+        Group(len(workers), round(float(np.median(own[workers])), 6))
+        for workers in members_of(_group_of(lockstep))
+    ]
+
+
+def _lateness(lockstep: Lockstep, group: Indices) -> Floats:
+    """By worker and step."""
+    own, is_alone = lockstep.judgement.own, np.bincount(group)[group] == 1
+    return np.where(is_alone[:, None], lags(own, np.zeros_like(group)), lags(own, group))
 
 
 def _is_shown_by_host(lockstep: Lockstep) -> bool:
@@ -143,10 +188,8 @@ def _worker_rows(run: Run, lockstep: Lockstep, columns: list[StepColumn]) -> lis
     """The stragglers come first, and then the latest."""
     if len(lockstep.workers) < 2:
         return []
-    late, host = _lateness(lockstep), lockstep.recording.host
-    mean = late.mean(axis=1)
-    if len(mean) > 2:  # Hiccups add to everyone's mean, and not all can be late.
-        mean -= np.median(mean)
+    group, host = _group_of(lockstep), lockstep.recording.host
+    mean = (late := _lateness(lockstep, group)).mean(axis=1)
     shown: Indices = np.arange(len(mean))
     if _is_shown_by_host(lockstep):
         latest = np.flatnonzero(mean == greatest_by(host, mean))
@@ -161,7 +204,8 @@ def _worker_rows(run: Run, lockstep: Lockstep, columns: list[StepColumn]) -> lis
         WorkerRow(
             lockstep.workers[index].host,
             lockstep.workers[index].device if has_several[index] else None,
-            late_ms=round(float(mean[index]), 6),
+            group=int(group[index]),
+            late_ms=round(float(np.mean([ms for ms in row_of_cells if ms is not None])), 6),
             waiting_ms=round(float(waiting[index]), 6),
             worst_step=int(lockstep.steps[late[index].argmax()]),
             cells=row_of_cells,
@@ -198,9 +242,9 @@ def _timelines(run: Run, lockstep: Lockstep) -> Iterator[tuple[str, Timeline]]:
 
 
 def _to_compare(run: Run, lockstep: Lockstep, finding: Finding) -> tuple[Place, Place] | None:
-    workers, role = lockstep.workers, lockstep.judgement.role
+    workers, group = lockstep.workers, _group_of(lockstep)
     is_then = lockstep.steps == (step := finding.evidence["shown_in_step"])
-    then = _lateness(lockstep)[:, is_then if is_then.any() else slice(None)].mean(axis=1)
+    then = _lateness(lockstep, group)[:, is_then if is_then.any() else slice(None)].mean(axis=1)
     by_lateness, hosts = np.argsort(-then, kind="stable").tolist(), set(finding.hosts)
 
     def is_meant(worker: Worker) -> bool:
@@ -212,7 +256,7 @@ def _to_compare(run: Run, lockstep: Lockstep, finding: Finding) -> tuple[Place, 
     blamed = {host for straggler in stragglers(run) for host in straggler.hosts}
     peers = [w for w in by_lateness if w != culprit and not is_meant(workers[w])]
     peers = [w for w in peers if workers[w].host not in blamed] or peers
-    peers = [w for w in peers if role[w] == role[culprit]] or peers
+    peers = [w for w in peers if group[w] == group[culprit]] or peers
     if peers and (hosts or finding.kind == Kind.IMBALANCE):
         return (workers[culprit], step), (workers[peers[len(peers) // 2]], step)
     by_period = lockstep.kind.numbers[np.argsort(median_periods(lockstep.kind), kind="stable")]

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Collection, Mapping, Sequence
+from difflib import get_close_matches
 from itertools import chain
 from typing import Any, NoReturn, Protocol
 
@@ -52,9 +53,7 @@ def parse(
     config = read_config(path) if path else {}
     inputs = config.pop("inputs", None) if parser.get_default("inputs") is not None else None
 
-    if (
-        parser.get_default("inputs") is not None
-    ):  # A job, which reaches only what its settings name.
+    if parser.get_default("inputs") is not None:  # A job reaches only what its settings name.
         hide_cloud_clients([*flags, *(inputs or []), *config, *chain(*config.values())])
 
     before_dashes = flags[: flags.index("--")] if "--" in flags else flags
@@ -108,10 +107,29 @@ def _admit_beam_flags(
             nargs = None if takes_value[flag] else 0
             parser.add_argument(flag, action=_ForBeam, nargs=nargs, help=argparse.SUPPRESS)
         elif flag in typed:
-            raise UsageError(f"unknown option {flag}{suggestion(flag, ours, takes_value)}")
+            raise UsageError(f"unknown option {flag}{_hint(parser, flag, takes_value, '--')}")
         else:
-            known = ([flag[2:] for flag in flags] for flags in ([*ours, "--inputs"], takes_value))
-            raise UsageError(f"{path}: unknown setting {flag[2:]}{suggestion(flag[2:], *known)}")
+            hint = _hint(parser, flag, takes_value, "")
+            raise UsageError(f"{path}: unknown setting {flag[2:]}{hint}")
+
+
+def _hint(parser: argparse.ArgumentParser, flag: str, beams: Collection[str], dashes: str) -> str:
+    """Beam has hundreds of flags, so one of them is a little like any word. Ours come first."""
+    word, actions = flag.removeprefix("--").lower(), parser._option_string_actions
+    ours = [each.removeprefix("--") for each in actions if each.startswith("--")]
+    ours += ["inputs"] if parser.get_default("inputs") is not None and not dashes else []
+    meant = chain(
+        (
+            f"{each[2:]} {word}"
+            for each, action in actions.items()
+            if word in (action.choices or ())
+        ),
+        (each for each in ours if each.startswith(word)),
+        get_close_matches(word, ours, cutoff=0.75),
+        get_close_matches(word, [each.removeprefix("--") for each in beams], cutoff=0.8),
+        get_close_matches(word, ours, cutoff=0.6),
+    )
+    return next((f"; did you mean {dashes}{each}?" for each in meant), "")
 
 
 def _as_flags(parser: argparse.ArgumentParser, key: str, values: list[str], path: str) -> list[str]:

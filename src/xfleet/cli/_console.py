@@ -3,12 +3,16 @@
 import os
 import re
 import sys
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from typing import IO
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+from xfleet.words import escaped
+
+_WIDEST_PROSE = 100
+_INDENT = re.compile(r" *(\d+\. )?")
 
 
 class Exit(IntEnum):
@@ -25,9 +29,11 @@ def is_debugging() -> bool:
     return bool(os.environ.get("XFLEET_DEBUG"))
 
 
-def harmless(text: str) -> str:
-    """Names come from files, and must not be able to steer a terminal."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+def terminal_width(stream: IO[str]) -> int | None:
+    """None for a pipe or a file, unless `COLUMNS` gives one."""
+    if (columns := os.environ.get("COLUMNS", "")).isdecimal():
+        return int(columns) or None
+    return os.get_terminal_size(stream.fileno()).columns or None if stream.isatty() else None
 
 
 @contextmanager
@@ -40,8 +46,19 @@ def while_read(stream: IO[str]) -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def say(text: str, file: IO[str] | None = None) -> None:
+def say(text: str, file: IO[str] | None = None, *, is_prose: bool = True) -> None:
     """To standard error by default, since standard output is for rows."""
     stream = file or sys.stderr
+    lines = [escaped(line.expandtabs()) for line in text.split("\n")]
+    if is_prose and (width := terminal_width(stream)):
+        lines = [_wrapped(line, min(width, _WIDEST_PROSE)) for line in lines]
     with while_read(stream):
-        print(harmless(text), file=stream)
+        print("\n".join(lines), file=stream)
+
+
+def _wrapped(line: str, width: int) -> str:
+    """Never inside a name or a link, so that it can be copied."""
+    indent = " " * len(found[0] if (found := _INDENT.match(line)) else "")
+    return textwrap.fill(
+        line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )

@@ -1,46 +1,92 @@
 """Say why a step is slow: where its time goes, and the findings in order of rank."""
 
 import argparse
-import shutil
 import sys
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from xfleet import UsageError
+from xfleet.cli._beam import quiet_beam
 from xfleet.cli._console import Exit, say
-from xfleet.cli._folder import add_folder_argument, open_fleet
+from xfleet.cli._folder import folder_at, open_fleet
+from xfleet.cli._job import add_reading_arguments, reading_options
 from xfleet.cli._rows import add_format_argument, print_rows
-from xfleet.words import counted, ms, scaled, step_called
+from xfleet.words import counted, escaped, ms, scaled, step_called
 
 if TYPE_CHECKING:
     from xfleet.analysis import Overview
-    from xfleet.fleet import BudgetPart, Finding
+    from xfleet.fleet import BudgetPart, Finding, Fleet
     from xfleet.results import Results
 
 Row = Mapping[str, Any]
 
 _VIEWS = {
     None: ("findings", "rank"),
+    "part": ("budgets", "step_name, cost_ms DESC, part, activity"),
     "scope": ("scopes", "cost_ms DESC, scope"),
     "source": ("sources", "cost_ms DESC, source"),
 }
-_WIDEST = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_folder_argument(parser)
-    parser.add_argument("--run", help="only this run")
-    parser.add_argument(
-        "--by", choices=["scope", "source"], help="list the totals, and not the findings"
+    add = parser.add_argument
+    add(
+        "inputs",
+        metavar="DIR|PROFILE",
+        nargs="*",
+        default=[],
+        help="the --output of a job; or profiles, as files, folders, globs or URLs",
+    )
+    add("--run", help="only this run")
+    add(
+        "--by",
+        choices=["part", "scope", "source"],
+        help="list totals, and not the findings; by part, they are the budget",
     )
     add_format_argument(parser)
+    add_reading_arguments(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from xfleet.store import is_output
+
+    if not arguments.inputs:
+        raise UsageError("name the output folder of a job, or some profiles")
+    outputs = [path for path in arguments.inputs if is_output(folder_at(arguments, path))]
+    if not outputs:
+        return _explain_profiles(arguments)
+    if arguments.inputs[1:]:
+        raise UsageError(f"{outputs[0]} is the output folder of a job, so name it alone")
+    if options := reading_options(arguments):
+        raise UsageError(f"--{min(options)} is for reading profiles: give it to `xfleet run`")
+    _explain(open_fleet(arguments, outputs[0]), arguments)
+    return Exit.DONE
+
+
+def _explain_profiles(arguments: argparse.Namespace) -> Exit:
+    quiet_beam()
+    from xfleet.cli._summary import problems, progress_bar, status_of
+    from xfleet.pipelines import Job, run
+
+    with TemporaryDirectory(prefix="xfleet-") as output:
+        job = Job(arguments.inputs, output, traces=None, **reading_options(arguments))
+        with progress_bar() as progress:
+            summary = run(job, arguments.beam_args, report=False, progress=progress)
+        assert summary, "only a cluster rehearses, and it cannot reach a temporary folder"
+        for problem in problems(summary):
+            say(escaped(problem))
+        _explain(open_fleet(arguments, output), arguments)
+        if arguments.format == "table":
+            say("\nNothing was kept. For the report, `whatif` and `diff`, use `xfleet run`.")
+        return status_of(summary)
+
+
+def _explain(fleet: "Fleet", arguments: argparse.Namespace) -> None:
     from xfleet.fleet import results_of, views_of
     from xfleet.results import RUNS, STEP_KINDS
 
-    results = results_of(fleet := open_fleet(arguments))
+    results = results_of(fleet)
     names = results.names if arguments.run is None else [results.resolve(arguments.run)]
     if not names:
         say("There are no profiles here.")
@@ -49,12 +95,12 @@ def execute(arguments: argparse.Namespace) -> int:
         query = f"FROM {view} ORDER BY list_position($runs::TEXT[], run), {order}"
         views = views_of(fleet, None if arguments.run is None else names)
         print_rows(rows := views.sql(query, {"runs": names}), arguments.format)
-        if arguments.by:
+        if arguments.by in ("scope", "source"):
             have_rows = set(rows["run"].to_pylist())
             _say_what_is_lacking(
                 arguments.by, [n for n in names if n not in have_rows], results, len(names) > 1
             )
-        return Exit.DONE
+        return
     kinds, budgets = results.rows(STEP_KINDS, names), results.budgets(names)
     findings, overviews = results.findings(names), results.overviews(names)
     pages = (
@@ -67,8 +113,7 @@ def execute(arguments: argparse.Namespace) -> int:
         ]
         for name, (run,) in results.rows(RUNS, names).items()
     )
-    say("\n\n".join(map("\n".join, pages)), sys.stdout)
-    return Exit.DONE
+    say("\n\n".join("\n".join(map(escaped, lines)) for lines in pages), sys.stdout)
 
 
 def _say_what_is_lacking(
@@ -142,11 +187,11 @@ def _findings(findings: Sequence["Finding"]) -> Iterator[str]:
     for finding in (shown := abridged(findings)):
         kind = f"{finding.kind}, tentative" if finding.confidence == "tentative" else finding.kind
         yield ""
-        yield _wrapped(f"[{kind}] {finding.text}", f"{finding.rank:>2}. ")
+        yield f"{finding.rank:>2}. [{kind}] {finding.text}"
         if finding.advice:
-            yield _wrapped(f"Try: {finding.advice}", "    ")
+            yield f"    Try: {finding.advice}"
     if more := len(findings) - len(shown):
-        yield f"\n`xfleet stragglers` lists {counted(more, 'more straggler')}."
+        yield from ["", f"`xfleet stragglers` lists {counted(more, 'more straggler')}."]
 
 
 def _together(kinds: Sequence[Row], findings: Sequence["Finding"]) -> Iterator[str]:
@@ -154,19 +199,4 @@ def _together(kinds: Sequence[Row], findings: Sequence["Finding"]) -> Iterator[s
 
     for kind in (kind for kind in kinds if kind["top_gain_ms"] is not None):
         count = sum(finding.step_name == kind["step_name"] for finding in findings)
-        yield f"\n{together_sentence(kind['step_name'], count, kind['top_gain_ms'])}"
-
-
-def _wrapped(text: str, first: str) -> str:
-    """Only for a terminal, and never inside a name."""
-    if not sys.stdout.isatty():
-        return first + text
-    width = min(shutil.get_terminal_size().columns, _WIDEST)
-    return textwrap.fill(
-        text,
-        width,
-        initial_indent=first,
-        subsequent_indent="    ",
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+        yield from ["", together_sentence(kind["step_name"], count, kind["top_gain_ms"])]

@@ -23,11 +23,11 @@ def folder_at(arguments: argparse.Namespace, path: str) -> "Folder":
     return Folder.at(Storage.from_flags(arguments.beam_args), path)
 
 
-def open_fleet(arguments: argparse.Namespace) -> "Fleet":
+def open_fleet(arguments: argparse.Namespace, path: str | None = None) -> "Fleet":
     """Also says why its answers may fall short."""
     from xfleet.fleet import Fleet
 
-    fleet = Fleet(arguments.folder, arguments.beam_args)
+    fleet = Fleet(path or arguments.folder, arguments.beam_args)
     for notice in fleet.notices:
         say(notice)
     return fleet

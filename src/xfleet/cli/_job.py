@@ -1,14 +1,12 @@
 """The flags of the main job."""
 
 import argparse
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from xfleet import UsageError
 from xfleet.cli import _values
 
 if TYPE_CHECKING:
-    from xfleet.graph import Device
     from xfleet.inputs import Job
 
 
@@ -20,16 +18,6 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     add("--no_report", action="store_true", help="do not write report.html")
     add("--events", action="store_true", help="also write every event to a table")
     add(
-        "--name_pattern",
-        metavar="REGEX",
-        help="take names from the groups `run` and `host` of this regex, searched for in each path",
-    )
-    add(
-        "--step_marker",
-        metavar="REGEX",
-        help="the spans whose names have this regex are the steps; its group `kind` names the kind",
-    )
-    add(
         "--tag",
         metavar="KEY=VALUE",
         type=_values.tag,
@@ -37,17 +25,7 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="label the runs, as in commit=a1b2; runs with the same job=NAME are compared",
     )
-    add(
-        "--devices",
-        metavar="FILE",
-        help="a device file with peak FLOP/s and bandwidth, for profiles that lack them",
-    )
-    add(
-        "--merge_runs_within",
-        metavar="SECONDS",
-        type=_values.number,
-        help="treat sibling folders whose timestamps are this close as one run",
-    )
+    add_reading_arguments(parser)
 
     add = parser.add_argument_group("traces").add_argument
     add(
@@ -99,6 +77,42 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading profiles").add_argument
+    add(
+        "--name_pattern",
+        metavar="REGEX",
+        help="take names from the groups `run` and `host` of this regex, searched for in each path",
+    )
+    add(
+        "--step_marker",
+        metavar="REGEX",
+        help="the spans whose names have this regex are the steps; its group `kind` names the kind",
+    )
+    add(
+        "--devices",
+        metavar="FILE",
+        help="a device file with peak FLOP/s and bandwidth, for profiles that lack them",
+    )
+    add(
+        "--merge_runs_within",
+        metavar="SECONDS",
+        type=_values.number,
+        help="treat sibling folders whose timestamps are this close as one run",
+    )
+
+
+def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those that were given, as arguments of a `Job`."""
+    names = "name_pattern", "step_marker", "devices", "merge_runs_within"
+    options = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    if "devices" in options:
+        from xfleet.graph import read_devices
+
+        options["devices"] = read_devices(options["devices"])
+    return options
+
+
 def job_from(arguments: argparse.Namespace) -> "Job":
     from xfleet.inputs import Job
     from xfleet.trace import TraceOptions
@@ -116,19 +130,11 @@ def job_from(arguments: argparse.Namespace) -> "Job":
             steps=arguments.steps,
             spread_overlaps=arguments.spread_overlaps,
         )
-    devices: Sequence[Device] = ()
-    if arguments.devices:
-        from xfleet.graph import read_devices
-
-        devices = read_devices(arguments.devices)
     return Job(
         arguments.inputs,
         arguments.output,
         traces=traces,
         events=arguments.events,
-        devices=devices,
         tags=dict(arguments.tag),
-        step_marker=arguments.step_marker,
-        name_pattern=arguments.name_pattern,
-        merge_runs_within=arguments.merge_runs_within,
+        **reading_options(arguments),
     )

@@ -54,7 +54,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if note:
         say(note)
     if not arguments.to:
-        say(hlo_text(data), sys.stdout)
+        say(hlo_text(data), sys.stdout, is_prose=False)
         return Exit.DONE
     if arguments.text:
         data = hlo_text(data).encode()

@@ -11,16 +11,19 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from xfleet import XfleetError
-from xfleet.cli._console import harmless, while_read
+from xfleet.cli._console import terminal_width, while_read
+from xfleet.cli._table import print_table
+from xfleet.words import escaped
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_RECORDS_IN_A_PIPE = 160  # Columns. A log has no width, but a kernel's name can take a thousand.
 
 
 def add_format_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=list(_PRINTERS), default="table")
+    parser.add_argument("--format", choices=["table", "csv", "json"], default="table")
 
 
 def print_rows(table: "pa.Table", format: str) -> None:
@@ -32,16 +35,27 @@ def print_rows(table: "pa.Table", format: str) -> None:
 def print_records(kind: type, records: Iterable[Any], format: str) -> None:
     """Instances of a dataclass."""
     names = [field.name for field in dataclasses.fields(kind)]
-    _print(format, names, ([_plain(getattr(r, name)) for name in names] for r in records))
+    rows = ([_plain(getattr(record, name)) for name in names] for record in records)
+    _print(format, names, rows, _RECORDS_IN_A_PIPE)
 
 
 def print_dicts(rows: Sequence[Mapping[str, Any]], format: str) -> None:
     _print(format, list(rows[0]) if rows else [], (list(row.values()) for row in rows))
 
 
-def _print(format: str, names: list[str], rows: Iterator[list[Any]]) -> None:
+def _print(
+    format: str, names: list[str], rows: Iterator[list[Any]], width_in_a_pipe: int | None = None
+) -> None:
     with while_read(sys.stdout):
-        _PRINTERS[format](names, rows)
+        if format == "json":
+            _print_json(names, rows)
+        elif format == "csv":
+            _print_csv(names, rows)
+        else:
+            cells = [[*map(_number_or_text, row)] for row in rows]
+            print_table(
+                [*map(escaped, names)], cells, terminal_width(sys.stdout) or width_in_a_pipe
+            )
 
 
 def _rows(table: "pa.Table") -> Iterator[list[Any]]:
@@ -73,10 +87,10 @@ def _plain(value: Any) -> Any:
     return value if value is None or isinstance(value, int | str) else str(value)
 
 
-def _text(value: Any) -> str:
+def _number_or_text(value: Any) -> float | str:
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
-    return "" if value is None else str(value)
+        value = json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, int | float) else escaped(value or "")
 
 
 def _print_json(names: list[str], rows: Iterator[list[Any]]) -> None:
@@ -89,35 +103,12 @@ def _print_json(names: list[str], rows: Iterator[list[Any]]) -> None:
 
 
 def _print_csv(names: list[str], rows: Iterator[list[Any]]) -> None:
-    def cell(value: Any) -> str:
+    def cell(value: Any) -> float | str:
+        shown = _number_or_text(value)
         # A spreadsheet would run text that starts like a formula.
-        is_formula = isinstance(value, str) and value.lstrip(" \n").startswith(_FORMULA_STARTS)
-        text = "'" + value if is_formula else _text(value)
-        return harmless(text) if is_terminal else text
+        is_formula = isinstance(shown, str) and shown.lstrip().startswith(_FORMULA_STARTS)
+        return f"'{shown}" if is_formula else shown
 
-    writer, is_terminal = csv.writer(sys.stdout), sys.stdout.isatty()
+    writer = csv.writer(sys.stdout)
     writer.writerow(map(cell, names))
     writer.writerows(map(cell, row) for row in rows)
-
-
-def _print_table(names: list[str], rows: Iterator[list[Any]]) -> None:
-    """Never wrapped or cut, so that a name can be copied whole."""
-
-    def cell(value: Any) -> str:
-        if isinstance(value, float):
-            return f"{value:.3f}" if abs(value) >= 0.1 else f"{value:.3g}"
-        return harmless(_text(value)).replace("\n", "\\n")
-
-    values = list(rows)
-    if not values:
-        return
-    numeric = [any(isinstance(row[i], int | float) for row in values) for i in range(len(names))]
-    lines = [[cell(value) for value in row] for row in [names, *values]]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    for line in lines:
-        cells = zip(line, widths, numeric, strict=True)
-        print("  ".join(t.rjust(w) if right else t.ljust(w) for t, w, right in cells).rstrip())
-
-
-_PRINTERS = {"table": _print_table, "csv": _print_csv, "json": _print_json}

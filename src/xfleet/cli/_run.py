@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     job = job_from(arguments)
     quiet_beam()
-    from xfleet.cli._summary import print_summary, progress_bar
+    from xfleet.cli._summary import print_summary, progress_bar, status_of
     from xfleet.pipelines import run
 
     with progress_bar() as progress:
@@ -23,7 +23,4 @@ def execute(arguments: argparse.Namespace) -> int:
         say("The job is valid. It was not started.")
         return Exit.DONE
     print_summary(summary, job)
-    if summary.unread:
-        return Exit.FAILED
-    is_whole = not (summary.rejected or summary.partial or summary.lost or summary.kept)
-    return Exit.DONE if is_whole else Exit.BAD_INPUT
+    return status_of(summary)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from xfleet import UsageError
 from xfleet.cli import _values
 from xfleet.cli._console import Exit, say
-from xfleet.cli._folder import add_folder_argument, open_fleet
+from xfleet.cli._folder import add_folder_argument
 
 _HIGHEST_PORT = 65535
 
@@ -31,13 +31,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from xfleet.server import listen
+    from xfleet.server import Site, listen
 
     if arguments.port > _HIGHEST_PORT:
         raise UsageError(f"--port is at most {_HIGHEST_PORT}")
-    server, link = listen(open_fleet(arguments), arguments.port, arguments.perfetto)
+    site = Site(arguments.folder, arguments.beam_args, arguments.perfetto)
+    if site.is_waiting:
+        say(f"{arguments.folder} is not an output of xfleet yet. Waiting for a job to write there.")
+    else:
+        for notice in site.fleet.notices:
+            say(notice)
+    server, link = listen(site, arguments.port)
     with server:
-        say(f"Serving {arguments.folder} at {link}", sys.stdout)
+        say(f"Serving {arguments.folder} at {link}", sys.stdout, is_prose=False)
         with suppress(KeyboardInterrupt):
             server.serve_forever()
     return Exit.DONE

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from xfleet.cli._console import say
+from xfleet.cli._console import Exit, say
 from xfleet.inputs import NODE_FILE, PROFILE, Job, Summary, details_of
 from xfleet.store import FILE_INDEXES, NODE_INDEXES, InputEntry, RunEntry, distinct_things
-from xfleet.words import counted
+from xfleet.words import counted, escaped
 
 _LISTED = 10
 _RUNS_TOLD = 3
@@ -32,7 +32,14 @@ def print_summary(summary: Summary, job: Job) -> None:
     # What matters most comes last, where the eye is. The report's alarms are of the whole folder.
     alarms = list(reversed(summary.findings or []))
     lines = [*_written(summary, job), *problems(summary), *_top_findings(summary, alarms), *alarms]
-    say("\n".join(lines), sys.stdout)
+    say("\n".join(map(escaped, lines)), sys.stdout)
+
+
+def status_of(summary: Summary) -> Exit:
+    if summary.unread:
+        return Exit.FAILED
+    is_whole = not (summary.rejected or summary.partial or summary.lost or summary.kept)
+    return Exit.DONE if is_whole else Exit.BAD_INPUT
 
 
 def _top_findings(summary: Summary, said_below: Sequence[str]) -> Iterator[str]:

@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--no_sync", help="the host no longer waits for the device there")
     add("--background", help="that host work runs beside the step, and bounds it by its own rate")
+    add("--fix", metavar="FINDING", help="that finding is fixed: its rank or id, from `explain`")
     add_format_argument(parser)
 
 
@@ -45,6 +46,7 @@ def execute(arguments: argparse.Namespace) -> int:
         scale=scale,
         no_sync=arguments.no_sync,
         background=arguments.background,
+        fix=arguments.fix,
         hosts=hosts_named(arguments, results.catalog, run),
         step=arguments.step,
     )

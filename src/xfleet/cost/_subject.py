@@ -38,6 +38,7 @@ from xfleet.graph import (
 )
 from xfleet.protos.node_pb2 import AttrValue
 from xfleet.protos.tensor_pb2 import DT_RESOURCE
+from xfleet.words import first_of
 
 _FED = ("Placeholder", "PlaceholderWithDefault", "_Arg")
 
@@ -60,7 +61,7 @@ def subject_of(
     if not main_graph_of(model) or (function and function not in keys):
         first, *others = (e.function for e in entries_of(model, [function] if function else []))
         if others:
-            names = ", ".join(each.signature.name for each in [first, *others][:12])
+            names = ", ".join(first_of([each.signature.name for each in [first, *others]], 12))
             raise BadInputError(f"it has several functions; choose one with --function: {names}")
         graph = import_function(first, library)
         fetches = fetches or [*graph.results, *graph.control_returns.values()]

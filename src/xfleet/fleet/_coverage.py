@@ -7,6 +7,7 @@ from xfleet import XfleetError
 from xfleet.fleet._fleet import Fleet, views_of
 from xfleet.graph import PLUMBING, kernel_key
 from xfleet.store import Views
+from xfleet.words import first_of
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def _nodes_of(views: Views, run: str) -> dict[str, dict[str, Any]]:
         run=run,
     )
     if not rows:
-        others = views.rows("SELECT DISTINCT run FROM stored.nodes ORDER BY 1 LIMIT 20")
-        names = ", ".join(row["run"] for row in others) or "none"
+        others = views.rows("SELECT DISTINCT run FROM stored.nodes ORDER BY 1")
+        names = ", ".join(first_of([row["run"] for row in others], 20)) or "none"
         raise XfleetError(f"there are no nodes in a run {run}; there are in: {names}")
     return {kernel_key(row.pop("record")): row for row in rows}

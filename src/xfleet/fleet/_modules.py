@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from xfleet.hlo import UnknownModuleError
 from xfleet.store import DamagedFileError, Views, module_name
+from xfleet.words import first_of
 
 _ORDERS = {"name": "name, sha256", "heap": "heap_trace_events DESC, name, sha256"}
 _IS_WANTED = "name = $wanted OR (length($wanted) >= 8 AND starts_with(sha256, $wanted))"
@@ -43,9 +44,10 @@ def extract_module(views: Views, wanted: str) -> tuple[bytes, str | None]:
     if not found:
         raise UnknownModuleError(f"Module name: {wanted} is not found.")
     first, *others = (row["sha256"] for row in found)
+    hashes = [other[:12] for other in others]
     note = (
         f"{len(found)} different modules are called {wanted}. This is {first[:12]}; "
-        f"to get another, --extract its hash: {', '.join(other[:12] for other in others[:5])}"
+        f"to get another, --extract its hash: {', '.join(first_of(hashes, 5))}"
     )
     folder, name = views.catalog.folder, module_name(first)
     if (size := folder.size_of(name)) != found[0]["bytes"]:

@@ -4,21 +4,21 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import partial
 from typing import NamedTuple, get_args
 
 from xfleet import UnclearError, UsageError, XfleetError, analysis, thresholds, wording
 from xfleet.analysis import BudgetPart, By, Finding, OpChange, Pair, StepChange, Summary, TrendRow
+from xfleet.fleet._answer import Answer
 from xfleet.fleet._fleet import Fleet, results_of
 from xfleet.results import STEP_KINDS, Results
 from xfleet.run import profiles_by_run
-from xfleet.words import listed
+from xfleet.words import escaped, listed
 
 UNEXPLAINED = "(time outside any op or annotation)"
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Explanation(Answer):
     """Why a run's step takes as long as it does."""
 
     run: str
@@ -29,6 +29,9 @@ class Explanation:
     """In the order of their ranks."""
     top_gain_ms: float | None = None
     """The most that fixing the main step's top three findings together gains, if that is known."""
+
+    _cards = "explanation"
+    _tables = (("findings", Finding), ("budget", BudgetPart))
 
 
 def explain_run(fleet: Fleet, run: str) -> Explanation:
@@ -102,7 +105,9 @@ class Stragglers:
             What it would take to rule that out. Empty if it is ruled out.
         """
         limit = min(percent, 100)
-        return list(dict.fromkeys(text for most, text in self.blind_spots if most >= limit))
+        return list(
+            dict.fromkeys(escaped(text) for most, text in self.blind_spots if most >= limit)
+        )
 
 
 def find_stragglers(fleet: Fleet, run: str | None = None) -> Stragglers:
@@ -137,7 +142,7 @@ def find_stragglers(fleet: Fleet, run: str | None = None) -> Stragglers:
     for unread in sorted(rejected.keys() - names):
         sentences.append(f"No profile of {unread} could be read.")
         blind_spots.append((100, f"{unread}: Record again, or drop it with `xfleet forget`."))
-    return Stragglers(rows, sentences, 100 * max(firm_shares), blind_spots)
+    return Stragglers(rows, [*map(escaped, sentences)], 100 * max(firm_shares), blind_spots)
 
 
 def _straggler(finding: Finding, host: str, summary: Summary) -> Straggler:
@@ -157,7 +162,7 @@ def _straggler(finding: Finding, host: str, summary: Summary) -> Straggler:
 
 
 @dataclass(frozen=True)
-class Diff:
+class Diff(Answer):
     """What changed between two runs."""
 
     baseline_ms: float
@@ -174,6 +179,9 @@ class Diff:
     """The verdict on each kind of step."""
     obstacles: list[str]
     """Why a regression of the tolerance cannot be ruled out, and what it would take."""
+
+    _cards = "diff"
+    _tables = (("rows", OpChange), ("steps", StepChange))
 
     @property
     def percent(self) -> float:
@@ -248,9 +256,9 @@ def diff_runs(
         most.change.run_ms,
         most.change.noise_ms,
         rows=sorted(rows, key=lambda row: (-row.growth_ms, row.name, row.module or "")),
-        findings=[*sentences, *wording.setup_sentences(before, after)],
+        findings=[*map(escaped, [*sentences, *wording.setup_sentences(before, after)])],
         steps=[pair.change for pair in pairs],
-        obstacles=list(map(wording.obstacle_sentence, obstacles)),
+        obstacles=[escaped(wording.obstacle_sentence(each)) for each in obstacles],
     )
 
 
@@ -268,11 +276,11 @@ def _outcomes(
 
 def _diff_by_call(results: Results, before: Summary, after: Summary) -> Diff:
     found = analysis.changes_by_call(*(results.any_op_times(run.name) for run in (before, after)))
-    why = [f"{_has_no_steps(run)}." for run in (before, after) if not run.series]
+    why = [escaped(f"{_has_no_steps(run)}.") for run in (before, after) if not run.series]
     if not found.rows:
         raise UnclearError(f"{why[0]} Nor do the runs have a call in common")
     said = wording.by_call_sentence(found, after.name)
-    sentences = [why[0], said, *wording.setup_sentences(before, after)]
+    sentences = [*map(escaped, [why[0], said, *wording.setup_sentences(before, after)])]
     rows = sorted(found.rows, key=lambda row: (-row.growth_ms, row.name, row.module or ""))
     return Diff(0, 0, math.inf, rows, sentences, steps=[], obstacles=why)
 
@@ -329,12 +337,6 @@ def find_trend(fleet: Fleet, glob: str | None = None) -> Trend:
     if glob is not None and not runs:
         raise XfleetError(f"no run matches {glob}")
     jobs = analysis.runs_by_job(runs).values()
-    trends = [analysis.job_trend(of_job, partial(_cause, results)) for of_job in jobs]
-    sentences = [sentence for trend in trends for sentence in wording.trend_sentences(trend)]
+    trends = [analysis.job_trend(of_job, results.cause_of_change) for of_job in jobs]
+    sentences = [escaped(text) for trend in trends for text in wording.trend_sentences(trend)]
     return Trend(analysis.trend_rows(runs, trends), sentences)
-
-
-def _cause(results: Results, baseline: str, run: str, step: str, is_slower: bool) -> str | None:
-    summaries = results.summaries([baseline, run])
-    pair = analysis.step_changes(summaries[baseline], summaries[run], step=step)[0]
-    return analysis.cause_of_change(pair, *results.op_times(pair), is_slower)

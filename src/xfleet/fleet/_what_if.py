@@ -1,16 +1,17 @@
 """The user's own questions to a run's stored replay."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from xfleet import UsageError, XfleetError, analysis, wording
-from xfleet.analysis import Change, RunGraph, Scenario, Selection
+from xfleet.analysis import Change, Finding, RunGraph, Scenario, Selection
+from xfleet.fleet._answer import Answer
 from xfleet.fleet._fleet import Fleet, results_of
 from xfleet.measures import NOT_STEPS, Role
 from xfleet.results import STEP_KINDS, Results
 from xfleet.typed_files import suggestion
-from xfleet.words import listed
+from xfleet.words import escaped, listed
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class PredictedStep:
 
 
 @dataclass(frozen=True)
-class WhatIf:
+class WhatIf(Answer):
     """What a run's steps would take after some changes."""
 
     run: str
@@ -42,6 +43,9 @@ class WhatIf:
     findings: list[str]
     """The same in sentences, with what limits each answer."""
 
+    _cards = "prediction"
+    _tables = (("rows", PredictedStep),)
+
 
 def what_if(
     fleet: Fleet,
@@ -50,6 +54,7 @@ def what_if(
     scale: Mapping[str, float] | None = None,
     no_sync: Sequence[str] = (),
     background: Sequence[str] = (),
+    fix: Sequence[str] = (),
     hosts: Sequence[str] = (),
     step: str | None = None,
 ) -> WhatIf:
@@ -64,18 +69,21 @@ def what_if(
         scale: By name, what its time is multiplied by: 0.5 is twice as fast, and 0 is gone.
         no_sync: Names in which the host no longer waits for the device.
         background: Names of host work that runs beside the step, and bounds it by its own rate.
-        hosts: Change only these hosts.
+        fix: Findings of the run that are fixed, each by its `id` or its rank.
+        hosts: Change the named work only on these hosts.
         step: Predict only this kind of step.
 
     Returns:
         What `xfleet whatif` prints.
 
     Raises:
-        XfleetError: There is no such run, host or step, or a name matches nothing.
+        XfleetError: There is no such run, host, step or priced finding, or a name matches nothing.
     """
-    no_sync, background, hosts = (
-        [n] if isinstance(n, str) else n for n in (no_sync, background, hosts)
+    no_sync, background, fix, hosts = (
+        [n] if isinstance(n, str) else n for n in (no_sync, background, fix, hosts)
     )
+    if not (scale or no_sync or background or fix):
+        raise UsageError("name a change: --scale, --no_sync, --background or --fix")
     changes = [*_changes(scale or {}, no_sync, background, hosts)]
     results = results_of(fleet)
     name = results.resolve(run)
@@ -91,7 +99,9 @@ def what_if(
     for change in changes:
         if not baseline.matches(change):
             raise XfleetError(_no_match(graph, name, change))
-    changed, rows, sentences = Scenario(graph, changes), [], []
+    fixed = [*{f.id: f for f in _findings(results, name, fix, stored.fixes)}.values()]
+    fixes = [change for finding in fixed for change in stored.fixes[finding.id].changes]
+    changed, rows, sentences = Scenario(graph, [*fixes, *changes]), [], []
     for kind, overall_ms in kinds.items():
         replayed = graph.kinds.get(kind)
         if not (replayed and replayed.fits):
@@ -99,6 +109,9 @@ def what_if(
             sentences.append(wording.why_no_prediction(kind, replayed))
             continue
         found = changed.against(baseline, kind)
+        if not changes and [finding.step_name for finding in fixed] == [kind]:
+            # The finding's own figure. It may come from the replay of the workers' totals.
+            found = found._replace(gain_ms=fixed[0].gain_ms or 0)
         predicted_ms, bound = (
             round(overall_ms - found.gain_ms, 6),
             wording.bound_called(found.next_bound),
@@ -107,7 +120,7 @@ def what_if(
             PredictedStep(kind, overall_ms, predicted_ms, found.gain_ms, bound, replayed.error)
         )
         sentences += wording.prediction_sentences(kind, replayed, found, graph.has_launches)
-    return WhatIf(name, rows, list(dict.fromkeys(sentences)))
+    return WhatIf(name, rows, [*map(escaped, dict.fromkeys(sentences))])
 
 
 def _changes(
@@ -116,14 +129,24 @@ def _changes(
     background: Sequence[str],
     hosts: Sequence[str],
 ) -> Iterator[Change]:
-    if not (scale or no_sync or background):
-        raise UsageError("name a change: --scale NAME=FACTOR, --no_sync NAME or --background NAME")
     for name, factor in scale.items():
         if not 0 <= factor < math.inf:
             raise UsageError(f"the factor of {name} must be 0 or more, not {factor}")
         yield Change(Selection(name=name), factor, hosts=hosts)
     yield from (Change(Selection([Role.WAIT], name=name), hosts=hosts) for name in no_sync)
     yield from (Change(Selection(name=n), hosts=hosts, is_background=True) for n in background)
+
+
+def _findings(
+    results: Results, run: str, wanted: Sequence[str], replayed: Collection[str]
+) -> Iterator[Finding]:
+    findings = results.findings([run])[run] if wanted else []
+    for key in map(str, wanted):
+        if not (found := next((f for f in findings if key in (f.id, str(f.rank))), None)):
+            raise XfleetError(f"{run} has no finding {key}: give an id or a rank from `explain`")
+        if found.id not in replayed:
+            raise XfleetError(f"the replay cannot price finding {found.rank} of {run}")
+        yield found
 
 
 def _kinds(results: Results, run: str, step: str | None) -> dict[str, float]:

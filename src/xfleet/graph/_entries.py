@@ -13,6 +13,7 @@ from xfleet.graph._sinks import inside_control_flow, sinks
 from xfleet.graph._wrapping import Seam, edges_named, needed_for, wrap
 from xfleet.protos.graph_pb2 import FunctionDef
 from xfleet.typed_files import suggestion
+from xfleet.words import first_of
 
 _LISTED = 12
 
@@ -56,7 +57,7 @@ def _no_such_function(model: Model, name: str) -> str:
     keys, functions = list(signatures(model)), model._library.functions
     outermost = _uncalled(model)
     ordered = [*outermost, *sorted(functions.keys() - outermost)]
-    shown = ordered[:_LISTED] + [f"and {len(ordered) - _LISTED:,} more"] * (len(ordered) > _LISTED)
+    shown = first_of(ordered, _LISTED)
     return (
         f"it has no function or signature {name}{suggestion(name, keys, functions) or '.'} "
         f"Its signatures: {', '.join(keys) or 'none'}. Its functions: {', '.join(shown) or 'none'}"

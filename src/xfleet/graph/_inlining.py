@@ -12,6 +12,7 @@ from xfleet.graph._library import Library
 from xfleet.graph._node import Edge, Node
 from xfleet.protos.graph_pb2 import FunctionDef
 from xfleet.protos.node_pb2 import AttrValue
+from xfleet.words import first_of
 
 _KEEP_THE_CALL = ("_noinline", "_XlaMustCompile", "_XlaCompile")
 
@@ -75,7 +76,8 @@ class _Inliner:
             for name in TopologicalSorter(callees).static_order():
                 sizes[name] = _own_size(library, name) + sum(sizes[c] for c in callees[name])
         except CycleError as error:
-            raise BadInputError(f"it is recursive: {' <- '.join(error.args[1][:10])}") from None
+            cycle = " <- ".join(first_of(error.args[1], 10))
+            raise BadInputError(f"it is recursive: {cycle}") from None
         if sum(sizes[name] for name in roots) > limits.GRAPH_NODES:
             raise BadInputError(
                 f"inlined, it would have over {limits.GRAPH_NODES:,} nodes, the limit"

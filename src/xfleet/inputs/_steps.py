@@ -38,6 +38,7 @@ from xfleet.trace import (
     why_no_event_rows,
     why_refused,
 )
+from xfleet.words import first_of
 from xfleet.xspace import Profile
 
 _MOST_WARNINGS = 20
@@ -266,7 +267,7 @@ def _measure(loaded: LoadedInput) -> LoadedInput:
     measures = Measures(loaded.profile, loaded._work.settings.peaks, captures)
     found = [f"it {doubt.problem}" for doubt in measures.doubts if doubt.is_warning]
     found += map(printable, captures.problems)
-    warnings = *loaded._entry.warnings, *found[:_MOST_WARNINGS]
+    warnings = *loaded._entry.warnings, *first_of(found, _MOST_WARNINGS)
     entry = loaded._entry.replace(warnings=warnings, graph_captures=captures.seen)
     if reason := why_not_measured(loaded.profile):
         entry = _lacking(entry, f"it has no ops or steps, since {reason}")

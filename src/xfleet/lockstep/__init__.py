@@ -13,6 +13,7 @@ from xfleet.lockstep._lateness import lags, roles_of
 from xfleet.lockstep._matching import PAIRWISE, Meetings, match_collectives
 from xfleet.lockstep._recording import Collective, Floats, Indices, Recording, Spans
 from xfleet.lockstep._replay import transfers
+from xfleet.lockstep._stages import stages_of
 from xfleet.lockstep._suspects import Kind
 from xfleet.lockstep._waits import is_a_wait
 

@@ -17,7 +17,7 @@ class Links:
     is_live = False
 
     def timeline(self, run: str, hosts: Sequence[str], **where: Any) -> str:
-        """`where` may have a `step`, a `step_name`, and a `device`, which only a server shows."""
+        """`where` may have a `step` and a `step_name`, and more that only a server shows."""
         flags = [f"--run={run}", *(f"--hosts={host}" for host in dict.fromkeys(hosts))]
         if step_name := where.get("step_name"):
             flags.append(f"--step_name={step_name}")
@@ -32,13 +32,14 @@ class Links:
 class ServerLinks(Links):
     is_live = True
 
-    def __init__(self, version: str) -> None:
+    def __init__(self, version: str, viewer: str) -> None:
         self.version = version  # Of the folder, so that the page can ask whether that has changed.
+        self.viewer = viewer  # The address of Perfetto.
 
     def timeline(self, run: str, hosts: Sequence[str], **where: Any) -> str:
         known = {key: value for key, value in where.items() if value is not None}
         query = {"run": run, "host": [*dict.fromkeys(hosts)], **known}
-        return f"timeline#{urlencode(query, doseq=True)}"
+        return f"#timeline?{urlencode(query, doseq=True)}"
 
     def run(self, run: str) -> str:
         return f"?{urlencode({'run': run})}"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 
 from xfleet.analysis import runs_by_job
-from xfleet.report._regressions import regressions_in
+from xfleet.report._changes import comparisons
 from xfleet.report._webhook import NotPostedError, RefusedError, Webhook
 from xfleet.results import Results, changed_runs
 from xfleet.store import Catalog, InputEntry, NoticeEntry, RunEntry, commit_entries, next_sequence
@@ -98,7 +98,7 @@ def _what_is_wrong(
     pairs = (pair for runs in runs_by_job(past).values() for pair in pairwise(runs))
     later = [after.run for before, after in pairs if before.run in untold and after.run in settled]
     lines: dict[str, list[str]] = {run: [] for run in [*later, *untold]}
-    for regression in regressions_in(results, past, of=lines):
+    for regression in comparisons(results, past, of=lines):
         lines[regression.run].append(f"Against {regression.baseline}: {regression.text}")
     for run, findings in results.findings(lines).items():
         firm = (finding for finding in findings if finding.confidence == "firm")

@@ -1,22 +1,30 @@
 """One HTML page, with nothing to fetch, that opens with what was found."""
 
+import base64
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from posixpath import basename
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from markupsafe import Markup
 
 from xfleet import store, wording
-from xfleet.report._links import Links
-from xfleet.report._regressions import RUNS_EXAMINED, regressions_in
-from xfleet.report._runs import Row, RunSection, add_details, by_job, cards_of, list_runs
-from xfleet.report._templates import content_policy, template
+from xfleet.analysis import JobTrend, PastRun
+from xfleet.report import _changes
+from xfleet.report._changes import RUNS_EXAMINED, Change
+from xfleet.report._links import Links, ServerLinks
+from xfleet.report._runs import Row, RunSection, add_details, list_runs
+from xfleet.report._templates import asset, template
 from xfleet.results import Results, ResultViews
 from xfleet.store import REPORT_FILE, Catalog, DamagedFileError, InputEntry
+from xfleet.words import escaped
 
-_WHEN_SERVED = ("connect-src 'self'", "frame-src 'self'")
+_SCRIPTS = ["navigation.js", "tables.js", "charts.js"]
+_SCRIPTS_WHEN_SERVED = ["following.js", "timeline.js", "what_if.js"]
 _MOST_RUNS_DRAWN = 20
+_MOST_RUNS_LISTED = 1000
 _BYTES_FOR_RUNS = 3_500_000
 _RUNS_BY_COST = 5
 _MOST_MODULES = 20
@@ -77,41 +85,87 @@ def refresh_snapshots(
 def render_page(
     results: Results, links: Links, wanted: Sequence[str] = (), notices: Sequence[str] = ()
 ) -> Page:
-    """It draws the runs that are `wanted`, or else as many of the latest as there is room for."""
+    """It opens with the first run that is `wanted`, or else with the latest.
+
+    A file has only the wanted runs, if there are any. Else there are as many as there is room for.
+    """
     failures = results.failures
     past = results.history([name for name in results.names if name not in failures])
     runs, latest = list_runs(results, past), [each.run for each in past][-RUNS_EXAMINED:]
-    regressions = list(regressions_in(results, past))
-    chosen = [runs[name] for name in wanted if runs[name].about]
-    chosen = chosen or _most_telling([runs[name] for name in latest])
+    names = [name for name in wanted if runs[name].about]
+    if links.is_live or not names:
+        names += _most_telling([runs[name] for name in latest])
+    chosen = [runs[name] for name in dict.fromkeys(names)]
     add_details(results, chosen)
 
-    sections: dict[str, Markup] = {}
+    regressions, trends = [*_changes.comparisons(results, past)], _changes.trends_of(results, past)
+    changes = _all_changes(results, past, names, regressions, trends)
+    for change in changes:
+        runs[change.run].changes.append(change)
+    history = {"runs": runs, "changes": changes, "trends": trends}
+    views: dict[str, Markup] = {}
     for run in chosen:
-        section = template("run").render(run=run, links=links)
-        if not sections or sum(map(len, sections.values())) + len(section) < _BYTES_FOR_RUNS:
-            sections[run.name] = Markup(section)
-    views, modules = ResultViews(results.catalog.copy()), _distinct_modules(results.catalog.copy())
-    (totals,) = views.rows(_TOTALS)
-    problems = views.rows(_PROBLEMS) if totals["problems"] else []
-    html = template("page").render(
-        policy=content_policy("page.js", *(_WHEN_SERVED if links.is_live else ())),
-        links=links,
+        view = template("run").render(run=run, links=links, is_first=not views, **history)
+        if not views or sum(map(len, views.values())) + len(view) < _BYTES_FOR_RUNS:
+            views[run.name] = Markup(view)
+    html = template("report").render(
+        **_frame(links),
+        **history,
+        **_inputs(results.catalog),
         notices=notices,
-        totals=totals,
-        findings=cards_of([run for run in runs.values() if run.overview]),
-        runs_with_findings=len(chosen),
-        regressions=regressions[::-1],
-        runs=runs,
-        jobs=by_job(runs, past),
-        sections=sections,
-        modules=modules[:_MOST_MODULES],
-        modules_in_all=len(modules),
-        problems=[_with_short_path(row, results.catalog) for row in problems],
+        listed=[*runs.values()][:_MOST_RUNS_LISTED],
+        views=views,
+        trend_sentences=wording.trend_sentences,
     )
     examined = dict.fromkeys([*latest, *wanted])
     alarms = [line for name in examined for line in wording.alarms(runs[name].findings)]
-    return Page(html, alarms + [regression.text for regression in regressions])
+    return Page(html, [*map(escaped, alarms + [each.text for each in regressions])])
+
+
+def waiting_page(links: ServerLinks, folder: str) -> str:
+    """For a folder that no job has written to yet."""
+    return template("page").render(**_frame(links), folder=folder)
+
+
+def _frame(links: Links) -> dict[str, Any]:
+    """Its policy lets only our scripts run, so that nothing from a profile ever can."""
+    scripts = [*map(asset, _SCRIPTS + (_SCRIPTS_WHEN_SERVED if links.is_live else []))]
+    digests = (base64.b64encode(hashlib.sha256(each.encode()).digest()) for each in scripts)
+    allowed = " ".join(f"'sha256-{digest.decode()}'" for digest in digests)
+    policy = ["default-src 'none'", "style-src 'unsafe-inline'", f"script-src {allowed}"]
+    policy += ["img-src data:", "base-uri 'none'", "form-action 'none'"]
+    if isinstance(links, ServerLinks):
+        viewer = urlsplit(links.viewer)
+        policy += ["connect-src 'self'", f"frame-src {viewer.scheme}://{viewer.netloc}"]
+    return {"links": links, "scripts": scripts, "policy": "; ".join(policy)}
+
+
+def _all_changes(
+    results: Results,
+    past: Sequence[PastRun],
+    drawn: Sequence[str],
+    regressions: Sequence[Change],
+    trends: dict[str | None, JobTrend],
+) -> list[Change]:
+    others = set(drawn) - {each.run for each in regressions}
+    changes = [
+        *regressions,
+        *_changes.comparisons(results, past, others, ("slower", "faster")),
+        *(change for trend in trends.values() for change in _changes.lasting_changes(trend)),
+    ]
+    return _changes.newest_first(changes, past)
+
+
+def _inputs(catalog: Catalog) -> dict[str, Any]:
+    views, modules = ResultViews(catalog.copy()), _distinct_modules(catalog.copy())
+    (totals,) = views.rows(_TOTALS)
+    problems = views.rows(_PROBLEMS) if totals["problems"] else []
+    return {
+        "totals": totals,
+        "modules": modules[:_MOST_MODULES],
+        "modules_in_all": len(modules),
+        "problems": [_with_short_path(row, catalog) for row in problems],
+    }
 
 
 def _with_short_path(file: Row, catalog: Catalog) -> Row:
@@ -121,13 +175,13 @@ def _with_short_path(file: Row, catalog: Catalog) -> Row:
     return file | {"path": short}
 
 
-def _most_telling(latest: Sequence[RunSection]) -> list[RunSection]:
-    """Those with the costliest findings, then those that have stragglers, then the latest."""
+def _most_telling(latest: Sequence[RunSection]) -> list[str]:
+    """The latest, those with the costliest findings, those with stragglers, and then the rest."""
     newest = latest[::-1]
     by_cost = sorted(newest, key=lambda run: -max([0, *(f.cost_ms or 0 for f in run.findings)]))
     held_up = [run for run in newest if any(finding.is_holdup for finding in run.findings)]
-    in_order = [*by_cost[:_RUNS_BY_COST], *newest[:1], *held_up, *newest]
-    return list({run.name: run for run in in_order}.values())[:_MOST_RUNS_DRAWN]
+    in_order = [*newest[:1], *by_cost[:_RUNS_BY_COST], *held_up, *newest]
+    return [*dict.fromkeys(run.name for run in in_order)][:_MOST_RUNS_DRAWN]
 
 
 def _distinct_modules(catalog: Catalog) -> list[Module]:

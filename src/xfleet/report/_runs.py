@@ -1,27 +1,32 @@
-"""What the page shows of the runs, and which findings it opens with."""
+"""What the page shows of each run."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from heapq import nsmallest
 from typing import Any, NamedTuple
 
 import xxhash
 
-from xfleet import analysis, wording
-from xfleet.analysis import DOUBT, BudgetPart, Finding, Overview, PastRun
+from xfleet import wording
+from xfleet.analysis import BudgetPart, Finding, Overview, PastRun, WorkerRow
 from xfleet.inputs import PROFILE
-from xfleet.results import COLLECTIVES, SCOPES, STEP_KINDS, Results
+from xfleet.measures import SERVING_PHASES
+from xfleet.report._changes import Change
+from xfleet.report._headline import Headline, headline
+from xfleet.results import COLLECTIVES, CRITICAL_PATH, STEP_KINDS, Results
 from xfleet.store import InputEntry
 
 Row = dict[str, Any]
 
-MOST_LISTED = 1000
-_MOST_TRENDS = 20
-_MOST_ROWS = 15
-_MOST_SHOWN = 4
-_LEAST_SHARE_SHOWN = 0.02
+
+class OnPath(NamedTuple):
+    """A name's time on the critical path, over all hosts and scopes."""
+
+    part: str
+    name: str | None
+    ms: float
+    hosts: list[str]  # The one with most of it first.
 
 
 @dataclass
@@ -31,15 +36,15 @@ class RunSection:
     about: Row  # Its row of the view `runs`. Empty if nothing was made of it.
     findings: list[Finding]
     failure: str | None
-    change: str | None = None  # If the trend of its job begins to go `slower` or `faster` here.
-    has_trend_mark: bool = False
+    changes: list[Change] = field(default_factory=list)  # Those that end in it.
 
     # Only for a run that is drawn.
     overview: Overview | None = None
+    has_modules: bool = False  # Whether its scopes are PyTorch's.
     conclusion: str | None = None
     kinds: list[Row] = field(default_factory=list)
     budget: list[BudgetPart] = field(default_factory=list)
-    scopes: list[Row] = field(default_factory=list)
+    paths: dict[str, list[OnPath]] = field(default_factory=dict)  # By kind of step.
     collectives: list[Row] = field(default_factory=list)
 
     @property
@@ -47,40 +52,59 @@ class RunSection:
         """The same from one writing of the page to the next."""
         return f"run-{xxhash.xxh3_64_hexdigest(self.name.encode())[:10]}"
 
-    def budget_of(self, step_name: str) -> list[wording.BudgetLine]:
-        return wording.budget_lines(part for part in self.budget if part.step_name == step_name)
+    def anchor_of(self, finding: Finding) -> str:
+        return f"{self.anchor}-{finding.id.rpartition('-')[2]}"
 
-    def hosts_to_open(self, first: Sequence[str] = ()) -> list[str]:
-        """That host or the slowest, and a typical one beside it."""
-        pair = self._slowest_and_median
-        hosts = [*first[:1], *pair[::-1]] if first else pair
-        read = (entry.host or "" for entry in self.files if entry.status != "rejected")
-        return [*dict.fromkeys(hosts)][:2] or [*read][:1]
-
-    def hosts_showing(self, finding: Finding) -> list[str]:
-        shown_on = finding.evidence.get("shown_on")
-        return self.hosts_to_open(finding.hosts or ([shown_on] if shown_on else []))
+    @property
+    def marks(self) -> list[str]:
+        """Why a reader should look at it."""
+        is_held_up = any(f.names_straggler and f.confidence == "firm" for f in self.findings)
+        return ["slower"] * any(c.is_slower for c in self.changes) + ["straggler"] * is_held_up
 
     @cached_property
-    def _slowest_and_median(self) -> list[str]:
-        return self.overview.slowest_and_median() if self.overview else []
+    def headline(self) -> Headline | None:
+        kind = self.kind_named(self.budget[0].step_name) if self.budget else {}
+        return headline(self.budget, self.findings, kind.get("top_gain_ms"))
+
+    @property
+    def is_serving(self) -> bool:
+        return any(kind["step_name"] in SERVING_PHASES for kind in self.kinds)
+
+    def kind_named(self, step_name: str | None) -> Row:
+        return next((kind for kind in self.kinds if kind["step_name"] == step_name), {})
+
+    @cached_property
+    def workers(self) -> list[tuple[WorkerRow, WorkerRow]]:
+        """Each with a typical peer."""
+        overview = self.overview
+        return [*zip(overview.workers, overview.peers(), strict=True)] if overview else []
+
+    def hosts_to_open(self, host: str | None = None) -> list[str]:
+        """That host or the slowest, and a typical peer."""
+        pairs = ([row.host, peer.host] for row, peer in self.workers if host in (None, row.host))
+        read = (entry.host or "" for entry in self.files if entry.status != "rejected")
+        return next(pairs, None) or [host or next(read)]
+
+    def place_of(self, finding: Finding) -> Row:
+        """Where a timeline shows it, as the arguments of a link."""
+        host = next(iter(finding.hosts), finding.evidence.get("shown_on"))
+        place = {
+            "hosts": self.hosts_to_open(host),
+            "step": finding.evidence.get("shown_in_step", finding.step),
+            "device": finding.device,
+            "finding": finding.id,
+        }
+        if finding.step is not None and finding.step_name != self.about["step_name"]:
+            place["step_name"] = finding.step_name
+        if pair := self.overview and self.overview.timelines.get(finding.id):
+            place["hosts"] = [pair.culprit.host, pair.normal.host]
+            place |= {"device": pair.culprit.device, "peer_device": pair.normal.device}
+        return place
 
     def uncompared(self) -> list[InputEntry]:
         """The hosts that have no row among the workers."""
-        compared = {row.host for row in self.overview.workers} if self.overview else set()
+        compared = {row.host for row, _ in self.workers}
         return [entry for entry in self.files if entry.host not in compared]
-
-    def kind_of(self, finding: Finding) -> str | None:
-        """Its kind of step, unless that is the main one."""
-        is_main = finding.step is None or finding.step_name == self.about["step_name"]
-        return None if is_main else finding.step_name
-
-
-class Job(NamedTuple):
-    name: str | None
-    runs: list[RunSection]  # The latest first.
-    trend: list[PastRun]  # The oldest first.
-    sentences: list[str]
 
 
 def list_runs(results: Results, past: Sequence[PastRun]) -> dict[str, RunSection]:
@@ -97,76 +121,28 @@ def list_runs(results: Results, past: Sequence[PastRun]) -> dict[str, RunSection
     }
 
 
-def by_job(runs: dict[str, RunSection], past: Sequence[PastRun]) -> list[Job]:
-    """Past `MOST_LISTED`, the older runs are left out."""
-    listed, histories = defaultdict(list), analysis.runs_by_job(past)
-    for run in list(runs.values())[:MOST_LISTED]:
-        listed[run.about.get("job")].append(run)
-    jobs: list[Job] = []
-    for name, of_job in listed.items():
-        # Runs that belong to no job may have nothing to do with each other.
-        history, sentences = histories.get(name, []) if name else [], list[str]()
-        if len(history) > 1 and sum(bool(job.sentences) for job in jobs) < _MOST_TRENDS:
-            sentences += wording.trend_sentences(trend := analysis.job_trend(history))
-            for row in analysis.trend_rows(history, [trend]):
-                runs[row.run].change, runs[row.run].has_trend_mark = row.change, bool(row.step_name)
-        jobs.append(Job(name, of_job, history, sentences))
-    return jobs
-
-
 def add_details(results: Results, runs: Sequence[RunSection]) -> None:
     names = [run.name for run in runs]
     overviews, summaries = results.overviews(names), results.summaries(names)
-    kinds, scopes, collectives = (results.rows(t, names) for t in (STEP_KINDS, SCOPES, COLLECTIVES))
+    tables = STEP_KINDS, CRITICAL_PATH, COLLECTIVES
+    kinds, paths, collectives = (results.rows(table, names) for table in tables)
     budgets = results.budgets(names)
     for name, run in zip(names, runs, strict=True):
         run.overview, run.kinds, run.budget = overviews[name], kinds[name], budgets[name]
-        of_the_ops = (row for row in scopes[name] if row["step_name"] == run.overview.ops_step_name)
-        run.scopes = nsmallest(_MOST_ROWS, of_the_ops, lambda row: (-row["cost_ms"], row["scope"]))
+        run.has_modules = summaries[name].framework == "pytorch"
+        run.paths = _paths(paths[name])
         run.collectives = sorted(collectives[name], key=lambda r: (-r["exposed_ps"], r["name"]))
-        if not wording.alarms(run.findings):
-            sentences = wording.straggler_sentences(summaries[name], run.findings)
-            run.conclusion = sentences[-1] if sentences else None
+        conclusion = summaries[name].conclusion
+        if conclusion and conclusion.reason == "healthy" and not wording.alarms(run.findings):
+            run.conclusion = wording.straggler_sentences(summaries[name], run.findings)[-1]
 
 
-Card = tuple[RunSection, Finding]
-
-
-class Cards(NamedTuple):
-    """In each list, the finding that matters most comes first."""
-
-    first: list[Card]
-    more: list[Card]
-    repeats: list[Card]  # That a later run of the job has too. Its history would be full of them.
-    doubts: list[Card]
-
-
-def cards_of(latest_first: Sequence[RunSection]) -> Cards:
-    def identity(run: RunSection, finding: Finding) -> tuple[str, str]:
-        return run.about["job"] or run.name, finding.id
-
-    found = [(run, finding) for run in latest_first for finding in wording.abridged(run.findings)]
-    latest_with = {identity(run, finding): run for run, finding in reversed(found)}
-    cards = Cards([], [], [], [])
-    for run, finding in sorted(found, key=lambda card: card[1].worth, reverse=True):
-        if finding.kind == DOUBT:
-            group = cards.doubts
-        elif latest_with[identity(run, finding)] is not run:
-            group = cards.repeats
-        else:
-            group = cards.first if len(cards.first) < _room_for(finding) else cards.more
-        group.append((run, finding))
-    return cards
-
-
-def _room_for(finding: Finding) -> int:
-    """It is folded away once so many are shown.
-
-    A sick host is news whatever it costs, and one run must not crowd out the others' worst.
-    """
-    is_news = finding.kind == "memory" or finding.kind.startswith("slow_")
-    if is_news and finding.confidence == "firm":
-        return 3 * _MOST_SHOWN
-    if (finding.share or 0) < _LEAST_SHARE_SHOWN:
-        return 1
-    return 2 * _MOST_SHOWN if finding.rank == 1 else _MOST_SHOWN
+def _paths(rows: Sequence[Row]) -> dict[str, list[OnPath]]:
+    by_host: dict[tuple[str, str, str | None], Counter[str]] = defaultdict(Counter)
+    for row in rows:
+        by_host[row["step_name"], row["part"], row["name"]][row["on_host"]] += row["time_ms"]
+    paths = defaultdict(list)
+    for (kind, part, name), times in by_host.items():
+        hosts = [host for host, _ in times.most_common() if host]
+        paths[kind].append(OnPath(part, name, times.total(), hosts))
+    return {kind: sorted(path, key=lambda each: -each.ms) for kind, path in paths.items()}

@@ -1,29 +1,22 @@
 """The files in `assets`, and what their templates may call."""
 
-import base64
-import hashlib
+import operator
+from collections import Counter
 from functools import cache
 from importlib import resources
+from urllib.parse import quote
 
 import jinja2
 from markupsafe import Markup
 
-from xfleet.measures import WHOLE_CAPTURE
-from xfleet.report import _charts, _text
-from xfleet.wording import abridged, subject_of
-from xfleet.words import counted, listed, scaled
+from xfleet import wording, words
+from xfleet.measures import BETWEEN_REQUESTS, WHOLE_CAPTURE
+from xfleet.report import _charts, _headline, _text
 
 
 @cache
 def asset(name: str) -> Markup:
     return Markup(resources.files(__package__).joinpath("assets", name).read_text("utf-8"))
-
-
-def content_policy(script: str, *more: str) -> str:
-    """Lets only that script run, so that nothing from a profile ever can."""
-    digest = base64.b64encode(hashlib.sha256(asset(script).encode()).digest()).decode()
-    own = ["default-src 'none'", "style-src 'unsafe-inline'", f"script-src 'sha256-{digest}'"]
-    return "; ".join([*own, "img-src data:", "base-uri 'none'", "form-action 'none'", *more])
 
 
 def template(name: str) -> jinja2.Template:
@@ -35,28 +28,38 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(lambda name: str(asset(name))),
         autoescape=True,
-        finalize=lambda value: _text.without_home(value) if type(value) is str else value,
+        finalize=lambda value: _text.shown(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {
-        "abridged": abridged,
-        "counted": counted,
-        "listed": listed,
+        "counted": words.counted,
+        "counts": lambda values: [*Counter(values).values()],
+        "device": lambda name: (name or "").removeprefix("/device:"),
+        "exact": lambda name: quote(name, safe=""),  # For a script, which asks the server by it.
+        "first_of": words.first_of,
+        "kernel": words.kernel_name,
+        "listed": words.listed,
         "ms": _text.duration,
         "n": _text.number,
         "percent": _text.percent,
         "prose": _text.prose,
-        "scaled": scaled,
-        "scope": lambda op: "/".join(op.path),
-        "subject": subject_of,
+        "scaled": words.scaled,
+        "shown": _text.shown,
+        "step": _text.step,
+        "title": wording.title_of,
     }
+    environment.tests |= {"has": operator.contains, "has_text": str.strip}
     environment.globals |= {
         "asset": asset,
+        "budget_lines": wording.budget_lines,
+        "cards_of": _headline.cards_of,
         "charts": _charts,
+        "first_to_fix": _headline.first_to_fix,
+        "headline_of": _headline.headline,
         "Names": _text.Names,
-        "unit_for": _text.unit_for,
+        "BETWEEN_REQUESTS": BETWEEN_REQUESTS,
         "WHOLE_CAPTURE": WHOLE_CAPTURE,
     }
     return environment

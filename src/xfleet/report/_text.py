@@ -8,11 +8,13 @@ from itertools import pairwise, zip_longest
 
 from markupsafe import Markup, escape
 
+from xfleet.measures import WHOLE_CAPTURE
+from xfleet.words import escaped, kernel_name, step_called
 from xfleet.words import ms as in_ms
 
-_LONGEST = 4000
-_UNITS = [("s", 1e3), ("ms", 1), ("µs", 1e-3), ("ns", 1e-6)]
+_LONGEST = 20_000
 _CODE = re.compile("`([^`]+)`")
+_NAME = Markup('<span class="name" role="button" tabindex="0">{}</span>')
 _CUT = Markup('<span class="cut">{}</span>')
 # Profiles come from other machines, so a home folder is known by its usual places. Some sites
 # sort them by their first letter.
@@ -27,34 +29,32 @@ _HOME = re.compile(
 _Kept = tuple[tuple[int, int], ...]  # The stretches of a name that are shown.
 
 
-def without_home(text: str) -> str:
-    """A home folder tells who ran the job, and where. It becomes `~`."""
+def shown(text: str) -> str:
+    """With its control characters escaped. A home folder tells who ran the job, and becomes `~`."""
     if len(own := os.path.expanduser("~").rstrip("/")) > 1:
         text = re.sub(rf"(?<![\w.~/-]){re.escape(own)}(?=/)", "~", text)
-    return _HOME.sub("~", text)
+    return escaped(_HOME.sub("~", text))
 
 
 class Names:
     """Shortens the names of one column so that they still differ. The page keeps them whole."""
 
     def __init__(self, names: Iterable[str | None], width: int) -> None:
-        shown = {without_home(name) for name in names if name}
-        long = sorted(name for name in shown if len(name) > width)
-        head, tail = width // 3, width - width // 3 - 1
-        self._kept: dict[str, _Kept] = {n: ((0, head), (len(n) - tail, len(n))) for n in long}
-        alike = self._alike()
+        long = sorted(name for name in {*map(shown, filter(None, names))} if len(name) > width)
+        self._kept = {name: _as_a_kernel(name) or _both_ends(name, width) for name in long}
+        alike, head = self._alike(), width // 3
         for pair in pairwise(alike):
-            if (at := _first_difference(*pair)) >= head:
-                for name in pair:
-                    self._kept[name] += ((max(at - head // 2, 0), at + head),)
+            at = _first_difference(*pair)
+            for name in pair:
+                self._kept[name] += ((max(at - head // 2, 0), at + head),)
         for name in self._alike():
             del self._kept[name]
 
-    def __call__(self, name: str | None) -> Markup:
-        if (name := without_home(name or "")) not in self._kept:
+    def __call__(self, name: str | None, unfolds: bool = True) -> Markup:
+        if (name := shown(name or "")) not in self._kept:
             return escape(name)
         pieces = (text if is_shown else _CUT.format(text) for text, is_shown in self._pieces(name))
-        return Markup('<span class="name" tabindex="0">{}</span>').format(Markup().join(pieces))
+        return (_NAME if unfolds else Markup("{}")).format(Markup().join(pieces))
 
     def _pieces(self, name: str) -> Iterable[tuple[str, bool]]:
         done = 0
@@ -63,18 +63,44 @@ class Names:
                 yield _bounded(name[done:start]), False
             yield name[max(start, done) : end], True
             done = max(done, end)
+        if name[done:]:
+            yield _bounded(name[done:]), False
 
     def _alike(self) -> list[str]:
-        shown = {n: "".join(t if s else "…" for t, s in self._pieces(n)) for n in self._kept}
-        counts = Counter(shown.values())
-        return [name for name, text in shown.items() if counts[text] > 1]
+        seen = {n: "".join(t if s else "…" for t, s in self._pieces(n)) for n in self._kept}
+        counts = Counter(seen.values())
+        return [name for name, text in seen.items() if counts[text] > 1]
+
+
+def _as_a_kernel(name: str) -> _Kept:
+    """The words that a sentence calls it by, if it is a kernel."""
+    if (short := kernel_name(name)) == name:
+        return ()
+    kept = [(0, 0)]
+    for word in re.findall(r"[\w:]+", short):
+        if (start := name.find(word, kept[-1][1])) < 0:
+            return ()
+        kept.append((start, start + len(word)))
+    return tuple(kept)
+
+
+def _both_ends(name: str, width: int) -> _Kept:
+    """A path is cut at its slashes."""
+    head, tail = width // 3, len(name) - (width - width // 3 - 1)
+    if name.count("/", head // 2, tail + head) > 1:
+        head, tail = name.rfind("/", 0, head) + 1, max(name.find("/", tail, tail + head), tail)
+    return (0, head), (tail, len(name))
 
 
 def prose(text: str) -> Markup:
     """The backticks stay, unseen, so that a copy reads as it does in a terminal."""
     tick = '<span class="tick">`</span>'
-    escaped = str(escape(_bounded(without_home(text))))
-    return Markup(_CODE.sub(rf"<code>{tick}\1{tick}</code>", escaped))
+    return Markup(_CODE.sub(rf"<code>{tick}\1{tick}</code>", str(escape(_bounded(shown(text))))))
+
+
+def step(name: str) -> Markup:
+    """A kind of step, to follow "the"."""
+    return prose("whole capture" if name == WHOLE_CAPTURE else step_called(name))
 
 
 def number(value: float | None, places: int = 0) -> str:
@@ -82,14 +108,9 @@ def number(value: float | None, places: int = 0) -> str:
     return "" if value is None else f"{value:z,.{places}f}"
 
 
-def unit_for(ms: float) -> tuple[str, float]:
-    """The one in which that has one to three digits, and its size in milliseconds."""
-    return next((unit for unit in _UNITS if abs(ms) >= unit[1]), _UNITS[-1])
-
-
 def duration(ms: float) -> str:
     """In milliseconds, like the findings, unless it is tiny."""
-    unit, size = unit_for(ms) if 0 < abs(ms) < 0.01 else ("ms", 1)
+    unit, size = ("µs", 1e-3) if 0 < abs(ms) < 0.01 else ("ms", 1)
     return "-" * (ms < 0) + in_ms(abs(ms) / size).replace("ms", unit)
 
 

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from werkzeug.http import parse_date
 
 from xfleet import UsageError
-from xfleet.report._text import without_home
+from xfleet.report._text import shown
 
 TIMEOUT_SECONDS = 10
 _FIRST_PAUSE_SECONDS = 2
@@ -130,16 +130,16 @@ class Webhook:
         self._next_try = time.monotonic() + max(pause, least_seconds)
 
     def _text(self, title: str, lines: Sequence[str], message_id: str) -> str:
-        shown = [f"xfleet: {self._plain(title)}", *(f"• {self._plain(line)}" for line in lines)]
-        while len("\n".join(shown)) > self._chat.most_letters - _ROOM_FOR_THE_END:
-            shown.pop()
-        if more := len(lines) + 1 - len(shown):
-            shown.append(f"• and {more} more: see xfleet explain")
-        return "\n".join([*shown, f"id {message_id}"])
+        kept = [f"xfleet: {self._plain(title)}", *(f"• {self._plain(line)}" for line in lines)]
+        while len("\n".join(kept)) > self._chat.most_letters - _ROOM_FOR_THE_END:
+            kept.pop()
+        if more := len(lines) + 1 - len(kept):
+            kept.append(f"• and {more} more: see xfleet explain")
+        return "\n".join([*kept, f"id {message_id}"])
 
     def _plain(self, text: str) -> str:
         """So that a name in a profile cannot make a link, or call everyone in the room."""
-        text = self._chat.escape(" ".join(without_home(text).split()))
+        text = self._chat.escape(shown(text))
         return text if len(text) <= _LONGEST_LINE else f"{text[: _LONGEST_LINE - 1]}…"
 
 

@@ -2,6 +2,13 @@
 
 from xfleet.results._reading import Results, ResultViews
 from xfleet.results._stage import changed_runs, store_runs
-from xfleet.results._tables import COLLECTIVES, RUNS, SCOPES, STEP_KINDS, all_tables, table_named
+from xfleet.results._tables import (
+    COLLECTIVES,
+    CRITICAL_PATH,
+    RUNS,
+    STEP_KINDS,
+    all_tables,
+    table_named,
+)
 
 __all__: list[str] = []

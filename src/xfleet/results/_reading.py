@@ -30,8 +30,11 @@ from xfleet.results._stage import changed_runs
 from xfleet.run import Loader, Run, profiles_by_run
 from xfleet.store import Catalog, RunEntry, Views, rows_by_entry, with_details
 from xfleet.tables import Table, by_column, conformed, repeated, unpacked
+from xfleet.words import first_of
 
 Row = dict[str, Any]
+
+_RUNS_NAMED = 10
 
 
 class Results:
@@ -85,10 +88,11 @@ class Results:
         if len(found := matches or in_folder) == 1:
             return found[0]
         if matches:
-            first = ", ".join(matches[:10])
+            first = ", ".join(first_of(matches, _RUNS_NAMED))
             raise XfleetError(f"{len(matches):,} runs start with {wanted}: {first}")
-        close = difflib.get_close_matches(wanted, self.names, 10, cutoff=0)
-        raise XfleetError(f"there is no run {wanted}; there are: {', '.join(close) or 'none'}")
+        closest = difflib.get_close_matches(wanted, self.names, len(self.names) + 1, cutoff=0)
+        known = ", ".join(first_of(closest, _RUNS_NAMED)) or "none"
+        raise XfleetError(f"there is no run {wanted}; there are: {known}")
 
     def tables(self, table: Table[Run], runs: Iterable[str], *columns: str) -> dict[str, pa.Table]:
         """The rows of each run that has any, with some of the table's columns, or all."""
@@ -157,6 +161,11 @@ class Results:
         by_run = self._records("op_times", by_kind, [side.run for side in sides])
         before, after = (by_run[side.run][side.name] for side in sides)
         return analysis.times_behind(pair, before, after)
+
+    def cause_of_change(self, baseline: str, run: str, step: str, is_slower: bool) -> str | None:
+        summaries = self.summaries([baseline, run])
+        pair = analysis.step_changes(summaries[baseline], summaries[run], step=step)[0]
+        return analysis.cause_of_change(pair, *self.op_times(pair), is_slower)
 
     def any_op_times(self, run: str) -> OpTimes:
         """Of its main kind of step, or else of its whole capture."""

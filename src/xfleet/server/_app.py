@@ -5,21 +5,22 @@ import logging
 import secrets
 import socket
 from functools import partial
-from urllib.parse import quote, urlsplit
 
 import flask
 from flask import Response, abort, request
+from werkzeug.exceptions import HTTPException
 from werkzeug.serving import BaseWSGIServer, make_server
 
-from xfleet import StorageError, UsageError, XfleetError
-from xfleet.fleet import Fleet
-from xfleet.report import content_policy, template
+from xfleet import StorageError, UsageError, XfleetError, explain_bug
+from xfleet.fleet import what_if
+from xfleet.report import render_cards, shown
 from xfleet.server._site import Site, TimelineRequest
 from xfleet.store import DamagedFileError
 
 _LOOPBACK = "127.0.0.1"
 # With any port, so that it can be reached through a tunnel.
 _OWN_NAMES = [_LOOPBACK, "localhost"]
+_COSTLY = ("trace", "prediction")  # Not even a link on another site may ask for these.
 _HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -27,19 +28,13 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "SAMEORIGIN",
 }
-_UNFOLD_TRACKS = json.dumps([{"id": "dev.perfetto.ExpandTracksByRegex", "args": [".*"]}])
-# Embedded, Perfetto loads no analytics.
-_VIEW = f"mode=embedded&startupCommands={quote(_UNFOLD_TRACKS)}"
 
 
-def listen(fleet: Fleet, port: int, viewer: str) -> tuple[BaseWSGIServer, str]:
-    """A server on loopback, which has yet to be run, and the only link that opens it.
-
-    `viewer` is the address of Perfetto.
-    """
+def listen(site: Site, port: int) -> tuple[BaseWSGIServer, str]:
+    """A server on loopback, which has yet to be run, and the only link that opens it."""
     # In the path and not in a cookie, which a browser would send to every port of this machine.
     root = f"/{secrets.token_hex(16)}/"
-    app = create_app(Site(fleet), viewer, root)
+    app = create_app(site, root)
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     try:
         listener = socket.create_server((_LOOPBACK, port))
@@ -52,29 +47,38 @@ def listen(fleet: Fleet, port: int, viewer: str) -> tuple[BaseWSGIServer, str]:
     return server, f"http://{_LOOPBACK}:{server.port}{root}"
 
 
-def create_app(site: Site, viewer: str, root: str) -> flask.Flask:
-    address = urlsplit(viewer)
-    if address.scheme not in ("http", "https") or not address.hostname or address.fragment:
-        raise UsageError(f"the viewer is an address such as https://ui.perfetto.dev, not {viewer}")
+def create_app(site: Site, root: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     app.before_request(partial(_refuse_strangers, root))
     app.after_request(_add_headers)
-    app.register_error_handler(XfleetError, _explain)
+    app.register_error_handler(Exception, _explain)
 
     @app.get(root)
     @app.get(f"{root}report.html")
     def report() -> Response:
-        version, html = site.page(request.args.getlist("run"))
-        response = Response(html)
+        version, query = site.version(), request.args
+        if version in request.if_none_match:
+            response = Response(status=304)
+        else:
+            response = Response(site.page(version, query.getlist("run"), query.get("reading")))
         response.set_etag(version)
-        response.make_conditional(request)
         return response
 
-    @app.get(f"{root}timeline")
-    def timeline() -> str:
-        frames = f"frame-src {address.scheme}://{address.netloc}"
-        policy = content_policy("timeline.js", "connect-src 'self'", frames)
-        return template("timeline").render(policy=policy, viewer=f"{viewer}#!/viewer?{_VIEW}")
+    @app.get(f"{root}whatif")
+    def prediction() -> str:
+        every = request.args.getlist
+        names, factors = every("scale"), every("factor", type=float)
+        if not len(names) == len(set(names)) == len(factors):
+            abort(400, "Each name needs one share of its time, as a number.")
+        found = what_if(
+            site.fleet,
+            _run(),
+            scale=dict(zip(names, factors, strict=True)),
+            no_sync=every("no_sync"),
+            background=every("background"),
+            fix=every("fix"),
+        )
+        return render_cards("prediction", found, is_styled=False)
 
     @app.get(f"{root}trace")
     def trace() -> Response:
@@ -85,10 +89,16 @@ def create_app(site: Site, viewer: str, root: str) -> flask.Flask:
     @app.get(f"{root}<path:name>")
     def stored_file(name: str) -> Response:
         if (pieces := site.stored_file(name)) is None:
-            abort(404)
+            abort(
+                404, "There is nothing at this address. Use the link that `xfleet serve` printed."
+            )
         return Response(pieces, mimetype="application/octet-stream")
 
     return app
+
+
+def _run() -> str:
+    return request.args.get("run") or abort(400, "The link names no run.")
 
 
 def _asked() -> TimelineRequest:
@@ -97,7 +107,8 @@ def _asked() -> TimelineRequest:
     if "step" in query and (step is None or abs(step) >= 1 << 62):
         abort(400, "The step is not a whole number.")
     hosts = tuple(query.getlist("host"))
-    return TimelineRequest(query["run"], hosts, step, query.get("step_name"), query.get("device"))
+    others = map(query.get, ("step_name", "device", "peer_device", "finding"))
+    return TimelineRequest(_run(), hosts, step, *others)
 
 
 def _refuse_strangers(root: str) -> None:
@@ -109,7 +120,7 @@ def _refuse_strangers(root: str) -> None:
         abort(403, "Use the whole link that `xfleet serve` printed.")
     is_foreign = headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
     if headers.get("Origin", f"http://{host}") != f"http://{host}" or (
-        is_foreign and (headers.get("Sec-Fetch-Dest") != "document" or request.endpoint == "trace")
+        is_foreign and (headers.get("Sec-Fetch-Dest") != "document" or request.endpoint in _COSTLY)
     ):
         abort(403, "Other sites may not use this server.")
 
@@ -119,6 +130,14 @@ def _add_headers(response: Response) -> Response:
     return response
 
 
-def _explain(error: XfleetError) -> Response:
-    status = 503 if isinstance(error, StorageError | DamagedFileError) else 404
-    return Response(str(error), status, mimetype="text/plain")
+def _explain(error: Exception) -> Response:
+    """In plain text, which the page shows as it is."""
+    if isinstance(error, HTTPException):
+        text, status = error.description or error.name, error.code
+    elif isinstance(error, StorageError | DamagedFileError):
+        text, status = str(error), 503
+    elif isinstance(error, XfleetError):
+        text, status = str(error), 400 if isinstance(error, UsageError) else 404
+    else:
+        text, status = explain_bug(error, "a request"), 500
+    return Response(shown(text), status, mimetype="text/plain")

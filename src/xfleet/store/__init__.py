@@ -1,6 +1,6 @@
 """The output folder: immutable shards, made current by commits. docs/store.md has the design."""
 
-from xfleet.store._catalog import Catalog, Shard, cache_key_of
+from xfleet.store._catalog import Catalog, Shard, cache_key_of, is_output
 from xfleet.store._entries import (
     REPLAY_KEY,
     Entry,

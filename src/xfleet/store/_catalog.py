@@ -31,6 +31,13 @@ class Shard(NamedTuple):
         return shard_name(self.table, self.commit_id)
 
 
+def is_output(folder: Folder) -> bool:
+    """Whether some job has written there."""
+    return folder.storage.is_folder(folder.root) and bool(
+        folder.format_version() or list_commits(folder).sizes
+    )
+
+
 class Catalog:
     """The state of a folder when `refresh` was last called."""
 
@@ -56,7 +63,10 @@ class Catalog:
         """For a folder that some job must have written to."""
         catalog = cls(folder, to_repair=to_repair)
         if catalog.format_version is None and not catalog.listing.sizes:
-            raise XfleetError(f"{folder.root} is not an output of xfleet: it has no FORMAT file")
+            raise XfleetError(
+                f"{folder.root} is not an output of xfleet: it has no FORMAT file. "
+                "`xfleet run PROFILES --output DIR` makes one"
+            )
         return catalog
 
     @property

@@ -9,6 +9,7 @@ from xfleet.trace._convert import (
     trimmed_stalls,
     why_refused,
 )
+from xfleet.trace._focus import Event, longest_event, with_thread_apart
 from xfleet.trace._formats import write_trace
 from xfleet.trace._guides import as_process
 from xfleet.trace._options import Format, TraceOptions

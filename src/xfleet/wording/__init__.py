@@ -15,12 +15,13 @@ from xfleet.wording._changes import (
     device_time_sentence,
     obstacle_sentence,
     setup_sentences,
+    shift_sentence,
     stall_sentences,
     times_note,
     trend_sentences,
     verdict_sentence,
 )
-from xfleet.wording._findings import subject_of, worded
+from xfleet.wording._findings import title_of, worded
 from xfleet.wording._gains import (
     bound_called,
     outcome_sentence,

@@ -21,6 +21,7 @@ _MOST_STRAGGLERS = 20
 class BudgetLine(NamedTuple):
     part: str
     label: str
+    activity: str | None = None
     cause: str | None = None
     cause_ms: float | None = None
     ms: float = 0
@@ -34,7 +35,8 @@ def budget_lines(parts: Iterable[BudgetPart]) -> list[BudgetLine]:
     for each in sorted(parts, key=lambda each: (order.index(each.part), -each.cost_ms)):
         line = BudgetLine(each.part, BUDGET_LABELS[each.part])
         if each.activity and each.share >= _LEAST_SHARE_NAMED:
-            line = BudgetLine(each.part, f"idle: {each.activity}", each.cause, each.cause_ms)
+            label = f"idle: {each.activity}"
+            line = BudgetLine(each.part, label, each.activity, each.cause, each.cause_ms)
         line = lines.get(line.label, line)
         lines[line.label] = line._replace(ms=line.ms + each.cost_ms, share=line.share + each.share)
     return list(lines.values())

@@ -13,6 +13,7 @@ from xfleet.analysis import (
     OpTimes,
     Pair,
     PastRun,
+    Shift,
     Summary,
 )
 from xfleet.words import code, counted, kernel_name, listed, ms, scaled, step_called
@@ -187,6 +188,8 @@ def setup_sentences(baseline: Summary, run: Summary) -> Iterator[str]:
             for size in (run.programs[name], baseline.programs[name])
         )
         yield f"The program {code(name)} and its peak memory differ: {against(*sizes)}."
+    if more := len(changed[_MOST_PROGRAMS:]):
+        yield f"There {'is' if more == 1 else 'are'} {counted(more, 'more program')} like that."
     for one, other in both_ways:
         if other.programs and (own := [code(n) for n in one.programs if n not in other.programs]):
             yield f"Only {one.name} runs {listed(own)}."
@@ -204,8 +207,7 @@ def trend_sentences(trend: JobTrend) -> Iterator[str]:
         fewest, most = thresholds.FEWEST_RUNS_FOR_TREND, max(trend.runs_by_kind.values())
         yield f"A trend takes {fewest} runs with the same kind of step, and {job} has {most}."
     for kind in trend.kinds:
-        subject = f"The {step_called(kind.name)} of {job}" if len(trend.runs_by_kind) > 1 else job
-        yield from _kind_sentences(subject, kind)
+        yield from _kind_sentences(trend, kind)
     if trend.kinds and any(each.wall_clock_ns is None for each in trend.runs):
         yield "Its runs with no wall clock are taken to be the oldest, in the order of their names."
     for host, runs, of_runs in trend.habits:
@@ -215,20 +217,29 @@ def trend_sentences(trend: JobTrend) -> Iterator[str]:
         )
 
 
-def _kind_sentences(subject: str, kind: KindTrend) -> Iterator[str]:
-    def step_in(run: PastRun) -> str:
-        return ms(run.kinds[kind.name].ms)
+def shift_sentence(trend: JobTrend, kind: KindTrend, shift: Shift) -> str:
+    """Of one of its jumps or drifts."""
+    (first, *_, last), percent, cause = shift
+    before, after = (ms(run.kinds[kind.name].ms) for run in (first, last))
+    if shift in kind.jumps:
+        return (
+            f"{_subject(trend, kind)} got {abs(percent):.1f}% {_way(percent)} with "
+            f"{_tagged(last)}, from {before} to {after}{_because(cause)}."
+        )
+    return (
+        f"{_subject(trend, kind)} drifts: it gets {abs(percent):.2g}% {_way(percent)} with each "
+        f"run from {first.run} ({before}) to {last.run} ({after}){_because(cause)}."
+    )
 
-    for (before, after), percent, cause in kind.jumps:
-        yield (
-            f"{subject} got {abs(percent):.1f}% {_way(percent)} with {_tagged(after)}, "
-            f"from {step_in(before)} to {step_in(after)}{_because(cause)}."
-        )
-    for (first, *_, last), percent, cause in kind.drifts:
-        yield (
-            f"{subject} drifts: it gets {abs(percent):.2g}% {_way(percent)} with each run from "
-            f"{first.run} ({step_in(first)}) to {last.run} ({step_in(last)}){_because(cause)}."
-        )
+
+def _subject(trend: JobTrend, kind: KindTrend) -> str:
+    job = trend.job or "(no job)"
+    return f"The {step_called(kind.name)} of {job}" if len(trend.runs_by_kind) > 1 else job
+
+
+def _kind_sentences(trend: JobTrend, kind: KindTrend) -> Iterator[str]:
+    subject = _subject(trend, kind)
+    yield from (shift_sentence(trend, kind, shift) for shift in [*kind.jumps, *kind.drifts])
     if not kind.fit.changes:
         runs = len(kind.runs)
         yield f"{subject} has no lasting change in {runs:,} runs (noise {kind.fit.noise:.1%})."

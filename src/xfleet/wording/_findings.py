@@ -10,7 +10,7 @@ from xfleet.wording._advice import advice_for
 from xfleet.wording._gains import gain_text
 from xfleet.wording._ops import op_text, ops_called
 from xfleet.wording._phrases import cost_of, from_line, in_modules, names_listed
-from xfleet.words import code, counted, listed, ms, scaled, step_called
+from xfleet.words import code, counted, escaped, listed, ms, scaled, step_called
 
 _MANY = 10  # Launches in a step.
 _MOST_OF_IT = 0.8  # Of the cost. With less in one sync, the sentence says so.
@@ -27,6 +27,36 @@ _ACTIVITIES = {
     "allocation": "allocates memory or warms up",
     "profiler": "runs the profiler",
     "untraced": "does nothing that the profile shows",
+}
+# By kind and reason, or else by kind.
+_TITLES = {
+    "host_bound": "Untraced work on the host",
+    "host_bound input": "Waiting for input",
+    "host_bound checkpoint": "Saving checkpoints",
+    "host_bound compiling": "Compiling",
+    "host_bound launches": "Launching work",
+    "host_bound optimizer": "Launching the optimizer's ops",
+    "host_bound allocation": "Allocating memory",
+    "host_bound python": "Your code on the host",
+    "host_bound waiting": "Waiting on the host",
+    "host_bound late_peers": "Waiting for other hosts",
+    "sync": "A sync",
+    "transfer": "Waiting for copies",
+    "collective": "Time blocked in collectives",
+    "collective communication": "Communication that compute does not hide",
+    "collective late_peers": "Workers wait for each other",
+    "bubble": "The pipeline's bubble",
+    "outlier_step": "Stalls",
+    "memory": "Memory is nearly full",
+    "doubt": "A limit of the profiles",
+}
+_HOLDUP_TITLES = {
+    "slow_host": "{} is a straggler",
+    "slow_device": "{} is a straggler",
+    "slow_group": "The stage on {} has too much work",
+    "slow_link": "The link between {} is slow",
+    "imbalance": "The work is uneven",
+    "outlier_step": "{} stalls the others",
 }
 _WHY_TENTATIVE = {
     "missing_ranks": "some ranks are absent, and a wait for those would look the same",
@@ -52,14 +82,32 @@ def worded(finding: Finding) -> Finding:
         text = _holdup(finding.kind, finding.reason, evidence)
     else:
         text = _TEXTS[finding.kind](finding.reason, evidence)
-    return replace(finding, text=text + gain_text(evidence), advice=advice_for(finding))
+    text, advice = escaped(text + gain_text(evidence)), escaped(advice_for(finding))
+    return replace(finding, text=text, advice=advice)
 
 
-def subject_of(finding: Finding) -> str:
-    """What a finding's cost is the cost of, for a list. Empty if its kind says all."""
-    if finding.kind == "op":
-        return ops_called(finding.evidence)
-    return names_listed(finding.evidence.get("workers", finding.hosts)) if finding.hosts else ""
+def title_of(finding: Finding) -> str:
+    """What it is about, in a few words and with no figures."""
+    e, kind = finding.evidence, finding.kind
+    if kind == "op":
+        return (subject := ops_called(e))[0].upper() + subject[1:]
+    if finding.is_holdup:
+        return _HOLDUP_TITLES[kind].format(names_listed(e["workers"]))
+    title = _TITLES.get(f"{kind} {finding.reason}") or _TITLES[kind]
+    if kind == "sync" and e.get("sync_ms", e["cost_ms"]) < _MOST_OF_IT * e["cost_ms"]:
+        return "Several syncs"
+    return (
+        f"{title} in {code(finding.cause)}" if finding.cause and _is_all_in_it(finding) else title
+    )
+
+
+def _is_all_in_it(finding: Finding) -> bool:
+    """In its cause. Else the figures beside a title would not be that name's own."""
+    if finding.kind != "host_bound":
+        return finding.kind == "sync"
+    work = finding.evidence["activities"][0]
+    spans = (work[key] for key in ("call", "within") if key in work)
+    return any(s["name"] == finding.cause and s["ms"] >= _MOST_OF_IT * work["ms"] for s in spans)
 
 
 def _idle_for(e: Evidence) -> str:

@@ -115,4 +115,5 @@ def _on_tensors(op: Evidence) -> str:
     dtype = op.get("dtype", "")
     if shapes == VARYING:
         return f" on {dtype or 'tensors'} of varying shapes"
-    return f" on {dtype} {listed(shapes[:_SHAPES_SHOWN])}".replace("  ", " ")
+    shown = [*shapes[:_SHAPES_SHOWN], "others"] if shapes[_SHAPES_SHOWN:] else shapes
+    return f" on {dtype} {listed(shown)}".replace("  ", " ")

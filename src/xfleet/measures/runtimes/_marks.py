@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-PREFILL, DECODE, MIXED = "prefill", "decode", "mixed"
+SERVING_PHASES = PREFILL, DECODE, MIXED = "prefill", "decode", "mixed"
 NO_REQUESTS = "idle"  # Such a rank only keeps the others company.
 UNKNOWN = -1
 

@@ -1,0 +1,104 @@
+"""What has changed in each job: from one run to the next, and over its history."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from xfleet import analysis, wording
+from xfleet.analysis import JobTrend, PastRun, runs_by_job
+from xfleet.results import Results
+
+RUNS_EXAMINED = 50
+_COMPARISONS = 3
+_MOST_TRENDS = 20
+
+
+class Change(NamedTuple):
+    job: str | None
+    baseline: str
+    run: str  # For a drift, the last.
+    is_slower: bool
+    text: str
+    cause: str | None  # Whole, whatever the text has of it.
+    is_lasting: bool = False  # Whether the job's history shows it, and not only two runs.
+    is_drift: bool = False
+
+    @property
+    def is_news(self) -> bool:
+        """To a reader of another run of its job."""
+        return self.is_slower or self.is_lasting
+
+
+def comparisons(
+    results: Results,
+    past: Sequence[PastRun],
+    of: Collection[str] | None = None,
+    verdicts: Sequence[str] = ("slower",),
+) -> Iterator[Change]:
+    """Of some runs with the one before in their job. By default, of the latest of each job.
+
+    A run is told of by the first of the `verdicts` that any of its kinds of step has.
+    """
+    before = {
+        after.run: earlier
+        for runs in runs_by_job(past).values()
+        for earlier, after in list(pairwise(runs))[-_COMPARISONS if of is None else 0 :]
+        if earlier.job or earlier.kinds.keys() & after.kinds.keys()
+    }
+    compared = [each.run for each in past if each.run in before]
+    latest = compared[-RUNS_EXAMINED:] if of is None else [run for run in compared if run in of]
+    summaries = results.summaries({*latest, *(before[run].run for run in latest)})
+    for name in latest:
+        baseline = before[name]
+        pairs = analysis.step_changes(summaries[baseline.run], summaries[name])
+        by_verdict = ([p for p in pairs if p.change.verdict == verdict] for verdict in verdicts)
+        if changed := next(filter(None, by_verdict), None):
+            most = max(changed, key=lambda pair: pair.size)
+            account = analysis.account_for(most, *results.op_times(most))
+            text = [wording.verdict_sentence(most, account), *wording.stall_sentences(most)]
+            top, _ = account.largest(most.change.run_ms - most.change.baseline_ms)
+            is_slower = most.change.verdict == "slower"
+            yield Change(baseline.job, baseline.run, name, is_slower, " ".join(text), top.name)
+
+
+def trends_of(results: Results, past: Sequence[PastRun]) -> dict[str | None, JobTrend]:
+    """Of the jobs that ran last. Runs that belong to no job may have nothing in common."""
+    histories = runs_by_job(past)
+    jobs = (job for job in dict.fromkeys(each.job for each in reversed(past)) if job)
+    chosen = [job for job in jobs if histories.get(job, [])[1:]][:_MOST_TRENDS]
+    return {job: analysis.job_trend(histories[job], results.cause_of_change) for job in chosen}
+
+
+def lasting_changes(trend: JobTrend) -> Iterator[Change]:
+    """The jumps and drifts that reach into its latest runs."""
+    recent = {each.run for each in trend.runs[-RUNS_EXAMINED:]}
+    for kind in trend.kinds:
+        for shift in (each for each in [*kind.jumps, *kind.drifts] if each.runs[-1].run in recent):
+            yield Change(
+                trend.job,
+                baseline=shift.runs[0].run,
+                run=shift.runs[-1].run,
+                is_slower=shift.percent > 0,
+                text=wording.shift_sentence(trend, kind, shift),
+                cause=shift.cause,
+                is_lasting=True,
+                is_drift=shift in kind.drifts,
+            )
+
+
+def newest_first(changes: Sequence[Change], past: Sequence[PastRun]) -> list[Change]:
+    """Without the comparisons of two runs that a lasting change already tells of, cause and all."""
+    age = {each.run: at for at, each in enumerate(past)}
+
+    lasting = [change for change in changes if change.is_lasting and change.cause]
+
+    def is_told(change: Change) -> bool:
+        return not change.is_lasting and any(
+            (other.job, other.is_slower, other.cause)
+            == (change.job, change.is_slower, change.cause)
+            and age[other.baseline] <= age[change.baseline] < age[change.run] <= age[other.run]
+            for other in lasting
+        )
+
+    untold = [change for change in dict.fromkeys(changes) if not is_told(change)]
+    return sorted(untold, key=lambda change: (-age[change.run], not change.is_slower))

@@ -1,0 +1,132 @@
+
+"use strict";
+// One view at a time, an address for each place in it, and the search. Names only go in as text.
+
+const MOST_FOUND = 12;
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const byId = (id) => document.getElementById(id);
+const made = (tag, properties, ...contents) => {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...contents);
+  return element;
+};
+/** Listens for an event on whatever matches, now or after an update. */
+const on = (type, selector, listener) =>
+  document.addEventListener(type, (event) => {
+    const element = event.target.closest?.(selector);
+    if (element) listener(element, event);
+  });
+const isPlainClick = (click) => !(click.ctrlKey || click.metaKey || click.shiftKey);
+
+const shownView = () => document.querySelector(".view.shown");
+// An address with no fragment keeps its view, even once there is a later run.
+let homeId = document.querySelector(".view").id;
+const linksFollowed = [];
+
+function markCurrent(links, current) {
+  for (const link of links) link.ariaCurrent = link === current ? "true" : null;
+  if (!current) return;
+  // Not scrollIntoView, which may move the page too.
+  const [strip, box] = [current.parentElement, current.getBoundingClientRect()];
+  const { left, right } = strip.getBoundingClientRect();
+  if (box.left < left || box.right > right) strip.scrollLeft += box.left - left - 40;
+}
+
+function showView(view) {
+  for (const each of all(".view")) each.classList.toggle("shown", each === view);
+  markCurrent(all("#views a"), byId(`to-${view.id}`));
+  document.title = `${view.dataset.title} · xfleet`;
+}
+
+function markSection() {
+  const links = all(".sections a", shownView());
+  const passed = links.filter((link) => byId(link.hash.slice(1)).getBoundingClientRect().top < 140);
+  markCurrent(links, passed.at(-1) ?? links[0]);
+}
+
+/** Shows the view that the address is in. Any other address leaves the view as it is. */
+function route() {
+  const view = byId(location.hash.slice(1) || homeId)?.closest(".view");
+  showView(view ?? shownView() ?? document.querySelector(".view"));
+  document.dispatchEvent(new Event("routed"));
+}
+
+function reveal(element) {
+  for (let at = element; (at = at.parentElement?.closest("details")); ) at.open = true;
+  element.dispatchEvent(new Event("revealing", { bubbles: true }));
+  if (element.matches(".view")) scrollTo(0, 0);
+  else element.scrollIntoView({ block: element.matches("tr, [data-host]") ? "center" : "start" });
+  const focused = element.cells?.[0] ?? element;
+  if (!focused.hasAttribute("tabindex")) focused.tabIndex = -1;
+  focused.focus({ preventScroll: true });
+}
+
+/** The browser keeps the scroll position of the place that is left, and we keep its focus. */
+function go(hash, element = byId(hash.slice(1))) {
+  history.replaceState({ link: linksFollowed.push(document.activeElement) - 1 }, "");
+  history.pushState({}, "", hash);
+  route();
+  if (element) reveal(element);
+}
+
+addEventListener("popstate", ({ state }) => {
+  route();
+  const typed = !state && byId(location.hash.slice(1));
+  if (typed) reveal(typed);
+  else linksFollowed[state?.link]?.focus({ preventScroll: true });
+});
+addEventListener("scroll", markSection, { passive: true });
+on("click", "a[href^='#']", (link, click) => {
+  if (!isPlainClick(click) || click.defaultPrevented) return;
+  click.preventDefault();
+  go(link.hash);
+});
+
+function describe(element) {
+  const run = element.closest(".run").dataset.title;
+  if (!element.cells) return `In ${run}: ${element.textContent}`;
+  const [name, figure] = [...element.cells].map((cell) => cell.textContent.replace(/\s+/g, " ").trim());
+  if (!element.dataset.place) return `${name.slice(0, 80)}${name.length > 80 ? "…" : ""} in ${run}: ${figure}`;
+  const peers = all("[data-place]", element.parentElement).length.toLocaleString("en");
+  const worker = name.includes(element.dataset.host) ? name : `${element.dataset.host} ${name}`;
+  return `${worker} in ${run}: number ${element.dataset.place} of ${peers} by lateness, at ${figure}`;
+}
+
+function search() {
+  const wanted = byId("search").value.trim().toLowerCase();
+  const nameOf = (element) => `${element.dataset.host ?? ""} ${element.cells?.[0].textContent ?? ""}`;
+  const isHere = (element) => shownView().contains(element);
+  const matches = wanted ? [...all("[data-host]"), ...all("[data-op]")] : [];
+  const found = matches.filter((each) => nameOf(each).toLowerCase().includes(wanted));
+  found.sort((one, other) => isHere(other) - isHere(one));
+  const items = found.slice(0, MOST_FOUND).map((element) => {
+    const onclick = () => go(`#${element.closest("section, header").id}`, element);
+    return made("button", { onclick }, describe(element));
+  });
+  if (found.length > MOST_FOUND) items.push(`and ${(found.length - MOST_FOUND).toLocaleString("en")} more`);
+  if (wanted && !found.length) items.push("No host, scope or op on this page has that name.");
+  byId("found").replaceChildren(...items.map((item) => made("li", {}, item)));
+}
+
+on("input", "#search", search);
+on("focusin", "#search", search);
+// Safari gives a button no focus, so the list would close before the click.
+on("mousedown", "#found", (_, event) => event.preventDefault());
+on("keydown", "search", (box, event) => {
+  const stops = all("input, button", box);
+  const at = stops.indexOf(event.target);
+  const next = { ArrowDown: stops[at + 1], ArrowUp: stops[at - 1], Escape: stops[0] }[event.key];
+  if (event.key === "Enter" && at === 0) stops[1]?.click();
+  else if (next && next !== event.target) next.focus();
+  else return;
+  event.preventDefault();
+});
+
+addEventListener("DOMContentLoaded", () => {
+  document.body.classList.add("has-script");
+  route();
+  markSection();
+  const named = byId(location.hash.slice(1));
+  if (named && !history.state) reveal(named);
+  history.replaceState({}, "");
+});
