@@ -44,7 +44,7 @@ def clicks() -> None:
 def _seconds_to_serve() -> float:
     """The server's part alone."""
     with serving(OUTPUT) as server:
-        query = re.search(r'href="timeline#(.*?)"', server.ask("/").body.decode())[1]
+        query = re.search(r'href="#timeline\?([^"]*finding=.*?)"', server.ask("/").body.decode())[1]
         began = time.perf_counter()
         answer = server.ask(f"/trace?{html.unescape(query)}")
         assert answer.status == 200, answer
@@ -74,7 +74,7 @@ def _seconds_to_open(playwright: Playwright, viewer: str) -> float:
         page = context.new_page()
         page.goto(server.url, wait_until="domcontentloaded")
         began = time.perf_counter()
-        page.locator("#findings a.open").first.click()
+        page.locator(".findings a.open").first.click()
         frame = perfetto.viewer_in(page)
         frame.wait_for_function(_HAS_TRACKS, polling=100)  # A locator looks only twice a second.
         return time.perf_counter() - began

@@ -42,9 +42,8 @@ def offline_context(browser, *servers, **options):
 
 
 def viewer_in(page):
-    """Its frame, in a timeline's own tab or in the one that is open over the served page."""
-    outer = page.frame_locator("#timeline iframe") if "/timeline" not in page.url else page
-    return outer.locator("iframe").element_handle().content_frame()
+    """Its frame, in the timeline that is open over the served page."""
+    return page.locator("#timeline iframe").element_handle().content_frame()
 
 
 def query(frame, sql):

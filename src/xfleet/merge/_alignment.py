@@ -7,7 +7,7 @@ import numpy as np
 
 from xfleet import XfleetError
 from xfleet.analysis import critical_spans
-from xfleet.measures import WHOLE_CAPTURE, Spans, step_spans
+from xfleet.measures import BUSY_ROLES, WHOLE_CAPTURE, Spans, step_spans
 from xfleet.results import Results, ResultViews
 from xfleet.trace import Window
 from xfleet.xspace import MAX_PS, PS_PER_MS
@@ -69,6 +69,7 @@ class Alignment:
             raise XfleetError(f"{run} has no host {unknown[0]} whose profile could be read")
         stored = results.replayable(run)
         self._path = critical_spans(stored.graph) if stored else {}
+        self._works = stored.graph.works if stored else []
         self.entries = [entries[host] for host in hosts]
 
         clocks = {row["host"]: row for row in views.rows(_CLOCKS, hosts=hosts)}
@@ -122,6 +123,11 @@ class Alignment:
         return spans.only(
             np.any([(end > a) & (start < b) for a, b in windows or [(0, MAX_PS)]], axis=0)
         )
+
+    def kernels_of(self, op: str | None) -> list[str]:
+        """Those that no other op runs."""
+        ran = {(work.detail, work.name == op) for work in self._works if work.part in BUSY_ROLES}
+        return [name for name, is_its in ran if name and is_its and (name, False) not in ran]
 
     def steps_by_device(self, host: str) -> dict[str, Spans]:
         steps = [step for step in self._steps if step.host == host]

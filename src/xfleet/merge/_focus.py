@@ -14,6 +14,7 @@ CRITICAL_PATH = "Critical path"
 class Focus(NamedTuple):
     devices: Sequence[str | None] = ()  # A culprit's and its peer's. None is a host's first.
     name: str | None = None  # Of an op or a span.
+    kernels: Sequence[str] = ()  # Of that op. In a CUDA graph, they are all there is of it.
     is_on_host: bool = False
     window: Window | None = None  # On the hosts' one clock.
 
@@ -45,7 +46,8 @@ def arranged(
 
     window = focus.window and (focus.window[0] - shift_ps, focus.window[1] - shift_ps)
     places = [on_host, chosen] if focus.is_on_host else [chosen, on_host]
-    found = (trace.longest_event(place, focus.name, window) for place in places if focus.name)
+    sought = [[focus.name], focus.kernels] if focus.name else []
+    found = (trace.longest_event(place, names, window) for names in sought for place in places)
     event = next(filter(None, found), None)
     # With no name to go by, the thread that runs the step is the one with the longest event.
     shown = event or (trace.longest_event(on_host, None, window) if focus.is_on_host else None)

@@ -44,19 +44,19 @@ def headline(
 
 
 def first_to_fix(ranked: Sequence[Finding]) -> Finding | None:
-    """The first, unless a firm straggler comes near it.
+    """The first, unless a firm finding on who keeps the others waiting comes near it.
 
-    A straggler's gain is what its peers attain. Most others are bounds, for work that is all gone.
+    Its gain is what other workers attain. Most others are bounds, for work that is all gone.
     """
     best_ms = max((finding.worth[0] for finding in ranked if finding.advice), default=0)
-    stragglers = (
+    holdups = (
         finding
         for finding in ranked
-        if finding.names_straggler and finding.confidence == "firm"
+        if finding.is_holdup and finding.confidence == "firm"
         if finding.worth[0] >= thresholds.STRAGGLER_LEADS * best_ms
         if finding.worth[0] >= thresholds.SMALLEST_FINDING * finding.evidence["overall_ms"]
     )
-    return next(chain(stragglers, ranked), None)
+    return next(chain(holdups, ranked), None)
 
 
 class Cards(NamedTuple):

@@ -44,6 +44,7 @@ def _environment() -> jinja2.Environment:
         "ms": _text.duration,
         "n": _text.number,
         "percent": _text.percent,
+        "premise": wording.premise_of,
         "prose": _text.prose,
         "scaled": words.scaled,
         "shown": _text.shown,

@@ -87,8 +87,9 @@ def _as_a_kernel(name: str) -> _Kept:
 def _both_ends(name: str, width: int) -> _Kept:
     """A path is cut at its slashes."""
     head, tail = width // 3, len(name) - (width - width // 3 - 1)
-    if name.count("/", head // 2, tail + head) > 1:
-        head, tail = name.rfind("/", 0, head) + 1, max(name.find("/", tail, tail + head), tail)
+    head = name.rfind("/", 0, head) + 1 or head
+    if (slash := name.find("/", tail, tail + width // 3)) >= 0:
+        tail = slash
     return (0, head), (tail, len(name))
 
 

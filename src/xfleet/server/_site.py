@@ -113,17 +113,16 @@ class Site:
         view = None if asked.step is None else alignment.span_of(asked.step, *asked.steps)
         focus = Focus(
             devices=[asked.device, asked.peer_device],
-            name=finding and finding.cause,
+            name=(cause := finding.cause if finding else None),
+            kernels=alignment.kernels_of(cause),
             is_on_host=bool(finding and finding.kind in _ON_THE_HOST),
             window=view,
         )
         with self._merging:
             merged = MergedTrace(alignment, options)
             selected = merged.write_in_focus(file, focus)
-        if view and selected:  # A host may be well ahead of the step on its device.
-            view = min(view[0], selected[0]), max(view[1], selected[1])
         if view:
-            file.write(opening_view(*view))
+            file.write(opening_view(*_with_room_for(selected, view) if selected else view))
         return file.getvalue(), {
             "title": _for_a_header(asked.title),
             "heading": finding and _for_a_header(wording.title_of(finding)),
@@ -131,7 +130,7 @@ class Site:
             "notes": [*map(_for_a_header, first_of(merged.notes, 4))],
             "events": merged.events,
             "events_dropped": merged.events_dropped,
-            "viewer_arguments": _deep_link(view, selected),
+            "viewer_arguments": _selecting(selected) if selected else {},
         }
 
     def stored_file(self, name: str) -> Iterator[bytes] | None:
@@ -166,15 +165,17 @@ def _for_a_header(text: str) -> str:
     return shown(text[:_LONGEST_TEXT] + "…" * (len(text) > _LONGEST_TEXT))
 
 
-def _deep_link(view: Window | None, selected: Window | None) -> dict[str, str]:
+def _with_room_for(selected: Window, view: Window) -> Window:
+    """A host may be ahead of its step. And Perfetto zooms far out if it fills half the view."""
+    start, end = min(view[0], selected[0]), max(view[1], selected[1])
+    margin = max(int(2.05 * (selected[1] - selected[0])) - (end - start), 0) // 2
+    return max(start - margin, 0), end + margin
+
+
+def _selecting(event: Window) -> dict[str, str]:
     """Perfetto selects the first slice with those times, which are rounded as in the trace."""
-    if not selected:
-        return {}
-    start, end = ((ps + 500) // 1000 for ps in selected)
-    link = {"ts": start, "dur": end - start}
-    if view:  # Else it would scroll to the selection.
-        link |= {"visStart": view[0] // 1000, "visEnd": view[1] // 1000}
-    return {name: str(ns) for name, ns in link.items()}
+    start, end = ((ps + 500) // 1000 for ps in event)
+    return {"ts": str(start), "dur": str(end - start)}
 
 
 def _is_ours(catalog: Catalog, name: str) -> bool:

@@ -1,6 +1,6 @@
 """Finds the event that a reader has come for, and gives its thread a place of its own."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from xfleet.trace._processes import Process, unused_ids
 from xfleet.trace._read import Window
 from xfleet.trace._templates import title
+from xfleet.xspace import Kind
 
 
 class Event(NamedTuple):
@@ -19,13 +20,13 @@ class Event(NamedTuple):
 
 
 def longest_event(
-    processes: Iterable[Process], name: str | None, window: Window | None
+    processes: Iterable[Process], names: Collection[str] | None, window: Window | None
 ) -> Event | None:
-    """Of those with that name, or of all: the one with most time in the window."""
+    """Of those with one of the names, or of all: the one with most time in the window."""
     found: list[tuple[tuple[int, int], Event]] = []
     for process in processes:
         plane = process.plane
-        is_named = [name in (None, kind.name, title(kind)) for kind in plane.kinds]
+        is_named = [names is None or not _names_of(kind).isdisjoint(names) for kind in plane.kinds]
         at = np.flatnonzero(np.array(is_named, bool)[plane.kind[process.rows]])
         if not len(at):
             continue
@@ -36,6 +37,11 @@ def longest_event(
         event = Event(process, thread, int(start[best]), int(start[best] + length[best]))
         found.append(((int(inside[best]), int(length[best])), event))
     return max(found, key=lambda each: each[0])[1] if found else None
+
+
+def _names_of(kind: Kind) -> set[str]:
+    """JAX puts `$` before a Python function, and TensorFlow puts an op's type after it."""
+    return {title(kind), kind.name, kind.name.removeprefix("$"), kind.name.rpartition(":")[0]}
 
 
 def with_thread_apart(processes: Sequence[Process], event: Event) -> tuple[Process, list[Process]]:

@@ -26,6 +26,7 @@ from xfleet.wording._gains import (
     bound_called,
     outcome_sentence,
     prediction_sentences,
+    premise_of,
     together_sentence,
     why_no_prediction,
 )

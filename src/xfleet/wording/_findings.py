@@ -47,6 +47,9 @@ _TITLES = {
     "collective late_peers": "Workers wait for each other",
     "bubble": "The pipeline's bubble",
     "outlier_step": "Stalls",
+    "outlier_step input": "Stalls for input",
+    "outlier_step checkpoint": "Stalls for checkpoints",
+    "outlier_step compiling": "Stalls for compiling",
     "memory": "Memory is nearly full",
     "doubt": "A limit of the profiles",
 }
@@ -90,7 +93,8 @@ def title_of(finding: Finding) -> str:
     """What it is about, in a few words and with no figures."""
     e, kind = finding.evidence, finding.kind
     if kind == "op":
-        return (subject := ops_called(e))[0].upper() + subject[1:]
+        subject = ops_called(e).replace(" of one kind", f" like {code(e['op']['name'])}")
+        return subject[0].upper() + subject[1:]
     if finding.is_holdup:
         return _HOLDUP_TITLES[kind].format(names_listed(e["workers"]))
     title = _TITLES.get(f"{kind} {finding.reason}") or _TITLES[kind]

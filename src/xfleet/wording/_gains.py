@@ -65,6 +65,13 @@ def gain_text(e: Evidence) -> str:
     return " ".join(["", text, *(sentence for sentence, applies in limits.items() if applies)])
 
 
+def premise_of(finding: Finding) -> str:
+    """What its gain assumes, where that is more than a reader would take a fix to mean."""
+    gain = finding.evidence.get("gain", {})
+    is_all_gone = gain.get("how") == "gone" and not gain.keys() & {"name", "activity"}
+    return _condition(gain) if is_all_gone or gain.get("how") == "no_waiting" else ""
+
+
 def _condition(gain: Evidence) -> str:
     how = gain.get("how", "like_peers")
     if how == "attainable":

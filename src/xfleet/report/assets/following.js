@@ -107,7 +107,6 @@ function update(newer) {
   const staysOn = view.isConnected && runsBefore.length > 0;
   if (!staysOn) homeId = firstId;
   showView(staysOn ? view : byId(firstId));
-  markSection();
   const focused = findFocus && findFocus();
   if (focused && focused !== document.activeElement) {
     if (focused.tabIndex < 0) focused.tabIndex = -1;

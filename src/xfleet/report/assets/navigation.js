@@ -36,6 +36,7 @@ function showView(view) {
   for (const each of all(".view")) each.classList.toggle("shown", each === view);
   markCurrent(all("#views a"), byId(`to-${view.id}`));
   document.title = `${view.dataset.title} · xfleet`;
+  markSection();
 }
 
 function markSection() {
@@ -73,8 +74,9 @@ addEventListener("popstate", ({ state }) => {
   route();
   const typed = !state && byId(location.hash.slice(1));
   if (typed) reveal(typed);
-  else linksFollowed[state?.link]?.focus({ preventScroll: true });
 });
+// Not on popstate, after which the browser gives the focus to whatever the address names.
+addEventListener("hashchange", () => linksFollowed[history.state?.link]?.focus({ preventScroll: true }));
 addEventListener("scroll", markSection, { passive: true });
 on("click", "a[href^='#']", (link, click) => {
   if (!isPlainClick(click) || click.defaultPrevented) return;
@@ -125,7 +127,6 @@ on("keydown", "search", (box, event) => {
 addEventListener("DOMContentLoaded", () => {
   document.body.classList.add("has-script");
   route();
-  markSection();
   const named = byId(location.hash.slice(1));
   if (named && !history.state) reveal(named);
   history.replaceState({}, "");

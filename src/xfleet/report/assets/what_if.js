@@ -8,7 +8,7 @@ let question = { run: null, from: null, asking: new AbortController(), typing: 0
 
 function queryOfChanges() {
   const query = new URLSearchParams({ run: decodeURIComponent(question.run) });
-  for (const change of all(":scope > ul > li", panel)) {
+  for (const change of byId("changes-asked").children) {
     const { fix, name, how, percent } = Object.fromEntries(all("[name]", change).map((each) => [each.name, each]));
     if (fix) query.append("fix", fix.value);
     if (!how) continue;
@@ -44,7 +44,7 @@ function addChange({ fix, name = "" }, title) {
     const change = byId(fix ? "a-fix" : "a-change").content.firstElementChild.cloneNode(true);
     input = Object.assign(change.querySelector(`[name=${field}]`), { value });
     change.querySelector(".text")?.append("Fixed: ", ...asProse(title));
-    panel.querySelector("ul").append(change);
+    byId("changes-asked").append(change);
   }
   input.parentElement.querySelector(fix ? "button" : value ? "[name=percent]" : "[name=name]").focus();
   predict();
@@ -53,7 +53,7 @@ function addChange({ fix, name = "" }, title) {
 function closePanel() {
   if (panel.contains(document.activeElement)) question.from?.focus({ preventScroll: true });
   panel.hidden = true;
-  panel.querySelector("ul").replaceChildren();
+  byId("changes-asked").replaceChildren();
   byId("prediction").replaceChildren();
 }
 
