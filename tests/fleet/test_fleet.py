@@ -93,7 +93,7 @@ def test_a_question_about_one_run_opens_no_shard_of_another(tmp_path):
     ("typed", "said"),
     [
         ("sl", "slow-host: worker-3 is"),
-        ("latest", "slow-host: worker-3 is"),
+        ("latest", "No host holds up baseline"),
         ("x", "there is no run x"),
     ],
 )

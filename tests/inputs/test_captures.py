@@ -378,7 +378,7 @@ def test_the_clock_of_a_large_xspace_takes_one_read(monkeypatch):
     monkeypatch.setattr(Storage, "read", lambda *a, **k: reads.append(a) or read_range(*a, **k))
     monkeypatch.setattr("xfleet.readers._headers.HEAD_BYTES", 5000)
     header = read_header(Storage(), str(SLOW_HOST[3]), SLOW_HOST[3].stat().st_size)
-    assert (len(reads), header.began) == (1, pytest.approx(1798202528.0236286, abs=1e-6))
+    assert (len(reads), header.began) == (1, pytest.approx(1798862858.7578347, abs=1e-6))
 
 
 def test_a_header_has_the_clock_of_its_real_profile(shared):

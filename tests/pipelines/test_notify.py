@@ -10,14 +10,15 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.buckets import json_server, webhook
-from tests.support.commands import SAMPLES, xfleet
+from tests.support.commands import xfleet
+from tests.support.folders import STORED_INPUTS
 from tests.support.waiting import eventually, watching
 from xfleet import UsageError
 from xfleet.report import Webhook, _webhook, begin_notices, send_notices
 from xfleet.storage import Storage
 from xfleet.store import Catalog, Folder
 
-RUNS = SAMPLES / "plugins/profile"
+RUNS = STORED_INPUTS  # For its slow run is the later.
 
 
 def test_a_slow_run_is_posted_again_until_it_is_taken_and_the_url_is_kept_secret(tmp_path):

@@ -14,6 +14,8 @@ FORMAT_1 = ROOT / "tests/data/format-1"
 FORMAT_1_MODELS = ROOT / "tests/data/format-1-models"
 FORMAT_2 = ROOT / "tests/data/format-2"
 FORMAT_2_COMPLETE = ROOT / "tests/data/format-2-complete"  # With every table, and with tags.
+# The profiles that those were made from. `slow-host` was recorded after `baseline`.
+STORED_INPUTS = ROOT / "tests/data/stored-inputs"
 FOR_EVERY_TABLE = ["--events", "--direct_num_workers=1"]
 
 
@@ -40,7 +42,7 @@ def copy_format_1_inputs(logs):
     """Those of the inputs of the stored folder that are among the samples."""
     for number in (1, 2, 3):
         name = f"slow-host/worker-{number}.xplane.pb"
-        put(logs / name, (SAMPLES / "plugins/profile" / name).read_bytes())
+        put(logs / name, (STORED_INPUTS / name).read_bytes())
     records = min((SAMPLES / "nodes").iterdir())
     put(logs / "nodes" / records.name, records.read_bytes())
     return logs
@@ -49,7 +51,7 @@ def copy_format_1_inputs(logs):
 def copy_format_2_inputs(logs):
     """The profiles that the complete folder read from `gs://logs/in`."""
     for night, run in [("night1", "baseline"), ("night2", "slow-host")]:
-        shutil.copytree(SAMPLES / "plugins/profile" / run, logs / "nightly" / night)
+        shutil.copytree(STORED_INPUTS / run, logs / "nightly" / night)
     shutil.copytree(ROOT / "tests/data/pytorch", logs / "pytorch")
     return logs
 

@@ -113,7 +113,9 @@ def trace_of(loaded):
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_traces_with_no_output_folder(tmp_path, shuffled):
     xfleet("run", SAMPLES, "--output", tmp_path, "--max_events=50")
-    expected = [item for item in contents(tmp_path).items() if item[0].startswith("traces")]
+    stored = contents(tmp_path)
+    names = (f"traces/{each.parent.name}/{each.name}" for each in SAMPLES.glob("plugins/*/*/*"))
+    expected = [(n, stored[n]) for n in (n.replace("xplane.pb", "trace.json.gz") for n in names)]
     with beam.Pipeline("FnApiRunner") as pipeline:
         loaded = pipeline | xf.FindInputs(SAMPLES / "plugins/profile") | xf.ReadInputs()
         converted = loaded | xf.ConvertToTraces(TraceOptions(max_events=50))

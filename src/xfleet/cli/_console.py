@@ -30,9 +30,7 @@ def is_debugging() -> bool:
 
 
 def terminal_width(stream: IO[str]) -> int | None:
-    """None for a pipe or a file, unless `COLUMNS` gives one."""
-    if (columns := os.environ.get("COLUMNS", "")).isdecimal():
-        return int(columns) or None
+    """None for a pipe or a file, whatever `COLUMNS` a parent has left behind."""
     return os.get_terminal_size(stream.fileno()).columns or None if stream.isatty() else None
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
-_RECORDS_IN_A_PIPE = 160  # Columns. A log has no width, but a kernel's name can take a thousand.
+_RECORDS_IN_A_PIPE = 200  # Columns. A log has no width, but a kernel's name can take a thousand.
 
 
 def add_format_argument(parser: argparse.ArgumentParser) -> None:

@@ -25,7 +25,7 @@ function noteWhatWasSent(page) {
 
 /** Returns a function that finds this element again, or its like in a newer page. */
 function finderOf(element) {
-  const keyOf = (row) => row.dataset.key ?? row.cells[0].textContent.replace(/^\d+ /, "");
+  const keyOf = (row) => row.dataset.key ?? nameIn(row);
   const [holder, row] = [element.closest("[id]"), element.closest("tbody tr")];
   const rowsLike = (root) => all("tbody tr", root).filter((each) => keyOf(each) === keyOf(row));
   const [twin, at] = [row && rowsLike(holder).indexOf(row), all(element.localName, row ?? holder).indexOf(element)];
@@ -93,8 +93,8 @@ function inSight() {
 function update(newer) {
   noteWhatWasSent(newer);
   const view = shownView();
-  const textOf = (element) => all(":scope > *", element).map((part) => sent.get(part)).join();
-  const [before, runsBefore] = [textOf(view), all(".run").map(({ id }) => id)];
+  const sourceOf = (element) => all(":scope > *", element).map((part) => sent.get(part)).join();
+  const [before, runsBefore] = [sourceOf(view), all(".run").map(({ id }) => id)];
   const places = (scrollY ? inSight() : []).map((each) => [finderOf(each), each.getBoundingClientRect().top]);
   const findFocus = document.activeElement.closest("main, #views") && finderOf(document.activeElement);
   const firstId = newer.querySelector(".view").id;
@@ -118,7 +118,7 @@ function update(newer) {
 
   const added = all("#views a").map((link) => byId(link.hash.slice(1))).filter((each) => each.matches(".run") && !runsBefore.includes(each.id));
   if (added.length) tell(`New: ${added[0].dataset.title}${added[1] ? `, and ${added.length - 1} more` : ""}.`, added[0]);
-  else tell(textOf(view) === before ? "The folder has new results." : `There are new results for ${view.dataset.title}.`);
+  else tell(sourceOf(view) === before ? "The folder has new results." : `There are new results for ${view.dataset.title}.`);
 }
 
 function tell(text, view) {

@@ -62,19 +62,28 @@ function reveal(element) {
   focused.focus({ preventScroll: true });
 }
 
-/** The browser keeps the scroll position of the place that is left, and we keep its focus. */
+/** The browser would restore it in the view that is being left, so we keep it ourselves. */
+const notePlace = (more) => history.replaceState({ ...history.state, scrollY, ...more }, "");
+
 function go(hash, element = byId(hash.slice(1))) {
-  history.replaceState({ link: linksFollowed.push(document.activeElement) - 1 }, "");
+  notePlace({ link: linksFollowed.push(document.activeElement) - 1 });
   history.pushState({}, "", hash);
   route();
   if (element) reveal(element);
 }
 
-addEventListener("popstate", ({ state }) => {
+function arrive() {
+  const [{ state }, wasCovered] = [history, document.querySelector("dialog[open]")];
   route();
-  const typed = !state && byId(location.hash.slice(1));
-  if (typed) reveal(typed);
-});
+  const named = byId(location.hash.slice(1));
+  if (wasCovered) return; // The page has stayed as it was, behind a timeline.
+  if (state?.scrollY !== undefined) scrollTo(0, state.scrollY);
+  else if (named) reveal(named);
+}
+
+history.scrollRestoration = "manual";
+addEventListener("popstate", arrive);
+addEventListener("scrollend", () => notePlace());
 // Not on popstate, after which the browser gives the focus to whatever the address names.
 addEventListener("hashchange", () => linksFollowed[history.state?.link]?.focus({ preventScroll: true }));
 addEventListener("scroll", markSection, { passive: true });
@@ -84,10 +93,14 @@ on("click", "a[href^='#']", (link, click) => {
   go(link.hash);
 });
 
+const textOf = (...nodes) => nodes.map((node) => node.textContent).join("").replace(/\s+/g, " ").trim();
+/** Without the notes and the rank beside it. */
+const nameIn = (row) => textOf(...[...row.cells[0].childNodes].filter((node) => !node.matches?.("small, .rank")));
+
 function describe(element) {
   const run = element.closest(".run").dataset.title;
   if (!element.cells) return `In ${run}: ${element.textContent}`;
-  const [name, figure] = [...element.cells].map((cell) => cell.textContent.replace(/\s+/g, " ").trim());
+  const [name, figure] = [nameIn(element), textOf(element.cells[1])];
   if (!element.dataset.place) return `${name.slice(0, 80)}${name.length > 80 ? "…" : ""} in ${run}: ${figure}`;
   const peers = all("[data-place]", element.parentElement).length.toLocaleString("en");
   const worker = name.includes(element.dataset.host) ? name : `${element.dataset.host} ${name}`;
@@ -96,7 +109,7 @@ function describe(element) {
 
 function search() {
   const wanted = byId("search").value.trim().toLowerCase();
-  const nameOf = (element) => `${element.dataset.host ?? ""} ${element.cells?.[0].textContent ?? ""}`;
+  const nameOf = (element) => `${element.dataset.host ?? ""} ${element.cells ? nameIn(element) : ""}`;
   const isHere = (element) => shownView().contains(element);
   const matches = wanted ? [...all("[data-host]"), ...all("[data-op]")] : [];
   const found = matches.filter((each) => nameOf(each).toLowerCase().includes(wanted));
@@ -126,8 +139,5 @@ on("keydown", "search", (box, event) => {
 
 addEventListener("DOMContentLoaded", () => {
   document.body.classList.add("has-script");
-  route();
-  const named = byId(location.hash.slice(1));
-  if (named && !history.state) reveal(named);
-  history.replaceState({}, "");
+  arrive();
 });
