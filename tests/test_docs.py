@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import re
 import shlex
@@ -56,6 +57,22 @@ def test_the_recipe_for_ci_passes_a_like_run_and_fails_a_slower_one(tmp_path):
     ]
 
 
+@pytest.mark.slow
+def test_the_page_for_scripts_finds_a_fix_and_confirms_it():
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/scripts.md").read_text(), re.DOTALL)
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    subprocess.run(["sh", "-ec", "".join(blocks)], env=os.environ | path, check=True)
+    names = "findings", "budget", "predicted", "verdicts"
+    findings, budget, (predicted,), (verdict,) = (
+        json.loads(Path(f"{name}.json").read_text()) for name in names
+    )
+    assert (findings[0]["hosts"], findings[0]["cause"]) == (["worker-3"], "load_batch")
+    assert sum(part["cost_ms"] for part in budget) == pytest.approx(predicted["overall_ms"])
+    assert verdict["verdict"] == "faster"
+    gained_ms = verdict["baseline_overall_ms"] - verdict["run_overall_ms"]
+    assert findings[0]["gain_ms"] == predicted["gain_ms"] == pytest.approx(gained_ms, rel=0.1)
+
+
 def test_the_page_of_views_is_current():
     assert document_views.PAGE.read_text() == document_views.page(), "run `make docs`"
 
@@ -72,7 +89,7 @@ def test_the_commands_in_the_readme_run():
 @pytest.mark.parametrize("page", [page for page in PAGES if "```console" in page.read_text()])
 def test_commands_print_what_the_page_shows(page, sample_output):
     """But for where lines break. A line of `...` stands for what is left out."""
-    shutil.copytree(sample_output, "out/demo" if page.name == "README.md" else "out/mine")
+    shutil.copytree(sample_output, "out/mine")
     sessions = "".join(re.findall(r"```console\n(.*?)```", page.read_text(), re.DOTALL))
     for command, _, shown in (each.partition("\n") for each in sessions.split("$ xfleet ")[1:]):
         result = xfleet(*shlex.split(command))

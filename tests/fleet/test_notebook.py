@@ -31,7 +31,7 @@ def test_they_display_as_cards_and_leave_the_notebook_as_it_is(answers, browser)
         page.evaluate("html => document.body.insertAdjacentHTML('beforeend', html)", "".join(cells))
         assert page.evaluate(style) == before
 
-        assert said(page, ".headline .lead") == ["worker-3 is a straggler"]
+        assert said(page, ".headline .lead") == ["worker-3 is a straggler, in `load_batch`"]
         assert said(page, ".card .text") == [finding.text for finding in explanation.findings[:3]]
         assert page.locator(".slow_host").evaluate("e => getComputedStyle(e).borderRadius") == "8px"
         changed, predicted = said(page, ".card.faster")

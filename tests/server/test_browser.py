@@ -223,7 +223,7 @@ def test_an_update_keeps_the_readers_place_and_says_what_is_new(browser, tmp_pat
         (tmp_path / "all/host-0.xplane.pb").rename(tmp_path / "logs/first/host-0.xplane.pb")
         ingest(tmp_path / "logs")
         expect(page.locator("#news")).to_contain_text("There are new results for first.")
-        assert said(page, ".headline .lead") == ["host-0 is a straggler"]
+        assert said(page, ".headline .lead") == ["host-0 is a straggler, in `extra`"]
         assert column(heat, 1) == [f"host-{n}" for n in range(5, -1, -1)]
         assert place() == before and page.evaluate("scrollY") != scrolled
 

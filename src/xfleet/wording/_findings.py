@@ -51,7 +51,6 @@ _TITLES = {
     "outlier_step checkpoint": "Stalls for checkpoints",
     "outlier_step compiling": "Stalls for compiling",
     "memory": "Memory is nearly full",
-    "doubt": "A limit of the profiles",
 }
 _HOLDUP_TITLES = {
     "slow_host": "{} is a straggler",
@@ -96,8 +95,9 @@ def title_of(finding: Finding) -> str:
         subject = ops_called(e).replace(" of one kind", f" like {code(e['op']['name'])}")
         return subject[0].upper() + subject[1:]
     if finding.is_holdup:
-        return _HOLDUP_TITLES[kind].format(names_listed(e["workers"]))
-    title = _TITLES.get(f"{kind} {finding.reason}") or _TITLES[kind]
+        title = _HOLDUP_TITLES[kind].format(names_listed(e["workers"]))
+        return f"{title}, in {code(e['cause']['name'])}" if finding.reason == "one_op" else title
+    title = _TITLES.get(f"{kind} {finding.reason}") or _TITLES.get(kind, kind.replace("_", " "))
     if kind == "sync" and e.get("sync_ms", e["cost_ms"]) < _MOST_OF_IT * e["cost_ms"]:
         return "Several syncs"
     return (
