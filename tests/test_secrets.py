@@ -11,7 +11,7 @@ from tests.support.captures import NOON, jax_capture, job, pytorch_capture, save
 from tests.support.commands import put, query, results, xfleet
 from tests.support.serving import serving
 from tests.support.spaces import MS, event, host, line, plane, space
-from xfleet.report._text import without_home
+from xfleet.report._text import shown as on_the_page
 
 TOKEN = "hf_t0psecret"
 ENVIRONMENT = {
@@ -99,4 +99,4 @@ def test_the_report_shows_neither_where_the_inputs_are_nor_a_home_folder(tmp_pat
 )
 def test_what_is_taken_for_a_home_folder(monkeypatch, text, shown):
     monkeypatch.setenv("HOME", "/scratch/me")
-    assert without_home(text) == shown
+    assert on_the_page(text) == shown

@@ -391,8 +391,8 @@ LEAST_DELAY_MADE_UP = 0.5
 """Share of a late start by which an input span is shorter. A wait makes up all, and work none."""
 
 # What a fix would gain.
-STRAGGLER_LEADS = 0.5
-"""Share of the best gain that has advice. With this much, a firm straggler is the first to fix."""
+SURER_GAIN_LEADS = 0.5
+"""Share of the best gain. With this much, a straggler or a known remedy is the first to fix."""
 
 ATTAINABLE = 0.75
 """Efficiency. Vendors' best kernels sustain about this much of a datasheet's peak."""

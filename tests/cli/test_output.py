@@ -59,6 +59,13 @@ def test_other_output_fits_too(long_names, words, width):
     assert width / 2 < max(len(line) for line in lines if "`xxx" not in line) <= width
 
 
+def test_a_narrow_table_keeps_what_tells_its_rows_apart(sample_output):
+    titles = in_a_terminal(70, "explain", sample_output, "--run=baseline", "--by=part")[0].split()
+    assert {"activity", "cost_ms"} <= {*titles} and "step_name" not in titles
+    lines = in_a_terminal(80, "stragglers", sample_output)
+    assert "load_batch" in next(line for line in lines if line.startswith("slow-host  worker-3"))
+
+
 def test_a_pipe_gets_short_rows_from_diff_and_whole_ones_from_the_rest(long_names):
     assert max(map(len, xfleet("diff", long_names, "before", "after").out.splitlines())) <= 200
     assert KERNEL in xfleet("diff", long_names, "before", "after", "--format=csv").out

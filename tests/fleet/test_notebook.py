@@ -35,7 +35,7 @@ def test_they_display_as_cards_and_leave_the_notebook_as_it_is(answers, browser)
         assert said(page, ".card .text") == [finding.text for finding in explanation.findings[:3]]
         assert page.locator(".slow_host").evaluate("e => getComputedStyle(e).borderRadius") == "8px"
         changed, predicted = said(page, ".card.faster")
-        assert f"{diff.percent:+.1f}%" in changed and f"run {ms(diff.run_ms)}" in changed
+        assert f"{diff.percent:+.1f}%" in changed and f"after {ms(diff.run_ms)}" in changed
         assert f"predicted {ms(prediction.rows[0].predicted_ms)}" in predicted
 
 

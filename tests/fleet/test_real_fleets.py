@@ -46,7 +46,7 @@ def holdups(output, run):
 def test_the_page_opens_each_finding_where_it_shows(output):
     with serving(output) as server:
         page = server.ask("/?run=slow-worker&run=jax-fsdp-a100&run=dlrm-8rank").body.decode()
-    cards = re.findall(r'class="card (\w+)".*?href="timeline#(.*?)"', page, re.DOTALL)
+    cards = re.findall(r'class="card (\w+)" id.*?href="#timeline\?(.*?)"', page, re.DOTALL)
     links = [(kind, parse_qs(html.unescape(link))) for kind, link in cards]
     (idle,) = (q for kind, q in links if (kind, q["run"]) == ("host_bound", ["slow-worker"]))
     assert idle["host"][0] in ("rank-052", "rank-056", "rank-060")

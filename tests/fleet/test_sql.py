@@ -1,4 +1,3 @@
-import io
 import json
 import re
 from pathlib import Path
@@ -86,12 +85,9 @@ def test_a_time_that_python_cannot_hold_is_a_message(sample_output):
     assert (ran.status, "cannot print t" in ran.err, "::TEXT" in ran.err) == (1, True, True)
 
 
-@pytest.mark.parametrize(("is_terminal", "shown"), [(True, "\\x1b[2J"), (False, "\x1b[2J")])
-def test_csv_cannot_steer_a_terminal_but_is_whole_in_a_file(monkeypatch, is_terminal, shown):
-    monkeypatch.setattr("sys.stdout", out := io.StringIO())
-    out.isatty = lambda: is_terminal
+def test_csv_cannot_steer_a_terminal(capsys):
     print_dicts([{"name": "\x1b[2J"}], "csv")
-    assert out.getvalue() == f"name\r\n{shown}\r\n"
+    assert capsys.readouterr().out == "name\r\n\\x1b[2J\r\n"
 
 
 def test_errors_are_messages(sample_output, tmp_path):

@@ -114,7 +114,7 @@ def test_only_some_runs(history):
 
 
 def test_the_report_holds_a_run_against_the_one_before_it_in_its_job(history, monkeypatch):
-    monkeypatch.setattr("xfleet.report._regressions.RUNS_EXAMINED", 9)
+    monkeypatch.setattr("xfleet.report._changes.RUNS_EXAMINED", 9)
     ran = xfleet("report", history)
     (alarm,) = (line for line in (ran.out + ran.err).splitlines() if " against " in line)
     assert ("in last/n11 against" in alarm, "in last/n10 " in alarm) == (True, True)
@@ -133,8 +133,12 @@ def test_a_host_that_is_slow_in_run_after_run(tmp_path):
 
 def test_two_real_jobs_that_drift(shared, tmp_path):
     xfleet("run", shared.parent / "cases/diff/nightly", "--output", tmp_path)
-    page = re.sub("</?(code|span)[^>]*>", "", (tmp_path / "report.html").read_text())
-    pairs = re.findall(r" in (\w+)/night\d against [^<]*? in (\w+)/night", page)
+    page = (tmp_path / "report.html").read_text()
+    drifts = re.findall(r"(\w+)/jit_train_step drifts: [^<]*the cause is load_batch", page)
+    assert set(drifts) == {"small", "large"}
+    pairs = re.findall(
+        r" in (\w+)/night\d against .*? in (\w+)/night", xfleet("report", tmp_path).err
+    )
     assert set(pairs) == {("large", "large")}
     ran = xfleet("trend", tmp_path, "--format=json")
     assert {row["job"]: row["drift_percent"] for row in ran.rows} == {

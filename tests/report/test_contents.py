@@ -43,7 +43,8 @@ def test_it_opens_with_a_headline_and_shows_one_run_at_a_time(opened, sample_out
     )
     stored = query(sample_output, "SELECT text, gain_ms FROM findings WHERE run = 'slow-host'")
     step, gain, first = said(page, ".headline > div")
-    assert ms(overall_ms) in step and ms(stored[0][1]) in gain and ms(top_gain_ms) in gain
+    assert ms(overall_ms) in step and ms(stored[0][1]) in gain
+    assert f"gains at most {ms(top_gain_ms)}." in said(page, ".findings > .quiet")[0]
     assert first.startswith("Fix first worker-3 is a straggler")
     assert is_on_screen(page.locator(".headline:visible"))
     assert said(page, ".findings .text") == [text for text, _ in stored[:3]]
@@ -94,6 +95,13 @@ def test_a_drift_comes_at_the_top_with_its_cause_and_looks_like_one(opened, tmp_
     heights = heights_of_the_dots(page)
     assert np.all(np.diff(heights) > 0) and heights[-1] > 0.6
     assert {"100 ms", "110 ms", "night0"} <= {*said(page, ".history span")}
+
+
+def test_a_drift_does_not_hide_a_large_regression_with_the_same_cause(opened, tmp_path):
+    nights(tmp_path, [*np.linspace(80, 92, 20), 150])
+    changes = said(opened(ingest(tmp_path)), ".change")
+    assert re.match(r"slower .* in nightly/night20 against .*\(\+5\d\.\d%\): slower", changes[0])
+    assert re.match(r"drifts slower .* to nightly/night19 \(11\d\.\d ms\)", changes[1])
 
 
 def test_noise_looks_flat_and_another_jobs_regression_is_told_of(opened, tmp_path):
@@ -152,7 +160,9 @@ def assert_lateness_is_the_mean_of_the_cells(page):
 
 
 def test_a_worker_is_compared_with_its_own_stage(opened, shared, tmp_path):
-    page = opened(read(tmp_path, shared / "fleets/long-last-stage"))
+    page = opened(output := read(tmp_path, shared / "fleets/long-last-stage"))
+    rank = page.inner_text(".slow_group h4 small")
+    assert f"Fix {rank} first, since its gain is what other" in xfleet("explain", output).out
     assert said(page, ".headline .lead") == ["The stage on rank-006 and rank-007 has too much work"]
     assert page.locator(".findings .card").first.get_attribute("class") == "card slow_group"
     stages = page.locator(".stages")
@@ -253,6 +263,13 @@ def test_a_run_that_is_not_drawn_says_so_and_can_be(opened, tmp_path, monkeypatc
     assert opened(output).locator(".run h2").all_text_contents() == ["night1"]
 
 
+def test_a_run_that_cannot_be_explained_still_has_its_step_time(opened, shared, tmp_path):
+    page = opened(read(tmp_path, shared.parent / "cases/steps/no-device-events"))
+    step, gain, first = said(page, ".headline > div")
+    assert "10.0 ms" in step and "Not known" in gain and first.startswith("Fix first Cannot tell")
+    assert "What to fix" not in page.inner_text("main")
+
+
 def test_a_folder_with_no_readable_profile_says_why(opened, tmp_path):
     put(tmp_path / "logs/a.xplane.pb", b"")
     xfleet("run", tmp_path / "logs", "--output", tmp_path / "out")
@@ -292,6 +309,8 @@ def test_all_kinds_of_real_profile(opened, shared_output, width, scheme):
     for (run,) in query(shared_output, "SELECT run FROM runs"):
         page.locator("#views").get_by_text(run, exact=True).click()
         assert said(page, "h2") == [run]
+        row = page.locator(f"#index [data-title='{run}'] .words")
+        assert row.text_content().startswith(page.text_content(".shown .lead")), run
         assert not re.search(INTERNAL, page.inner_text("body")), run
         assert page.evaluate(NUMBERS_OUT_OF_VIEW) == 0, run
         size = page.evaluate("[document.documentElement.scrollWidth, document.body.scrollHeight]")

@@ -12,6 +12,7 @@ from tests.support.jobs import ingest, write_run
 from tests.support.pages import column, is_on_screen, said, top_of
 from tests.support.serving import serving
 from xfleet.fleet import Fleet, what_if
+from xfleet.report import _page
 from xfleet.server import _site
 from xfleet.words import ms
 
@@ -123,6 +124,14 @@ def test_a_timeline_has_an_address_and_escape_and_back_close_it(browser, sample_
             expect(page.locator("#timeline")).to_be_hidden()
             assert page.evaluate("scrollY") == before[1]
 
+        cell.click()
+        viewer_showing_tracks(page)
+        page.reload()
+        viewer_showing_tracks(page)
+        page.keyboard.press("Escape")
+        expect(page).to_have_url(before[0])
+        page.wait_for_function(f"() => scrollY === {before[1]}")
+
         tab = page.context.new_page()
         tab.goto(address)
         expect(tab).to_have_title(re.compile(r"slow-host, step 107: worker-0 and worker-\d"))
@@ -233,6 +242,33 @@ def test_an_update_keeps_the_readers_place_and_says_what_is_new(browser, tmp_pat
         assert place() == before and is_on_screen(page.locator("#news"))
         page.locator("#news").get_by_text("Show").click()
         assert said(page, "h2") == ["second"]
+
+
+def test_runs_that_are_not_drawn_have_addresses_and_are_no_news(browser, tmp_path, monkeypatch):
+    monkeypatch.setattr(_page, "_MOST_RUNS_DRAWN", 2)
+    for number in range(4):
+        write_run(tmp_path / f"night{number}", {"dot": 10 + number}, hosts=1, seed=number)
+    with reading(browser, output := ingest(tmp_path)) as page:
+        assert xfleet("forget", output, "--run=night2").status == 0
+        expect(page.locator("#news span")).to_have_text("No longer in the folder: night2.")
+        page.fill("#search", "night0")
+        page.keyboard.press("Enter")
+        for _ in range(2):
+            expect(page.locator(".shown h2")).to_have_text("night0")
+            page.reload()
+        expect(page.locator(".shown h2")).to_have_text("night0")
+        page.go_back()
+        expect(page.locator(".shown h2")).to_have_text("night3")
+
+
+def test_a_prediction_follows_the_folder(browser, tmp_path):
+    write_run(tmp_path / "run", {"dot": 10}, noise=0)
+    with reading(browser, ingest(tmp_path)) as page:
+        page.locator(".ops tr", has_text="dot").locator(".what-if").click()
+        expect(page.locator("#prediction")).to_contain_text("takes 6.00 ms instead of 11.0 ms")
+        write_run(tmp_path / "run", {"dot": 20}, noise=0)
+        ingest(tmp_path)
+        expect(page.locator("#prediction")).to_contain_text("takes 11.0 ms instead of 21.0 ms")
 
 
 def test_a_new_folder_is_served_until_a_job_fills_it(browser, tmp_path):

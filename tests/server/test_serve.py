@@ -116,6 +116,16 @@ def test_the_device_of_a_cell_comes_first(shared_output):
     assert processes[min(processes)].endswith("GPU:6")
 
 
+def test_long_host_names_are_shown_from_where_they_differ(tmp_path):
+    for number in (0, 3):
+        data = (SAMPLES / f"plugins/profile/slow-host/worker-{number}.xplane.pb").read_bytes()
+        put(tmp_path / f"run/prod-us-central1-a3-megagpu-node-{number}-abcd.xplane.pb", data)
+    xfleet("run", tmp_path / "run", "--output", tmp_path / "out")
+    with serving(tmp_path / "out") as server:
+        processes = read_perfetto(server.ask("/trace?run=run").body).processes
+    assert {name.split()[0] for name in processes.values()} == {"…-node-0-abcd", "…-node-3-abcd"}
+
+
 def test_a_colleague_with_only_the_folder_is_told_what_it_lacks(tmp_path):
     logs = shutil.copytree(SAMPLES / "plugins/profile/slow-host", tmp_path / "run")
     xfleet("run", logs, "--output", tmp_path / "out", "--max_events=500")

@@ -10,7 +10,7 @@ from xfleet.analysis._breakdown import (
 )
 from xfleet.analysis._collectives import clock_offsets, collectives
 from xfleet.analysis._doubts import CAVEATS
-from xfleet.analysis._explain import explain
+from xfleet.analysis._explain import explain, first_to_fix
 from xfleet.analysis._finding import DOUBT, Evidence, Finding
 from xfleet.analysis._fix import Change, Selection
 from xfleet.analysis._gains import Replayable, replayable, top_gain_ms

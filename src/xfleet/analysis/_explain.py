@@ -3,12 +3,13 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from xfleet import thresholds
 from xfleet.analysis import (
     _bottlenecks,
     _communication,
@@ -61,6 +62,31 @@ def explain(run: Run) -> list[Finding]:
         digest = hashlib.blake2b(f"{subject} {seen[subject]}".encode(), digest_size=4).hexdigest()
         ranked.append(replace(finding, rank=rank, id=f"{finding.kind}-{digest}"))
     return ranked
+
+
+def first_to_fix(ranked: Sequence[Finding]) -> Finding | None:
+    """Of one kind of step's worded findings. It is the first, unless a surer gain comes near.
+
+    Most gains are bounds, for work that takes no time at all. A straggler's is what its peers do
+    attain, and a finding with advice at least has a known fix.
+    """
+
+    def gain_of(finding: Finding) -> float:
+        return finding.gain_ms if finding.gain_ms is not None else finding.cost_ms or 0
+
+    def comes_near(finding: Finding, rivals: Sequence[Finding]) -> bool:
+        least_ms = thresholds.SMALLEST_FINDING * finding.evidence["overall_ms"]
+        best_ms = max(map(gain_of, rivals), default=0)
+        return gain_of(finding) >= max(least_ms, thresholds.SURER_GAIN_LEADS * best_ms)
+
+    advised = [finding for finding in ranked if finding.advice]
+    holdups = [f for f in ranked if f.is_holdup and f.confidence == "firm"]
+    candidates = [
+        *(finding for finding in holdups if comes_near(finding, advised)),
+        *(finding for finding in advised if comes_near(finding, ranked)),
+        *ranked,
+    ]
+    return next(iter(candidates), None)
 
 
 def _priced(run: Run, finding: Finding) -> Finding:

@@ -91,7 +91,9 @@ def _kind_trend(name: str, runs: Sequence[PastRun], cause_of: CauseFinder) -> Ki
     times, errors = np.array([each.kinds[name] for each in runs]).T
     fit = find_changes(np.log(times), float(np.median(errors)))
     jumps = [shift(runs[c.at - 1 : c.at + 1], c.size) for c in fit.changes if not c.is_drift]
-    drifts = [shift(runs[start:end], rate) for start, end, rate in _drifts(fit.changes, len(runs))]
+    fitted = runs[:-1] if fit.is_last_odd else runs  # An odd last run is no part of a drift.
+    stretches = ((fitted[start:end], rate) for start, end, rate in _drifts(fit.changes, len(runs)))
+    drifts = [shift(stretch, rate) for stretch, rate in stretches if stretch[1:]]
     return KindTrend(name, runs, fit, jumps, drifts)
 
 

@@ -34,6 +34,16 @@ def terminal_width(stream: IO[str]) -> int | None:
     return os.get_terminal_size(stream.fileno()).columns or None if stream.isatty() else None
 
 
+def _prose_width(stream: IO[str]) -> int | None:
+    width = terminal_width(stream)
+    return width and min(width, _WIDEST_PROSE)
+
+
+def fits(line: str, stream: IO[str]) -> bool:
+    """Whether `say` would leave it whole."""
+    return len(line) <= (_prose_width(stream) or len(line))
+
+
 @contextmanager
 def while_read(stream: IO[str]) -> Iterator[None]:
     """A reader that leaves, as `| head` does, ends the writing but not the command's verdict."""
@@ -48,8 +58,8 @@ def say(text: str, file: IO[str] | None = None, *, is_prose: bool = True) -> Non
     """To standard error by default, since standard output is for rows."""
     stream = file or sys.stderr
     lines = [escaped(line.expandtabs()) for line in text.split("\n")]
-    if is_prose and (width := terminal_width(stream)):
-        lines = [_wrapped(line, min(width, _WIDEST_PROSE)) for line in lines]
+    if is_prose and (width := _prose_width(stream)):
+        lines = [_wrapped(line, width) for line in lines]
     with while_read(stream):
         print("\n".join(lines), file=stream)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from xfleet import UsageError
 from xfleet.cli._beam import quiet_beam
-from xfleet.cli._console import Exit, say
+from xfleet.cli._console import Exit, fits, say
 from xfleet.cli._folder import folder_at, open_fleet
 from xfleet.cli._job import add_reading_arguments, reading_options
 from xfleet.cli._rows import add_format_argument, print_rows
@@ -77,7 +77,7 @@ def _explain_profiles(arguments: argparse.Namespace) -> Exit:
         for problem in problems(summary):
             say(escaped(problem))
         _explain(open_fleet(arguments, output), arguments)
-        if arguments.format == "table":
+        if arguments.format == "table" and summary.events:
             say("\nNothing was kept. For the report, `whatif` and `diff`, use `xfleet run`.")
         return status_of(summary)
 
@@ -110,6 +110,7 @@ def _explain(fleet: "Fleet", arguments: argparse.Namespace) -> None:
             *_memory(overviews[name]),
             *_findings(findings[name]),
             *_together(kinds[name], findings[name]),
+            *_first_to_fix(findings[name]),
         ]
         for name, (run,) in results.rows(RUNS, names).items()
     )
@@ -167,7 +168,11 @@ def _budgets(kinds: Sequence[Row], budget: Sequence["BudgetPart"], run: Row) -> 
         for line in (lines | {line.label: line for line in budget_lines(parts)}).values():
             own = ms(line.cause_ms or 0)
             cause = line.cause and f"  {'all' if own == ms(line.ms) else own} in {line.cause}"
-            yield f"  {line.label:<24}{ms(line.ms):>12}{line.share:>6.0%}{cause or ''}"
+            figures = f"  {line.label:<24}{ms(line.ms):>12}{line.share:>6.0%}"
+            if cause and not fits(figures + cause, sys.stdout):
+                yield from [figures, f"    {cause}"]
+            else:
+                yield figures + (cause or "")
 
 
 def _memory(overview: "Overview") -> Iterator[str]:
@@ -192,6 +197,19 @@ def _findings(findings: Sequence["Finding"]) -> Iterator[str]:
             yield f"    Try: {finding.advice}"
     if more := len(findings) - len(shown):
         yield from ["", f"`xfleet stragglers` lists {counted(more, 'more straggler')}."]
+
+
+def _first_to_fix(findings: Sequence["Finding"]) -> Iterator[str]:
+    """As the report does, where that is not the first of its kind of step."""
+    from xfleet.analysis import first_to_fix
+    from xfleet.wording import title_of
+
+    for name in dict.fromkeys(filter(None, (finding.step_name for finding in findings))):
+        own = [finding for finding in findings if finding.step_name == name]
+        if (first := first_to_fix(own)) and first is not own[0]:
+            surer = "is what other workers attain" if first.is_holdup else "has a known remedy"
+            yield ""
+            yield f"Fix finding {first.rank} first, since its gain {surer}: {title_of(first)}."
 
 
 def _together(kinds: Sequence[Row], findings: Sequence["Finding"]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from xfleet.words import kernel_name, listed
 
 _GAP = "  "
 _NARROWEST_TEXT = 24
-_SHORT_TEXT = 10  # Such as a verdict, which says as much as a number.
+_NUMBERS_KEPT = 3
 
 
 class _Column(NamedTuple):
@@ -66,12 +66,19 @@ def _fitted(columns: Sequence[_Column], width: int) -> tuple[list[_Column], int]
 
     if not fits(_longest(shown)):
         shown = [each for each in shown if any(each.cells)] or shown
-    # The first text says what a row is, and its numbers are the answer. Other texts go first.
-    texts = [each for each in shown if not each.is_numeric][1:]
-    spare = [each for each in texts if each.width > _SHORT_TEXT]
+    spare = _by_importance(shown)
     while len(shown) > 1 and not fits(_NARROWEST_TEXT):
-        shown.remove(spare.pop() if spare else shown[-1])
+        shown.remove(spare.pop())
     return shown, next((n for n in range(min(_longest(shown), width), 0, -1) if fits(n)), 1)
+
+
+def _by_importance(columns: Sequence[_Column]) -> list[_Column]:
+    """The text that best tells the rows apart, the first few numbers, and the rest in order."""
+    varying = [each for each in columns if len(set(each.cells)) > 1 or not each.cells[1:]]
+    texts = sorted((c for c in varying if not c.is_numeric), key=lambda c: -len(set(c.cells)))
+    numbers = [each for each in varying if each.is_numeric]
+    in_order = [*texts[:1], *numbers[:_NUMBERS_KEPT], *varying, *columns]
+    return [each for at, each in enumerate(in_order) if each not in in_order[:at]]
 
 
 def _lines(column: _Column, width: int) -> list[str]:

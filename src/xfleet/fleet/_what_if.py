@@ -54,7 +54,7 @@ def what_if(
     scale: Mapping[str, float] | None = None,
     no_sync: Sequence[str] = (),
     background: Sequence[str] = (),
-    fix: Sequence[str] = (),
+    fix: Sequence[str | int] = (),
     hosts: Sequence[str] = (),
     step: str | None = None,
 ) -> WhatIf:
@@ -79,9 +79,12 @@ def what_if(
     Raises:
         XfleetError: There is no such run, host, step or priced finding, or a name matches nothing.
     """
-    no_sync, background, fix, hosts = (
-        [n] if isinstance(n, str) else n for n in (no_sync, background, fix, hosts)
+    no_sync, background, hosts = (
+        [n] if isinstance(n, str) else n for n in (no_sync, background, hosts)
     )
+    fix = [fix] if isinstance(fix, str | int) else fix
+    if hosts and fix and not (scale or no_sync or background):
+        raise UsageError("--hosts is for named work: a finding's fix has its own hosts")
     if not (scale or no_sync or background or fix):
         raise UsageError("name a change: --scale, --no_sync, --background or --fix")
     changes = [*_changes(scale or {}, no_sync, background, hosts)]
@@ -138,7 +141,7 @@ def _changes(
 
 
 def _findings(
-    results: Results, run: str, wanted: Sequence[str], replayed: Collection[str]
+    results: Results, run: str, wanted: Sequence[str | int], replayed: Collection[str]
 ) -> Iterator[Finding]:
     findings = results.findings([run])[run] if wanted else []
     for key in map(str, wanted):

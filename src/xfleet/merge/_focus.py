@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum, auto
+from itertools import zip_longest
 from typing import NamedTuple
 
 from xfleet import trace
@@ -9,6 +10,9 @@ from xfleet.measures import is_device
 from xfleet.trace import Event, Process, Window
 
 CRITICAL_PATH = "Critical path"
+
+_LONGEST_HOST = 24
+_LEAD = 6  # Letters that are kept before the first that differs.
 
 
 class Focus(NamedTuple):
@@ -33,6 +37,14 @@ class Arranged(NamedTuple):
     processes: list[Process]
     tiers: list[Tier]  # One for each.
     event: Event | None  # The one that the focus names.
+
+
+def told_apart(hosts: Sequence[str]) -> list[str]:
+    """The viewer cuts the middle out of a long title, which is where such names tend to differ."""
+    shared = next((at for at, each in enumerate(zip_longest(*hosts)) if len(set(each)) > 1), 0)
+    if max(map(len, hosts)) <= _LONGEST_HOST or shared <= _LEAD:
+        return [*hosts]
+    return [f"…{host[shared - _LEAD :]}" for host in hosts]
 
 
 def arranged(

@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 from xfleet import BadInputError, UsageError, XfleetError, trace
 from xfleet.inputs import decode_settings
 from xfleet.merge._alignment import Alignment
-from xfleet.merge._focus import CRITICAL_PATH, Focus, arranged
+from xfleet.merge._focus import CRITICAL_PATH, Focus, arranged, told_apart
 from xfleet.readers import ProfileFile
 from xfleet.store import TRACE_NAME, Folder, InputEntry
 from xfleet.trace import Format, Process, TraceOptions, Window
@@ -46,13 +46,14 @@ class MergedTrace:
         self.events_dropped = sum(host.events_dropped for host in self._hosts)
         self.notes = [host.note for host in self._hosts if host.note]  # On what else it lacks.
         if not self.events:
-            none = f"{', '.join(alignment.hosts)} of {alignment.run} have no events in those steps"
+            none = f"{alignment.run} has no events in those steps on {', '.join(alignment.hosts)}"
             raise XfleetError(". ".join([none, *self.notes]))
         if unaligned := ", ".join(alignment.unaligned):
             self.notes.append(f"Not aligned, for lack of a wall clock: {unaligned}.")
 
     def write(self, file: IO[bytes], *, gzipped: bool) -> None:
-        self._write(file, self._side_by_side(host.processes for host in self._hosts), gzipped)
+        by_host = (host.processes for host in self._hosts)
+        self._write(file, self._side_by_side(self._alignment.hosts, by_host), gzipped)
 
     def write_in_focus(self, file: IO[bytes], focus: Focus) -> Window | None:
         """The rows that matter come first, with each host's beside the same of the others.
@@ -68,15 +69,18 @@ class MergedTrace:
             for name, host, its_devices in zip(hosts, self._hosts, devices, strict=True)
         ]
         tiers = [tier for each in by_host for tier in each.tiers]
-        processes = zip(tiers, self._side_by_side(e.processes for e in by_host), strict=True)
+        joined = self._side_by_side(told_apart(hosts), (each.processes for each in by_host))
+        processes = zip(tiers, joined, strict=True)
         in_order = [process for _, process in sorted(processes, key=lambda pair: pair[0])]
         self._write(file, in_order, gzipped=False)
         event, shift = by_host[0].event, shifts[hosts[0]]
         return (event.start_ps + shift, event.end_ps + shift) if event else None
 
-    def _side_by_side(self, by_host: Iterable[Sequence[Process]]) -> list[Process]:
-        hosts, shifts = self._alignment.hosts, self._alignment.shifts_ps
-        return trace.side_by_side(zip(hosts, map(shifts.__getitem__, hosts), by_host, strict=True))
+    def _side_by_side(
+        self, labels: Sequence[str], by_host: Iterable[Sequence[Process]]
+    ) -> list[Process]:
+        shifts = (self._alignment.shifts_ps[host] for host in self._alignment.hosts)
+        return trace.side_by_side(zip(labels, shifts, by_host, strict=True))
 
     def _write(self, file: IO[bytes], processes: Sequence[Process], gzipped: bool) -> None:
         metadata = dict[str, int | str](events=self.events, events_dropped=self.events_dropped)

@@ -11,17 +11,22 @@ from xfleet.results import Results
 RUNS_EXAMINED = 50
 _COMPARISONS = 3
 _MOST_TRENDS = 20
+_LIKE_A_LASTING_CHANGE = 2  # Times its size. A comparison that finds more is news of its own.
 
 
 class Change(NamedTuple):
     job: str | None
     baseline: str
     run: str  # For a drift, the last.
-    is_slower: bool
+    percent: float  # For a drift, with each run.
     text: str
     cause: str | None  # Whole, whatever the text has of it.
     is_lasting: bool = False  # Whether the job's history shows it, and not only two runs.
     is_drift: bool = False
+
+    @property
+    def is_slower(self) -> bool:
+        return self.percent > 0
 
     @property
     def is_news(self) -> bool:
@@ -57,8 +62,8 @@ def comparisons(
             account = analysis.account_for(most, *results.op_times(most))
             text = [wording.verdict_sentence(most, account), *wording.stall_sentences(most)]
             top, _ = account.largest(most.change.run_ms - most.change.baseline_ms)
-            is_slower = most.change.verdict == "slower"
-            yield Change(baseline.job, baseline.run, name, is_slower, " ".join(text), top.name)
+            percent = most.change.percent
+            yield Change(baseline.job, baseline.run, name, percent, " ".join(text), top.name)
 
 
 def trends_of(results: Results, past: Sequence[PastRun]) -> dict[str | None, JobTrend]:
@@ -78,7 +83,7 @@ def lasting_changes(trend: JobTrend) -> Iterator[Change]:
                 trend.job,
                 baseline=shift.runs[0].run,
                 run=shift.runs[-1].run,
-                is_slower=shift.percent > 0,
+                percent=shift.percent,
                 text=wording.shift_sentence(trend, kind, shift),
                 cause=shift.cause,
                 is_lasting=True,
@@ -87,18 +92,17 @@ def lasting_changes(trend: JobTrend) -> Iterator[Change]:
 
 
 def newest_first(changes: Sequence[Change], past: Sequence[PastRun]) -> list[Change]:
-    """Without the comparisons of two runs that a lasting change already tells of, cause and all."""
+    """Without the comparisons of two runs that only repeat a lasting change."""
     age = {each.run: at for at, each in enumerate(past)}
-
     lasting = [change for change in changes if change.is_lasting and change.cause]
 
-    def is_told(change: Change) -> bool:
-        return not change.is_lasting and any(
-            (other.job, other.is_slower, other.cause)
-            == (change.job, change.is_slower, change.cause)
-            and age[other.baseline] <= age[change.baseline] < age[change.run] <= age[other.run]
-            for other in lasting
+    def repeats(comparison: Change, other: Change) -> bool:
+        return (
+            (comparison.job, comparison.cause) == (other.job, other.cause)
+            and age[other.baseline] <= age[comparison.baseline]
+            and age[comparison.run] <= age[other.run]
+            and 0 < comparison.percent / other.percent < _LIKE_A_LASTING_CHANGE
         )
 
-    untold = [change for change in dict.fromkeys(changes) if not is_told(change)]
+    untold = [c for c in changes if c.is_lasting or not any(repeats(c, other) for other in lasting)]
     return sorted(untold, key=lambda change: (-age[change.run], not change.is_slower))

@@ -1,62 +1,42 @@
 """What a run opens with: its step, what can be gained, and the findings that matter most."""
 
 from collections.abc import Sequence
-from itertools import chain
 from typing import NamedTuple
 
-from xfleet import thresholds, wording
-from xfleet.analysis import DOUBT, BudgetPart, Finding
+from xfleet import wording
+from xfleet.analysis import DOUBT, BudgetPart, Finding, first_to_fix
+from xfleet.measures import WHOLE_CAPTURE
 
 _MOST_SHOWN = 5
 _LEAST_SHARE_SHOWN = 0.02
 _LEAST_SHARE_TO_FIX = 0.01
-_TOGETHER = 3
 
 
 class Headline(NamedTuple):
     step_name: str
     overall_ms: float
     first: Finding | None  # The one to fix first. None if this kind of step has no finding.
-    top: int  # How many findings `top_gain_ms` is of.
-    top_gain_ms: float | None  # Only if that is more than the first gains alone.
 
     @property
     def is_worth_fixing(self) -> bool:
-        best_ms = max(self.top_gain_ms or 0, self.first.worth[0] if self.first else 0)
-        return best_ms >= _LEAST_SHARE_TO_FIX * self.overall_ms > 0
+        return bool(self.first and self.first.worth[0] >= _LEAST_SHARE_TO_FIX * self.overall_ms)
 
 
-def headline(
-    budget: Sequence[BudgetPart], findings: Sequence[Finding], top_gain_ms: float | None
-) -> Headline | None:
-    """Of the first kind of step that is explained, if any is."""
+def headline(findings: Sequence[Finding], main: tuple[str, float] | None) -> Headline | None:
+    """Of the `main` kind of step, with its time, unless the run is explained as something else."""
+    explained = {f.step_name: f.evidence["overall_ms"] for f in findings if f.step_name}
+    times = dict([main] if main else []) | explained
+    in_order = [WHOLE_CAPTURE, *(name for name in times if name in explained), *times]
+    if not (name := next((name for name in in_order if name in times), None)):
+        return None
+    return Headline(name, times[name], first_to_fix([f for f in findings if f.step_name == name]))
+
+
+def main_step_of(budget: Sequence[BudgetPart]) -> tuple[str, float] | None:
     if not budget:
         return None
     name = budget[0].step_name
-    overall_ms = sum(part.cost_ms for part in budget if part.step_name == name)
-    own = [finding for finding in findings if finding.step_name == name]
-    first = first_to_fix(own)
-    more_ms = (top_gain_ms or 0) - ((first and first.gain_ms) or 0)
-    adds_more = more_ms >= _LEAST_SHARE_TO_FIX * overall_ms
-    return Headline(
-        name, overall_ms, first, len(own[:_TOGETHER]), top_gain_ms if adds_more else None
-    )
-
-
-def first_to_fix(ranked: Sequence[Finding]) -> Finding | None:
-    """The first, unless a firm finding on who keeps the others waiting comes near it.
-
-    Its gain is what other workers attain. Most others are bounds, for work that is all gone.
-    """
-    best_ms = max((finding.worth[0] for finding in ranked if finding.advice), default=0)
-    holdups = (
-        finding
-        for finding in ranked
-        if finding.is_holdup and finding.confidence == "firm"
-        if finding.worth[0] >= thresholds.STRAGGLER_LEADS * best_ms
-        if finding.worth[0] >= thresholds.SMALLEST_FINDING * finding.evidence["overall_ms"]
-    )
-    return next(chain(holdups, ranked), None)
+    return name, sum(part.cost_ms for part in budget if part.step_name == name)
 
 
 class Cards(NamedTuple):

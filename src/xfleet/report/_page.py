@@ -105,7 +105,8 @@ def render_page(
     history = {"runs": runs, "changes": changes, "trends": trends}
     views: dict[str, Markup] = {}
     for run in chosen:
-        view = template("run").render(run=run, links=links, is_first=not views, **history)
+        is_latest = run.name == latest[-1]
+        view = template("run").render(run=run, links=links, is_latest=is_latest, **history)
         if not views or sum(map(len, views.values())) + len(view) < _BYTES_FOR_RUNS:
             views[run.name] = Markup(view)
     html = template("report").render(

@@ -13,7 +13,7 @@ from xfleet.analysis import BudgetPart, Finding, Overview, PastRun, WorkerRow
 from xfleet.inputs import PROFILE
 from xfleet.measures import SERVING_PHASES
 from xfleet.report._changes import Change
-from xfleet.report._headline import Headline, headline
+from xfleet.report._headline import Headline, headline, main_step_of
 from xfleet.results import COLLECTIVES, CRITICAL_PATH, STEP_KINDS, Results
 from xfleet.store import InputEntry
 
@@ -61,14 +61,24 @@ class RunSection:
         is_held_up = any(f.names_straggler and f.confidence == "firm" for f in self.findings)
         return ["slower"] * any(c.is_slower for c in self.changes) + ["straggler"] * is_held_up
 
-    @cached_property
+    @property
     def headline(self) -> Headline | None:
-        kind = self.kind_named(self.budget[0].step_name) if self.budget else {}
-        return headline(self.budget, self.findings, kind.get("top_gain_ms"))
+        name, overall_ms = self.about.get("step_name"), self.about.get("overall_ms")
+        main = (name, overall_ms or 0) if name else main_step_of(self.budget)
+        return headline(self.findings, main)
 
     @property
     def is_serving(self) -> bool:
         return any(kind["step_name"] in SERVING_PHASES for kind in self.kinds)
+
+    def news(self, changes: Sequence[Change], is_latest: bool) -> tuple[list[Change], list[Change]]:
+        """Its own changes and then its job's. The latest also has other jobs' regressions."""
+        job, others = self.about["job"], [each for each in changes if each.run != self.name]
+        own = [
+            *self.changes,
+            *(each for each in others if job and each.job == job and each.is_news),
+        ]
+        return own, [each for each in others if is_latest and each.is_slower and each not in own]
 
     def kind_named(self, step_name: str | None) -> Row:
         return next((kind for kind in self.kinds if kind["step_name"] == step_name), {})

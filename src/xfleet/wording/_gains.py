@@ -138,7 +138,8 @@ def why_no_prediction(name: str, kind: ReplayedKind | None) -> str:
     if kind is None:
         return (
             f"There is no prediction for {_step(name)}: the folder has no sample of it that the "
-            "hosts share. If an earlier xfleet read its profiles, run the job again."
+            "hosts share. Only the most frequent kinds of step are sampled. If an earlier xfleet "
+            "read its profiles, run the job again."
         )
     return (
         f"There is no prediction for {_step(name)}: with typical latencies its replay is "

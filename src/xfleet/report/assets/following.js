@@ -90,43 +90,54 @@ function inSight() {
   return [...(hasFocus ? [activeElement] : []), ...landmarks.slice(0, 8)];
 }
 
-function update(newer) {
-  noteWhatWasSent(newer);
-  const view = shownView();
-  const sourceOf = (element) => all(":scope > *", element).map((part) => sent.get(part)).join();
-  const [before, runsBefore] = [sourceOf(view), all(".run").map(({ id }) => id)];
+/** Does something to the page, and then puts the scroll position and the focus back. */
+function keepingThePlace(change) {
   const places = (scrollY ? inSight() : []).map((each) => [finderOf(each), each.getBoundingClientRect().top]);
   const findFocus = document.activeElement.closest("main, #views") && finderOf(document.activeElement);
-  const firstId = newer.querySelector(".view").id;
-
-  patch(byId("views"), newer.getElementById("views"));
-  patch(document.querySelector("main"), newer.querySelector("main"));
-  document.querySelector("main").dataset.version = newer.querySelector("main").dataset.version;
-
-  // A page that had no run yet goes on to the first.
-  const staysOn = view.isConnected && runsBefore.length > 0;
-  if (!staysOn) homeId = firstId;
-  showView(staysOn ? view : byId(firstId));
-  const focused = findFocus && findFocus();
+  change();
+  const focused = findFocus?.();
   if (focused && focused !== document.activeElement) {
     if (focused.tabIndex < 0) focused.tabIndex = -1;
     focused.focus({ preventScroll: true });
   }
   const place = places.find(([find]) => find()?.checkVisibility());
   if (place) scrollBy(0, place[0]().getBoundingClientRect().top - place[1]);
-  if (!staysOn) return view.dataset.run && tell(`${view.dataset.title} is no longer in the folder.`);
-
-  const added = all("#views a").map((link) => byId(link.hash.slice(1))).filter((each) => each.matches(".run") && !runsBefore.includes(each.id));
-  if (added.length) tell(`New: ${added[0].dataset.title}${added[1] ? `, and ${added.length - 1} more` : ""}.`, added[0]);
-  else tell(sourceOf(view) === before ? "The folder has new results." : `There are new results for ${view.dataset.title}.`);
 }
 
-function tell(text, view) {
-  const news = byId("news");
+/** By their ids, drawn or not. A folder of one run has no index. */
+const runsOnThePage = () => new Map(all("#index tbody tr, .run").map(({ id, dataset }) => [dataset.key ?? id, dataset.title]));
+const sourceOf = (view) => [...view.children].map((part) => sent.get(part)).join();
+
+function update(newer) {
+  noteWhatWasSent(newer);
+  const [view, runs, firstId] = [shownView(), runsOnThePage(), newer.querySelector(".view").id];
+  const [source, hadRuns] = [sourceOf(view), document.querySelector(".run")];
+  keepingThePlace(() => {
+    patch(byId("views"), newer.getElementById("views"));
+    patch(document.querySelector("main"), newer.querySelector("main"));
+    // A page that had no run yet goes on to the first.
+    const staysOn = view.isConnected && hadRuns;
+    if (!staysOn) homeId = firstId;
+    showView(staysOn ? view : byId(firstId));
+  });
+  document.querySelector("main").dataset.version = newer.querySelector("main").dataset.version;
+  if (hadRuns) announce(runs, view.isConnected && sourceOf(view) !== source);
+  document.dispatchEvent(new Event("updated"));
+}
+
+function announce(runsBefore, isViewChanged) {
+  const [news, runs] = [byId("news"), runsOnThePage()];
+  const lacking = (some, others) => [...some].filter(([id]) => !others.has(id));
+  const [added, gone] = [lacking(runs, runsBefore), lacking(runsBefore, runs)];
+  const named = ([[, title], ...more]) => (more.length ? `${title}, and ${more.length} more` : title);
   // That there is a new run is not to be drowned by the later news of its hosts.
-  if (!view && !news.hidden && !news.querySelector("a").hidden) return;
+  if (!added.length && !gone.length && !news.hidden && !news.querySelector("a").hidden) return;
+
+  let text = isViewChanged ? `There are new results for ${shownView().dataset.title}.` : "The folder has new results.";
+  if (gone.length) text = `No longer in the folder: ${named(gone)}.`;
+  if (added.length) text = `New: ${named(added)}.`;
   news.querySelector("span").textContent = text;
-  Object.assign(news.querySelector("a"), { hidden: !view, href: view ? `#${view.id}` : "" });
+  Object.assign(news.querySelector("a"), { hidden: !added.length, href: `#${added[0]?.[0] ?? ""}` });
   news.hidden = false;
 }
 
@@ -135,7 +146,7 @@ async function follow() {
   try {
     const headers = { "If-None-Match": `"${document.querySelector("main").dataset.version}"` };
     const { run } = shownView().dataset;
-    const response = await ask(run ? `?reading=${run}` : location.search || "./", { headers });
+    const response = await ask(run ? `?reading=${run}` : "./", { headers });
     if (response.ok) update(parsed(await response.text()));
     offline.hidden = true;
   } catch (error) {

@@ -22,6 +22,7 @@ const shownView = () => document.querySelector(".view.shown");
 // An address with no fragment keeps its view, even once there is a later run.
 let homeId = document.querySelector(".view").id;
 const linksFollowed = [];
+let isCovered = false; // By a timeline, behind which the page stays as the reader left it.
 
 function markCurrent(links, current) {
   for (const link of links) link.ariaCurrent = link === current ? "true" : null;
@@ -45,10 +46,15 @@ function markSection() {
   markCurrent(links, passed.at(-1) ?? links[0]);
 }
 
+const rowOfRun = (hash) => all("#index tbody tr").find((row) => hash.startsWith(`#${row.dataset.key}`));
+
 /** Shows the view that the address is in. Any other address leaves the view as it is. */
 function route() {
-  const view = byId(location.hash.slice(1) || homeId)?.closest(".view");
-  showView(view ?? shownView() ?? document.querySelector(".view"));
+  const row = rowOfRun(location.hash);
+  const place = byId(location.hash.slice(1) || homeId) ?? byId(row?.dataset.key) ?? row;
+  // A run that is not drawn has only its row. A server can draw it.
+  if (place?.dataset.draw) return location.replace(place.dataset.draw + location.hash);
+  showView(place?.closest(".view") ?? shownView() ?? document.querySelector(".view"));
   document.dispatchEvent(new Event("routed"));
 }
 
@@ -70,13 +76,15 @@ function go(hash, element = byId(hash.slice(1))) {
   history.pushState({}, "", hash);
   route();
   if (element) reveal(element);
+  else isCovered = true;
 }
 
 function arrive() {
-  const [{ state }, wasCovered] = [history, document.querySelector("dialog[open]")];
+  const [{ state }, named] = [history, byId(location.hash.slice(1))];
+  const staysPut = isCovered && document.querySelector("dialog[open]");
   route();
-  const named = byId(location.hash.slice(1));
-  if (wasCovered) return; // The page has stayed as it was, behind a timeline.
+  if (staysPut) return;
+  isCovered = false;
   if (state?.scrollY !== undefined) scrollTo(0, state.scrollY);
   else if (named) reveal(named);
 }
@@ -98,6 +106,7 @@ const textOf = (...nodes) => nodes.map((node) => node.textContent).join("").repl
 const nameIn = (row) => textOf(...[...row.cells[0].childNodes].filter((node) => !node.matches?.("small, .rank")));
 
 function describe(element) {
+  if (element.dataset.title) return `The run ${element.dataset.title}`;
   const run = element.closest(".run").dataset.title;
   if (!element.cells) return `In ${run}: ${element.textContent}`;
   const [name, figure] = [nameIn(element), textOf(element.cells[1])];
@@ -111,18 +120,20 @@ function search() {
   const wanted = byId("search").value.trim().toLowerCase();
   const nameOf = (element) => `${element.dataset.host ?? ""} ${element.cells ? nameIn(element) : ""}`;
   const isHere = (element) => shownView().contains(element);
-  const matches = wanted ? [...all("[data-host]"), ...all("[data-op]")] : [];
+  const matches = wanted ? ["#index tbody tr", "[data-host]", "[data-op]"].flatMap((each) => all(each)) : [];
   const found = matches.filter((each) => nameOf(each).toLowerCase().includes(wanted));
   found.sort((one, other) => isHere(other) - isHere(one));
   const items = found.slice(0, MOST_FOUND).map((element) => {
-    const onclick = () => go(`#${element.closest("section, header").id}`, element);
+    const link = element.dataset.title && element.querySelector("a");
+    const onclick = () => (link ? go(link.hash) : go(`#${element.closest("section, header").id}`, element));
     return made("button", { onclick }, describe(element));
   });
   if (found.length > MOST_FOUND) items.push(`and ${(found.length - MOST_FOUND).toLocaleString("en")} more`);
-  if (wanted && !found.length) items.push("No host, scope or op on this page has that name.");
+  if (wanted && !found.length) items.push("No run, host, scope or op on this page has that name.");
   byId("found").replaceChildren(...items.map((item) => made("li", {}, item)));
 }
 
+on("click", "#skip", () => reveal(shownView()));
 on("input", "#search", search);
 on("focusin", "#search", search);
 // Safari gives a button no focus, so the list would close before the click.
@@ -139,5 +150,7 @@ on("keydown", "search", (box, event) => {
 
 addEventListener("DOMContentLoaded", () => {
   document.body.classList.add("has-script");
+  // The query only asked a server to draw a run. A reload must not ask for one that has gone.
+  if (location.search) history.replaceState(history.state, "", location.pathname + (location.hash || `#${homeId}`));
   arrive();
 });

@@ -80,11 +80,6 @@ function openTimeline() {
   });
 }
 
-function runOfTheTimeline() {
-  const run = new URLSearchParams(location.hash.slice(TIMELINE.length)).get("run");
-  return all(".run").find((view) => decodeURIComponent(view.dataset.run) === run);
-}
-
 /** Back to where the reader came from. If that was not this page, on to the timeline's run. */
 function leaveTimeline() {
   const earlier = window.navigation?.entries().slice(0, navigation.currentEntry.index) ?? [];
@@ -100,7 +95,8 @@ document.addEventListener("routed", () => {
   opened = null;
   dialog.querySelector("iframe")?.remove();
   if (!location.hash.startsWith(TIMELINE)) return dialog.close();
-  showView(runOfTheTimeline() ?? shownView());
+  const run = new URLSearchParams(location.hash.slice(TIMELINE.length)).get("run");
+  showView(all(".run").find((view) => decodeURIComponent(view.dataset.run) === run) ?? shownView());
   openTimeline();
 });
 on("click", "#timeline .close", () => dialog.close());

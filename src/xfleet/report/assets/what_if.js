@@ -4,7 +4,7 @@
 
 const TYPING_MS = 250;
 const panel = byId("what-if");
-let question = { run: null, from: null, asking: new AbortController(), typing: 0 };
+let question = { run: null, findButton: () => null, asking: new AbortController(), typing: 0 };
 
 function queryOfChanges() {
   const query = new URLSearchParams({ run: decodeURIComponent(question.run) });
@@ -27,6 +27,7 @@ async function predict() {
   answer.ariaBusy = true;
   let contents = [made("p", { className: "quiet" }, "Name some work, or choose “What if…” on a finding, a scope or an op.")];
   try {
+    if (panel.querySelector("label:not([hidden]) :invalid")) throw new Error("A percentage is a number from 0 up.");
     if (query.size > 1) contents = parsed(await (await ask(`whatif?${query}`, { signal })).text()).body.children;
   } catch (error) {
     contents = [made("p", { className: "alarm" }, ...asProse(error.message))];
@@ -51,7 +52,7 @@ function addChange({ fix, name = "" }, title) {
 }
 
 function closePanel() {
-  if (panel.contains(document.activeElement)) question.from?.focus({ preventScroll: true });
+  if (panel.contains(document.activeElement)) question.findButton()?.focus({ preventScroll: true });
   panel.hidden = true;
   byId("changes-asked").replaceChildren();
   byId("prediction").replaceChildren();
@@ -59,7 +60,7 @@ function closePanel() {
 
 on("click", ".what-if", (button) => {
   const { run, title } = button.closest(".run").dataset;
-  question = { ...question, run, from: button };
+  question = { ...question, run, findButton: finderOf(button) };
   panel.querySelector(".which").textContent = title;
   panel.hidden = false;
   addChange(button.dataset, button.closest(".card")?.querySelector(".title").textContent);
@@ -71,10 +72,15 @@ on("click", "#what-if .remove", (button) => {
   predict();
 });
 on("click", "#what-if .close", closePanel);
-on("keydown", "#what-if", (_, event) => event.key === "Escape" && closePanel());
+on("keydown", "body:not(:has(dialog[open]))", (_, event) => event.key === "Escape" && closePanel());
 on("submit", "#what-if", (_, event) => event.preventDefault());
 on("input", "#what-if", () => {
   clearTimeout(question.typing);
   question.typing = setTimeout(predict, TYPING_MS);
 });
-document.addEventListener("routed", () => shownView().dataset.run !== question.run && closePanel());
+for (const type of ["routed", "updated"]) {
+  document.addEventListener(type, () => {
+    if (shownView().dataset.run !== question.run) closePanel();
+    else if (type === "updated" && !panel.hidden) predict();
+  });
+}
