@@ -16,6 +16,7 @@ from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
 from xfleet import XfleetError
+from xfleet.hidden_modules import hidden
 from xfleet.pipelines._beam_internals import (
     NO_FALSE_WARNING,
     SHORT_SAMPLING,
@@ -67,8 +68,7 @@ def _choose_workers(
 
 
 def _worker_processes(lifeline: Path, obituary: Path) -> SubprocessSDKEnvironment:
-    hidden = [name for name, module in list(sys.modules.items()) if module is None]
-    command = shlex.join([sys.executable, "-P", _WORKER, str(lifeline), *hidden])
+    command = shlex.join([sys.executable, "-P", _WORKER, str(lifeline), *hidden()])
     return SubprocessSDKEnvironment.from_command_string(
         f"{command} || echo $? 2>/dev/null >{shlex.quote(str(obituary))}"
     )

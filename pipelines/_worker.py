@@ -11,6 +11,8 @@ import signal
 import sys
 import threading
 
+from xfleet.hidden_modules import hide
+
 
 def _exit_when_closed(lifeline: str) -> None:
     try:
@@ -25,7 +27,7 @@ def _exit_when_closed(lifeline: str) -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The launcher answers Ctrl-C for us all.
     threading.Thread(target=_exit_when_closed, args=[sys.argv[1]], daemon=True).start()
-    sys.modules.update(dict.fromkeys(sys.argv[2:]))  # type: ignore[arg-type]
+    hide(sys.argv[2:])
     logging.getLogger().addHandler(logging.NullHandler())  # Beam passes its log to the launcher.
     if os.environ.get("XFLEET_DEBUG"):  # That way a traceback arrives as one escaped line.
         logging.getLogger("xfleet").addHandler(logging.StreamHandler())

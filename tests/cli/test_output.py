@@ -14,7 +14,16 @@ import termios
 
 import pytest
 
-from tests.support.commands import COMMAND, ROOT, SAMPLE_PROFILE, SAMPLES, put, query, xfleet
+from tests.support.commands import (
+    COMMAND,
+    ROOT,
+    SAMPLE_PROFILE,
+    SAMPLES,
+    put,
+    query,
+    xfleet,
+    xfleet_process,
+)
 from tests.support.jobs import ingest, write_run
 from xfleet.fleet import Fleet, diff_runs, explain_run
 
@@ -137,6 +146,18 @@ def test_explain_refuses_what_it_would_have_to_ignore(sample_output, tmp_path):
     assert "give it to `xfleet run`" in xfleet("explain", sample_output, "--step_marker=x").err
     assert "nothing matched" in xfleet("explain", tmp_path / "typo").err
     assert xfleet("explain").status == 2
+
+
+def test_the_command_does_not_import_a_notebooks_libraries():
+    ran = xfleet_process("explain", SLOW_HOST, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in ran.err.splitlines()}
+    assert ran.status == 0 and "pyarrow.lib" in imported
+    assert imported.isdisjoint({"pandas.core", "IPython.core"})
+
+
+def test_times_print_without_pandas(sample_output):
+    ran = xfleet_process("sql", sample_output, "SELECT TIMESTAMP '2020-01-02', INTERVAL 1 DAY")
+    assert (ran.status, "2020-01-02 00:00:00" in ran.out) == (0, True)
 
 
 def test_the_budget_as_json_adds_up_to_the_step(sample_output):

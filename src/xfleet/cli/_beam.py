@@ -2,12 +2,12 @@
 
 import logging
 import os
-import sys
 import threading
 import warnings
 from collections.abc import Iterable
 
 from xfleet.cli._console import is_debugging
+from xfleet.hidden_modules import hide
 
 _OPTIONAL_TO_BEAM = [
     "apache_beam.io.gcp.bigquery",
@@ -37,4 +37,4 @@ def quiet_beam() -> None:
 def hide_cloud_clients(settings: Iterable[str]) -> None:
     """Beam imports every client that is installed, which is half the start-up of a local job."""
     if owns_the_process and not any("://" in word or "runner" in word for word in settings):
-        sys.modules.update(dict.fromkeys(_OPTIONAL_TO_BEAM))  # type: ignore[arg-type]
+        hide(_OPTIONAL_TO_BEAM)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from xfleet.cli import _beam, _main
+from xfleet.hidden_modules import hide
 
 
 def main() -> NoReturn:
@@ -19,6 +20,8 @@ def main() -> NoReturn:
     # NumPy's idle BLAS threads spin, and Arrow's own allocator holds on to what it frees.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # Arrow, DuckDB and Beam import these if they are installed, which takes most of a second.
+    hide(["pandas", "IPython"])
     status = _main.main()
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
