@@ -19,7 +19,8 @@ class Headline(NamedTuple):
 
     @property
     def is_worth_fixing(self) -> bool:
-        return bool(self.first and self.first.worth[0] >= _LEAST_SHARE_TO_FIX * self.overall_ms)
+        gain_ms, _ = self.first.worth if self.first else (0, 0)
+        return gain_ms >= _LEAST_SHARE_TO_FIX * self.overall_ms > 0
 
 
 def headline(findings: Sequence[Finding], main: tuple[str, float] | None) -> Headline | None:
