@@ -24,18 +24,17 @@ from tests.support.commands import (
     xfleet,
     xfleet_process,
 )
-from tests.support.jobs import ingest, write_run
+from tests.support.jobs import LONG_KERNEL, ingest, write_run
 from xfleet.fleet import Fleet, diff_runs, explain_run
 
-KERNEL = f"void at::native::my_kernel<{', '.join(['c10::BFloat16'] * 70)}>(int, float*)"
 SLOW_HOST = SAMPLES / "plugins/profile/slow-host"
 
 
 @pytest.fixture(scope="module")
 def long_names(tmp_path_factory):
     folder = tmp_path_factory.mktemp("long-names")
-    write_run(folder / "before", {KERNEL: 10, "x" * 500: 2})
-    write_run(folder / "after", {KERNEL: 15, "x" * 500: 4}, late={KERNEL: 25})
+    write_run(folder / "before", {LONG_KERNEL: 10, "x" * 500: 2})
+    write_run(folder / "after", {LONG_KERNEL: 15, "x" * 500: 4}, late={LONG_KERNEL: 25})
     return ingest(folder)
 
 
@@ -77,8 +76,8 @@ def test_a_narrow_table_keeps_what_tells_its_rows_apart(sample_output):
 
 def test_a_pipe_gets_short_rows_from_diff_and_whole_ones_from_the_rest(long_names):
     assert max(map(len, xfleet("diff", long_names, "before", "after").out.splitlines())) <= 200
-    assert KERNEL in xfleet("diff", long_names, "before", "after", "--format=csv").out
-    assert KERNEL in xfleet("sql", long_names, "SELECT name FROM ops").out
+    assert LONG_KERNEL in xfleet("diff", long_names, "before", "after", "--format=csv").out
+    assert LONG_KERNEL in xfleet("sql", long_names, "SELECT name FROM ops").out
 
 
 def test_a_list_of_runs_that_is_cut_says_so(tmp_path):

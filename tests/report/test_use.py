@@ -7,12 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.commands import query, xfleet
-from tests.support.jobs import ingest, write_run
+from tests.support.jobs import LONG_KERNEL, ingest, write_run
 from tests.support.pages import column, is_on_screen, said
 from tests.support.traces import read_perfetto
 from xfleet.words import ms
-
-KERNEL = f"void at::native::my_kernel<{', '.join(['c10::BFloat16'] * 70)}>(int, float*)"
 
 
 def test_a_finding_and_a_cell_give_a_command_that_works(opened, sample_output, tmp_path):
@@ -95,20 +93,20 @@ def test_charts_have_axes_and_give_values_on_hover_and_focus(opened, sample_outp
 
 
 def test_a_cut_name_can_be_unfolded_and_copied(opened, tmp_path):
-    write_run(tmp_path / "run", {KERNEL: 10, "add": 2})
+    write_run(tmp_path / "run", {LONG_KERNEL: 10, "add": 2})
     page = opened(ingest(tmp_path))
     name = page.locator("table.ops .name")
     folded = name.bounding_box()["height"]
     name.press("Enter")
     assert name.bounding_box()["height"] > 5 * folded
-    assert page.evaluate("getSelection().toString()") == KERNEL
+    assert page.evaluate("getSelection().toString()") == LONG_KERNEL
     name.press("Enter")
     assert name.bounding_box()["height"] == folded
 
-    assert KERNEL not in page.inner_text(".card.op .text")
+    assert LONG_KERNEL not in page.inner_text(".card.op .text")
     page.locator(".card.op").get_by_text("The whole name").click()
     page.locator(".card.op pre:visible").click()
-    assert page.evaluate("getSelection().toString()").strip() == KERNEL
+    assert page.evaluate("getSelection().toString()").strip() == LONG_KERNEL
 
 
 def test_the_search_works_by_keyboard_and_finds_ops_too(opened, sample_output):

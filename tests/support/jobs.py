@@ -8,6 +8,8 @@ from tests.support.captures import job
 from tests.support.commands import put
 from tests.support.spaces import MS, event, host, line, plane, space
 
+LONG_KERNEL = f"void at::native::my_kernel<{', '.join(['c10::BFloat16'] * 70)}>(int, float*)"
+
 
 def write_run(folder, ops, hosts=4, steps=12, late=None, noise=0.01, seed=0):
     """`ops` and `late` (on host-0 alone) map a name to milliseconds.

@@ -5,13 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import median
 from typing import NamedTuple
 
 from xfleet import thresholds
 from xfleet.analysis._breakdown import Breakdown, breakdowns
 from xfleet.analysis._finding import Evidence, Finding
-from xfleet.analysis._layers import innermost, with_layers_joined
+from xfleet.analysis._layers import innermost, is_odd_layer, with_layers_joined
 from xfleet.analysis._op_times import OpCost
 from xfleet.analysis._remedies import evidence_of, faster_types, fix_of, groups_in, what_is_lacking
 from xfleet.measures import VARYING, Role, family
@@ -136,7 +135,7 @@ def _parts_of(group: _Group) -> list[_Group]:
     for stem, siblings in scopes.items():
         layers = [_Group((*group.path, name), ops, True) for name, ops in siblings.items()]
         top, *others = sorted(layers, key=lambda part: -part.ms)
-        if not others or top.ms > thresholds.ODD_LAYER * median(part.ms for part in others):
+        if not others or is_odd_layer(top.ms, (part.ms for part in others)):
             parts += layers  # All the others together would outweigh the one that is wasteful.
         else:
             together = [cost for layer in layers for cost in layer.ops]

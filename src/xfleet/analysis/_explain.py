@@ -71,13 +71,10 @@ def first_to_fix(ranked: Sequence[Finding]) -> Finding | None:
     attain, and a finding with advice at least has a known fix.
     """
 
-    def gain_of(finding: Finding) -> float:
-        return finding.gain_ms if finding.gain_ms is not None else finding.cost_ms or 0
-
     def comes_near(finding: Finding, rivals: Sequence[Finding]) -> bool:
         least_ms = thresholds.SMALLEST_FINDING * finding.evidence["overall_ms"]
-        best_ms = max(map(gain_of, rivals), default=0)
-        return gain_of(finding) >= max(least_ms, thresholds.SURER_GAIN_LEADS * best_ms)
+        best_ms = max((rival.worth[0] for rival in rivals), default=0)
+        return finding.worth[0] >= max(least_ms, thresholds.SURER_GAIN_LEADS * best_ms)
 
     advised = [finding for finding in ranked if finding.advice]
     holdups = [f for f in ranked if f.is_holdup and f.confidence == "firm"]

@@ -39,6 +39,11 @@ def innermost(scope: str | None) -> str | None:
     return "/".join(scope.split("/")[-2:]) if scope else None
 
 
+def is_odd_layer(ms: float, others_ms: Iterable[float]) -> bool:
+    """Whether it takes so much longer than its like layers that it must be named alone."""
+    return ms > thresholds.ODD_LAYER * median(others_ms)
+
+
 def with_layers_joined(costs: Iterable[OpCost]) -> list[OpCost]:
     """A layer that takes much longer than the others stays apart, and so do XLA's ops."""
     alike: dict[Hashable, list[OpCost]] = defaultdict(list)
@@ -52,7 +57,7 @@ def with_layers_joined(costs: Iterable[OpCost]) -> list[OpCost]:
             joined += layers
             continue
         top, *others = sorted(layers, key=lambda cost: -cost.usual_ms)
-        is_odd = top.usual_ms > thresholds.ODD_LAYER * median(cost.usual_ms for cost in others)
+        is_odd = is_odd_layer(top.usual_ms, (cost.usual_ms for cost in others))
         for some in [[top], others] if is_odd else [layers]:
             cost, scope = together(some), shared_scope(each.op.scope for each in some)
             joined.append(cost._replace(op=cost.op._replace(scope=scope)))

@@ -4,6 +4,7 @@ They are stored, so a change to these records needs a new version of the table `
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -123,14 +124,15 @@ def overview(run: Run) -> Overview:
     lockstep, (peak_flops, bandwidth) = lockstep_of(run), peaks(run)
     step = next(iter(breakdowns(run)), None) or (lockstep and breakdown(run, lockstep.kind))
     columns = _step_columns(lockstep) if lockstep else []
+    peers = _peers_in(lockstep) if lockstep else None
     costs = with_layers_joined(cost for cost in step.ops if cost.exposed_ms) if step else []
     return Overview(
         columns=columns,
-        workers=_worker_rows(run, lockstep, columns) if lockstep else [],
-        groups=_groups(lockstep) if lockstep else [],
-        is_a_pipeline=bool(lockstep and _stages(lockstep) is not None),
+        workers=_worker_rows(run, lockstep, peers, columns) if lockstep and peers else [],
+        groups=_groups(lockstep, peers) if lockstep and peers else [],
+        is_a_pipeline=bool(peers and peers.are_stages),
         has_one_row_a_host=bool(lockstep and _is_shown_by_host(lockstep)),
-        timelines=dict(_timelines(run, lockstep)) if lockstep else {},
+        timelines=dict(_timelines(run, lockstep, peers)) if lockstep and peers else {},
         ops_step_name=step.kind.name if step else None,
         ops=sorted(costs, key=lambda cost: -cost.exposed_ms)[:_MOST_OPS],
         op_count=len(step.ops) if step else 0,
@@ -153,30 +155,28 @@ def _step_columns(lockstep: Lockstep) -> list[StepColumn]:
     ]
 
 
-def _stages(lockstep: Lockstep) -> Indices | None:
-    return stages_of(lockstep.recording, lockstep.judgement.meetings, lockstep.judgement.role)
+class _Peers(NamedTuple):
+    group: Indices  # Of each worker.
+    are_stages: bool
+    lateness: Floats  # By worker and step.
 
 
-def _group_of(lockstep: Lockstep) -> Indices:
-    """For each worker."""
-    if (stage := _stages(lockstep)) is not None:
-        return stage
-    role = lockstep.judgement.role
-    return role if np.bincount(role).max() > 1 else np.zeros_like(role)
+def _peers_in(lockstep: Lockstep) -> _Peers:
+    own, role = lockstep.judgement.own, lockstep.judgement.role
+    stage = stages_of(lockstep.recording, lockstep.judgement.meetings, role)
+    everyone = np.zeros_like(role)
+    group = stage if stage is not None else role if np.bincount(role).max() > 1 else everyone
+    is_alone = np.bincount(group)[group] == 1
+    lateness = np.where(is_alone[:, None], lags(own, everyone), lags(own, group))
+    return _Peers(group, stage is not None, lateness)
 
 
-def _groups(lockstep: Lockstep) -> list[Group]:
+def _groups(lockstep: Lockstep, peers: _Peers) -> list[Group]:
     own = lockstep.judgement.own.mean(axis=1)
     return [
         Group(len(workers), round(float(np.median(own[workers])), 6))
-        for workers in members_of(_group_of(lockstep))
+        for workers in members_of(peers.group)
     ]
-
-
-def _lateness(lockstep: Lockstep, group: Indices) -> Floats:
-    """By worker and step."""
-    own, is_alone = lockstep.judgement.own, np.bincount(group)[group] == 1
-    return np.where(is_alone[:, None], lags(own, np.zeros_like(group)), lags(own, group))
 
 
 def _is_shown_by_host(lockstep: Lockstep) -> bool:
@@ -184,12 +184,14 @@ def _is_shown_by_host(lockstep: Lockstep) -> bool:
     return workers > _MOST_DEVICES_APART and 1 < len(lockstep.hosts) < workers
 
 
-def _worker_rows(run: Run, lockstep: Lockstep, columns: list[StepColumn]) -> list[WorkerRow]:
+def _worker_rows(
+    run: Run, lockstep: Lockstep, peers: _Peers, columns: list[StepColumn]
+) -> list[WorkerRow]:
     """The stragglers come first, and then the latest."""
     if len(lockstep.workers) < 2:
         return []
-    group, host = _group_of(lockstep), lockstep.recording.host
-    mean = (late := _lateness(lockstep, group)).mean(axis=1)
+    late, host = peers.lateness, lockstep.recording.host
+    mean = late.mean(axis=1)
     shown: Indices = np.arange(len(mean))
     if _is_shown_by_host(lockstep):
         latest = np.flatnonzero(mean == greatest_by(host, mean))
@@ -204,7 +206,7 @@ def _worker_rows(run: Run, lockstep: Lockstep, columns: list[StepColumn]) -> lis
         WorkerRow(
             lockstep.workers[index].host,
             lockstep.workers[index].device if has_several[index] else None,
-            group=int(group[index]),
+            group=int(peers.group[index]),
             late_ms=round(float(np.mean([ms for ms in row_of_cells if ms is not None])), 6),
             waiting_ms=round(float(waiting[index]), 6),
             worst_step=int(lockstep.steps[late[index].argmax()]),
@@ -217,12 +219,13 @@ def _worker_rows(run: Run, lockstep: Lockstep, columns: list[StepColumn]) -> lis
     return sorted(rows, key=lambda row: (-cost.get(row.host, 0), -row.late_ms))
 
 
-def _timelines(run: Run, lockstep: Lockstep) -> Iterator[tuple[str, Timeline]]:
+def _timelines(run: Run, lockstep: Lockstep, peers: _Peers) -> Iterator[tuple[str, Timeline]]:
     """For a finding about some workers or some step: that step, beside a normal one."""
     kind = lockstep.kind
     findings = [f for f in explain(run) if f.kind in set(Kind) and f.step_name == kind.name]
     findings = sorted(findings, key=lambda finding: -(finding.cost_ms or 0))[:_MOST_TIMELINES]
-    if not (pairs := {f.id: pair for f in findings if (pair := _to_compare(run, lockstep, f))}):
+    pairs = {f.id: pair for f in findings if (pair := _to_compare(run, lockstep, peers, f))}
+    if not pairs:
         return
     steps = run.details.timelines(kind, {place for pair in pairs.values() for place in pair})
     offsets_ms = np.nan_to_num(lockstep.judgement.meetings.offsets)
@@ -241,10 +244,12 @@ def _timelines(run: Run, lockstep: Lockstep) -> Iterator[tuple[str, Timeline]]:
         yield key, Timeline(culprit, normal, has_one_clock)
 
 
-def _to_compare(run: Run, lockstep: Lockstep, finding: Finding) -> tuple[Place, Place] | None:
-    workers, group = lockstep.workers, _group_of(lockstep)
+def _to_compare(
+    run: Run, lockstep: Lockstep, among: _Peers, finding: Finding
+) -> tuple[Place, Place] | None:
+    workers, group = lockstep.workers, among.group
     is_then = lockstep.steps == (step := finding.evidence["shown_in_step"])
-    then = _lateness(lockstep, group)[:, is_then if is_then.any() else slice(None)].mean(axis=1)
+    then = among.lateness[:, is_then if is_then.any() else slice(None)].mean(axis=1)
     by_lateness, hosts = np.argsort(-then, kind="stable").tolist(), set(finding.hosts)
 
     def is_meant(worker: Worker) -> bool:

@@ -3,10 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from statistics import median
 from typing import NamedTuple
 
-from xfleet import thresholds
+from xfleet.analysis._layers import is_odd_layer
 from xfleet.analysis._op_times import OpCost
 
 _MOST_BRANCHES = 150
@@ -68,7 +67,7 @@ def _like_layers(times: dict[str, float]) -> Iterator[tuple[str, list[str]]]:
     for name in sorted(times, key=lambda name: -times[name]):
         alike[_NUMBER.sub("*", name)].append(name)
     for glob, (top, *others) in alike.items():
-        if others and times[top] <= thresholds.ODD_LAYER * median(map(times.__getitem__, others)):
+        if others and not is_odd_layer(times[top], (times[name] for name in others)):
             yield glob, [top, *others]
             continue
         yield top, [top]

@@ -106,10 +106,10 @@ def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """Those that were given, as arguments of a `Job`."""
     names = "name_pattern", "step_marker", "devices", "merge_runs_within"
     options = {name: value for name in names if (value := getattr(arguments, name)) is not None}
-    if "devices" in options:
+    if device_file := options.pop("devices", None):
         from xfleet.graph import read_devices
 
-        options["devices"] = read_devices(options["devices"])
+        options["devices"] = read_devices(device_file)
     return options
 
 

@@ -1,7 +1,8 @@
 """A table for people to read. It fits its width, and says what it has cut to do so."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from xfleet.cli._console import say
 from xfleet.words import kernel_name, listed
@@ -11,12 +12,13 @@ _NARROWEST_TEXT = 24
 _NUMBERS_KEPT = 3
 
 
-class _Column(NamedTuple):
+@dataclass(eq=False)
+class _Column:
     title: str
     cells: list[str]
     is_numeric: bool
 
-    @property
+    @cached_property
     def width(self) -> int:
         return max(map(len, [self.title, *self.cells]))
 
@@ -77,8 +79,7 @@ def _by_importance(columns: Sequence[_Column]) -> list[_Column]:
     varying = [each for each in columns if len(set(each.cells)) > 1 or not each.cells[1:]]
     texts = sorted((c for c in varying if not c.is_numeric), key=lambda c: -len(set(c.cells)))
     numbers = [each for each in varying if each.is_numeric]
-    in_order = [*texts[:1], *numbers[:_NUMBERS_KEPT], *varying, *columns]
-    return [each for at, each in enumerate(in_order) if each not in in_order[:at]]
+    return [*dict.fromkeys([*texts[:1], *numbers[:_NUMBERS_KEPT], *varying, *columns])]
 
 
 def _lines(column: _Column, width: int) -> list[str]:

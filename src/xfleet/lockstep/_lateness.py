@@ -11,7 +11,7 @@ from xfleet.lockstep._arrays import lower_median, members_of, numbered, spread
 from xfleet.lockstep._matching import PAIRWISE, Meetings
 from xfleet.lockstep._recording import Floats, Indices, Mask, Recording
 
-_PAIRWISE = (*PAIRWISE, "permute")
+HANDOVERS = (*PAIRWISE, "permute")  # The collectives by which stages pass data on.
 
 # Given fast workers and slow ones: the time a step that the slow spend on work that the fast lack.
 ExtraWork = Callable[[Indices, Indices], float]
@@ -31,7 +31,7 @@ def roles_of(recording: Recording) -> Indices:
     np.add.at(counts, (spans.step, spans.worker, kind), 1)
     usual = lower_median(counts[np.unique(spans.step)])
     # The two ends of a pipeline send and receive as often, but begin with a different one.
-    is_pairwise = np.isin(kinds, _PAIRWISE)[spans.collective]
+    is_pairwise = np.isin(kinds, HANDOVERS)[spans.collective]
     chosen = np.flatnonzero(is_pairwise & (usual[spans.worker, kind] > 0))
     chosen = chosen[np.argsort(spans.start[chosen], kind="stable")]
     first = np.full(workers, -1)
@@ -43,7 +43,7 @@ def roles_of(recording: Recording) -> Indices:
 def split_stages(recording: Recording, meetings: Meetings, role: Indices, late: Mask) -> Indices:
     """A pipeline's middle stages look alike. Late workers that fill a group of theirs are one."""
     spans = recording.spans
-    is_pairwise = np.isin([each.kind for each in recording.collectives], _PAIRWISE)
+    is_pairwise = np.isin([each.kind for each in recording.collectives], HANDOVERS)
     if not (late.any() and is_pairwise.any()):
         return role
     chosen = meetings.is_matched & ~is_pairwise[spans.collective]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from xfleet.lockstep._arrays import members_of
+from xfleet.lockstep._lateness import HANDOVERS
 from xfleet.lockstep._matching import PAIRWISE, Meetings
 from xfleet.lockstep._recording import Indices, Recording
 
@@ -13,7 +14,7 @@ def stages_of(recording: Recording, meetings: Meetings, role: Indices) -> Indice
     Middle stages share a role, so the order comes from who sends to whom, where that is known.
     """
     kinds = np.array([each.kind for each in recording.collectives], str)[recording.spans.collective]
-    if not (role.any() and np.isin(kinds, (*PAIRWISE, "permute")).any()):
+    if not (role.any() and np.isin(kinds, HANDOVERS).any()):
         return None
     if (along := _places_in_chains(recording, meetings, kinds)) is not None:
         return along

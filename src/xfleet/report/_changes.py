@@ -34,26 +34,36 @@ class Change(NamedTuple):
         return self.is_slower or self.is_lasting
 
 
+def latest_of_each_job(past: Sequence[PastRun]) -> list[str]:
+    """The runs whose regressions are alarms, oldest first."""
+    recent = _baselines(past, _COMPARISONS)
+    return [each.run for each in past if each.run in recent][-RUNS_EXAMINED:]
+
+
+def _baselines(past: Sequence[PastRun], most: int) -> dict[str, PastRun]:
+    """For the last so many runs of each job, the one before."""
+    return {
+        after.run: earlier
+        for runs in runs_by_job(past).values()
+        for earlier, after in pairwise(runs[-most - 1 :])
+        if earlier.job or earlier.kinds.keys() & after.kinds.keys()
+    }
+
+
 def comparisons(
     results: Results,
     past: Sequence[PastRun],
-    of: Collection[str] | None = None,
+    of: Collection[str],
     verdicts: Sequence[str] = ("slower",),
 ) -> Iterator[Change]:
-    """Of some runs with the one before in their job. By default, of the latest of each job.
+    """Of some runs with the one before in their job.
 
     A run is told of by the first of the `verdicts` that any of its kinds of step has.
     """
-    before = {
-        after.run: earlier
-        for runs in runs_by_job(past).values()
-        for earlier, after in list(pairwise(runs))[-_COMPARISONS if of is None else 0 :]
-        if earlier.job or earlier.kinds.keys() & after.kinds.keys()
-    }
-    compared = [each.run for each in past if each.run in before]
-    latest = compared[-RUNS_EXAMINED:] if of is None else [run for run in compared if run in of]
-    summaries = results.summaries({*latest, *(before[run].run for run in latest)})
-    for name in latest:
+    before = _baselines(past, len(past))
+    names = [each.run for each in past if each.run in before and each.run in of]
+    summaries = results.summaries({*names, *(before[run].run for run in names)})
+    for name in names:
         baseline = before[name]
         pairs = analysis.step_changes(summaries[baseline.run], summaries[name])
         by_verdict = ([p for p in pairs if p.change.verdict == verdict] for verdict in verdicts)

@@ -11,9 +11,8 @@ from urllib.parse import urlsplit
 from markupsafe import Markup
 
 from xfleet import store, wording
-from xfleet.analysis import JobTrend, PastRun
 from xfleet.report import _changes
-from xfleet.report._changes import RUNS_EXAMINED, Change
+from xfleet.report._changes import RUNS_EXAMINED
 from xfleet.report._links import Links, ServerLinks
 from xfleet.report._runs import Row, RunSection, add_details, list_runs
 from xfleet.report._templates import asset, template
@@ -98,8 +97,13 @@ def render_page(
     chosen = [runs[name] for name in dict.fromkeys(names)]
     add_details(results, chosen)
 
-    regressions, trends = [*_changes.comparisons(results, past)], _changes.trends_of(results, past)
-    changes = _all_changes(results, past, names, regressions, trends)
+    gated, trends = _changes.latest_of_each_job(past), _changes.trends_of(results, past)
+    compared = [
+        *_changes.comparisons(results, past, {*gated} - {*names}),
+        *_changes.comparisons(results, past, names, ("slower", "faster")),
+    ]
+    lasting = (change for trend in trends.values() for change in _changes.lasting_changes(trend))
+    changes = _changes.newest_first([*compared, *lasting], past)
     for change in changes:
         runs[change.run].changes.append(change)
     history = {"runs": runs, "changes": changes, "trends": trends}
@@ -120,7 +124,9 @@ def render_page(
     )
     examined = dict.fromkeys([*latest, *wanted])
     alarms = [line for name in examined for line in wording.alarms(runs[name].findings)]
-    return Page(html, [*map(escaped, alarms + [each.text for each in regressions])])
+    regressions = {each.run: each.text for each in compared if each.is_slower}
+    alarms += (regressions[name] for name in gated if name in regressions)
+    return Page(html, [*map(escaped, alarms)])
 
 
 def waiting_page(links: ServerLinks, folder: str) -> str:
@@ -139,22 +145,6 @@ def _frame(links: Links) -> dict[str, Any]:
         viewer = urlsplit(links.viewer)
         policy += ["connect-src 'self'", f"frame-src {viewer.scheme}://{viewer.netloc}"]
     return {"links": links, "scripts": scripts, "policy": "; ".join(policy)}
-
-
-def _all_changes(
-    results: Results,
-    past: Sequence[PastRun],
-    drawn: Sequence[str],
-    regressions: Sequence[Change],
-    trends: dict[str | None, JobTrend],
-) -> list[Change]:
-    others = set(drawn) - {each.run for each in regressions}
-    changes = [
-        *regressions,
-        *_changes.comparisons(results, past, others, ("slower", "faster")),
-        *(change for trend in trends.values() for change in _changes.lasting_changes(trend)),
-    ]
-    return _changes.newest_first(changes, past)
 
 
 def _inputs(catalog: Catalog) -> dict[str, Any]:

@@ -61,7 +61,7 @@ class RunSection:
         is_held_up = any(f.names_straggler and f.confidence == "firm" for f in self.findings)
         return ["slower"] * any(c.is_slower for c in self.changes) + ["straggler"] * is_held_up
 
-    @property
+    @cached_property
     def headline(self) -> Headline | None:
         name, overall_ms = self.about.get("step_name"), self.about.get("overall_ms")
         main = (name, overall_ms or 0) if name else main_step_of(self.budget)

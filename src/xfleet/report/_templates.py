@@ -34,6 +34,7 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {
+        "code": words.code,
         "counted": words.counted,
         "counts": lambda values: [*Counter(values).values()],
         "device": lambda name: (name or "").removeprefix("/device:"),
@@ -49,6 +50,7 @@ def _environment() -> jinja2.Environment:
         "scaled": words.scaled,
         "shown": _text.shown,
         "step": _text.step,
+        "step_label": lambda name: words.step_called(name).replace("`", ""),
         "title": wording.title_of,
     }
     environment.tests |= {"has": operator.contains, "has_text": str.strip}

@@ -147,6 +147,8 @@ class Site:
 
     def _finding(self, asked: TimelineRequest) -> Finding | None:
         """None if the run no longer has it."""
+        if asked.finding is None:
+            return None
         results = results_of(self.fleet)
         findings = results.findings([run := results.resolve(asked.run)])[run]
         return next((finding for finding in findings if finding.id == asked.finding), None)

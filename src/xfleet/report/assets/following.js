@@ -71,8 +71,11 @@ function patch(older, newer) {
     if (present?.matches(".view")) patch(present, child);
     else if (!present || sent.get(present) !== sent.get(child)) {
       if (present) carryOver(present, child);
-      else previous ? previous.after(child) : older.prepend(child);
-      prepareTables(child);
+      else {
+        if (previous) previous.after(child);
+        else older.prepend(child);
+        prepareTables(child);
+      }
     }
     previous = byId(child.id);
   }
