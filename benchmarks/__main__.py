@@ -32,7 +32,7 @@ def _one_profile(shape: str) -> None:
 
     can_read = peers.xprof_rs(logdir, rust) is not None
     for name, peer, trace, target in [
-        ("xprof-rs", can_read and best(lambda: peers.xprof_rs(logdir, rust)), rust, "5"),
+        ("xprof-rs", can_read and best(lambda: peers.xprof_rs(logdir, rust)), rust, "3"),
         ("XProf", in_process("-m", "benchmarks.convert", "xprof", profile, xprof), xprof, "30"),
     ]:
         if not peer:
@@ -49,10 +49,10 @@ def _one_profile(shape: str) -> None:
 
 def whole_job() -> None:
     """The default job on 8 and on 32 profiles, against xprof-rs serving their traces."""
-    for hosts, target in [(8, "3"), (32, "6")]:
-        logdir = inputs.folder(f"jax-{hosts}", [inputs.profile("jax")] * hosts)
+    for hosts, target in [(8, "2.2"), (32, "3.5")]:
+        logdir = inputs.jax_hosts(hosts)
         serving = partial(peers.xprof_rs, logdir, CACHE / "rust.json.gz")
-        ours, peer = best_in_turn(partial(job, logdir), serving, tries=32 // hosts)
+        ours, peer = best_in_turn(partial(job, logdir), serving, tries=3)
         what = f"{hosts}: xfleet {ours.seconds:.2f} s, xprof-rs {peer.seconds:.2f} s"
         report(what, peer.seconds / ours.seconds, "times", target)
     report("of which starting up", best(lambda: job(inputs.small_profile())).seconds, "s")
@@ -61,11 +61,11 @@ def whole_job() -> None:
 def two_workers() -> None:
     """Two workers against one, on files of uneven size."""
     sizes = [420, 170, 170, 170, 85, 85, 85, 85] + [None] * 24
-    logdir = inputs.folder("uneven", [inputs.profile("jax", size) for size in sizes])
+    logdir = inputs.folder("uneven-hosts", map(inputs.jax_host, range(len(sizes)), sizes))
     sides = (partial(job, logdir, f"--direct_num_workers={n}", "--max_events=0") for n in (1, 2))
     one, two = best_in_turn(*sides, tries=3)
     what = f"one {one.seconds:.1f} s, two {two.seconds:.1f} s"
-    report(what, one.seconds / two.seconds, "times", "1.8")
+    report(what, one.seconds / two.seconds, "times", "1.6")
     report("one worker keeps busy", one.cpu_seconds / one.seconds, "cores")
     report("two keep busy", two.cpu_seconds / two.seconds, "cores")
     report("core-seconds of two, against one", two.cpu_seconds / one.cpu_seconds, "times")

@@ -54,6 +54,19 @@ def profile(shape: str, megabytes: int | None = None) -> Path:
     return cached(f"{shape}-{size}.xplane.pb", lambda to: _repeat(source, to, size * MB))
 
 
+def jax_hosts(hosts: int) -> Path:
+    """A log folder with one run. Each host is the JAX recording, with times of its own."""
+    return folder(f"jax-hosts-{hosts}", map(jax_host, range(hosts)))
+
+
+def jax_host(index: int, megabytes: int | None = None) -> Path:
+    name = f"jax-host-{index}"
+    source = cached(f"{name}.xplane.pb", lambda to: _retime(profile("jax"), to, seed=index))
+    if megabytes is None:
+        return source
+    return cached(f"{name}-{megabytes}.xplane.pb", lambda to: _repeat(source, to, megabytes * MB))
+
+
 def kineto_trace(megabytes: int) -> Path:
     """A folder with a real trace of PyTorch's, with shapes and stacks, repeated in time."""
 
@@ -130,6 +143,26 @@ def node_files(files: int, records: int) -> Path:
             (target / name).write_bytes(b"".join(framed))
 
     return cached(f"nodes-{files}x{records}", build)
+
+
+def _retime(source: Path, target: Path, seed: int) -> None:
+    """Each millisecond runs a little fast or slow, on all threads, so that events still nest."""
+    space = XSpace.FromString(source.read_bytes())
+    lines = [line for plane in space.planes for line in plane.lines if line.events]
+    zero_ns = min(line.timestamp_ns for line in lines)
+    spans_ns = [
+        np.array([(e.offset_ps, e.offset_ps + e.duration_ps) for e in line.events]) // 1000
+        + (line.timestamp_ns - zero_ns)
+        for line in lines
+    ]
+    knots = np.arange(0, max(spans.max() for spans in spans_ns) + 10**6, 10**6)
+    lengths = np.random.default_rng(seed).lognormal(0, 0.05, len(knots) - 1) * 10**6
+    for line, spans in zip(lines, spans_ns, strict=True):
+        line.timestamp_ns = zero_ns
+        moved = np.interp(spans, knots, np.append(0, lengths.cumsum())).astype(np.int64) * 1000
+        for event, (start, end) in zip(line.events, moved.tolist(), strict=True):
+            event.offset_ps, event.duration_ps = start, end - start
+    target.write_bytes(space.SerializeToString())
 
 
 def _repeat(source: Path, target: Path, size: int) -> None:

@@ -31,7 +31,7 @@ _WAITING = re.compile(r"\((threading|queue)\.py:\d+\)$")
 def where_time_goes() -> None:
     """Shares of the core time of whole jobs, with one worker."""
     jobs = {
-        "8 JAX profiles": inputs.folder("jax-8", [inputs.profile("jax")] * 8),
+        "8 JAX profiles": inputs.jax_hosts(8),
         "50 hosts of a large fleet": fleets.two_runs(25),
         "20,000 files of 50 node records": inputs.node_files(20_000, 50),
     }

@@ -14,6 +14,7 @@ from tests.support.bundles import commit_one_by_one
 from xfleet.fleet import Fleet
 
 _FIRST_RELEASE = "d876a1a"
+_SECOND_RELEASE = "6af8c19"
 _QUESTIONS = [
     ["explain"],
     ["stragglers"],
@@ -30,15 +31,15 @@ _XFLEET_WITH_NO_GRAPHS = (
 )
 
 
-def _first_release() -> Path:
+def _released(commit: str) -> Path:
     def build(target: Path) -> None:
         target.mkdir()
-        archive = subprocess.check_output(["git", "archive", _FIRST_RELEASE], cwd=ROOT)
+        archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
         subprocess.run(["tar", "x"], input=archive, cwd=target, check=True)
-        building = [sys.executable, "setup.py", "build_ext", "--inplace"]
-        subprocess.run(building, cwd=target, check=True, capture_output=True)
+        for step in (["setup.py", "build_ext", "--inplace"], ["-m", "compileall", "."]):
+            subprocess.run([sys.executable, *step], cwd=target, check=True, capture_output=True)
 
-    return inputs.cached("released", build)
+    return inputs.cached(f"released-{commit}", build)
 
 
 def _job_from(source: Path, logs: Path, *flags: str) -> Measured:
@@ -63,7 +64,7 @@ def reading_a_host() -> None:
 
 def small_jobs() -> None:
     """Whole jobs on real profiles, with start-up, against the first release."""
-    eight = inputs.folder("jax-8", [inputs.profile("jax")] * 8)
+    eight = inputs.jax_hosts(8)
     for what, logs in [("the samples", ROOT / "samples"), ("8 JAX profiles", eight)]:
         sides = (partial(_job_from, source, logs) for source in (_first_release(), ROOT))
         then, now = (side.seconds for side in best_in_turn(*sides, tries=3))
@@ -74,7 +75,7 @@ def replay_share() -> None:
     """What the replay adds to the whole job: its graphs, the gains and the critical path."""
     cases = {
         "the samples": ROOT / "samples",
-        "8 JAX profiles": inputs.folder("jax-8", [inputs.profile("jax")] * 8),
+        "8 JAX profiles": inputs.jax_hosts(8),
         "4 GPU profiles": inputs.folder("gpu-4", [inputs.profile("gpu")] * 4),
         "a PyTorch trace of 200 MB": inputs.kineto_trace(200),
         "two runs of 100 hosts": fleets.two_runs(100),

@@ -1,5 +1,6 @@
 """Small profiles that would cost far more than their size."""
 
+import json
 import random
 
 from tests.support.spaces import plane, space
@@ -46,3 +47,17 @@ def many_planes(planes):
         device.event_metadata[1].name = b"fusion.1"
         device.lines.add(id=1, name=b"XLA Ops").events.add(metadata_id=1, duration_ps=1000)
     return space(*devices)
+
+
+def pytorch_trace(events, *, names=10, threads=1):
+    """Ops in turn, in 20 steps. Its size is the same however many names and threads it has."""
+
+    def span(category, name, thread, start, length):
+        place = {"pid": 1, "tid": 10**5 + thread, "ts": 10**6 + start, "dur": length}
+        return {"ph": "X", "cat": category, "name": name, **place}
+
+    period = 2 * events // 20
+    spans = [span("user_annotation", f"ProfilerStep#{n}", 0, n * period, period) for n in range(20)]
+    for at in range(events):
+        spans.append(span("cpu_op", f"aten::{at % names:06}", at % threads, 2 * at, 1))
+    return json.dumps({"schemaVersion": 1, "traceEvents": spans}, separators=",:").encode()
