@@ -1,11 +1,12 @@
 """Arithmetic on spans of time."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xfleet.measures import _search, _sweep
 from xfleet.xspace import Mask, Times
 
 Rows = NDArray[np.intp]  # Indices, usually of a plane's events.
@@ -41,27 +42,15 @@ class Intervals(NamedTuple):
         """How much it covers of each span from `start` to `end`."""
         if not len(start):
             return end - start
-        before = self._covered_before(start.min(), end.max())
-        return before(end) - before(start)
+        # Only the stretch in question, since callers walk a long capture a piece at a time.
+        part = slice(self.end.searchsorted(start.min()), self.start.searchsorted(end.max()))
+        spans = np.ascontiguousarray(self.start[part]), self.end[part]
+        covered: Times = _search.covered(*spans, start, end)
+        return covered
 
     def between(self, edges: Times) -> Times:
         """How much it covers from each of some ascending times to the next."""
-        return np.diff(self._covered_before(edges[0], edges[-1])(edges))
-
-    def _covered_before(self, earliest: int, latest: int) -> Callable[[Times], Times]:
-        # Only the stretch in question, since callers walk a long capture a piece at a time.
-        part = slice(np.searchsorted(self.end, earliest), np.searchsorted(self.start, latest))
-        starts, ends = self.start[part], self.end[part]
-        if not len(starts):
-            return np.zeros_like
-        through = np.cumsum(ends - starts)
-
-        def before(time: Times) -> Times:
-            last = np.maximum(np.searchsorted(starts, time) - 1, 0)
-            covered: Times = through[last] - (ends[last] - time.clip(starts[last], ends[last]))
-            return covered
-
-        return before
+        return self.within(edges[:-1], edges[1:])
 
 
 class Labelled(NamedTuple):
@@ -91,11 +80,8 @@ class Labelled(NamedTuple):
 
     def paint(self, times: Times, labels: NDArray[np.int32]) -> Mask:
         """Sets `labels` at the `times` that its spans cover, and returns which those are."""
-        if not (len(self.start) and len(times)):
-            return np.zeros(len(times), bool)
-        span = np.searchsorted(self.start, times, side="right") - 1
-        inside: Mask = (span >= 0) & (times < self.end[span])
-        labels[inside] = self.label[span[inside]]
+        start, label = np.ascontiguousarray(self.start), self.label.astype(np.int32, copy=False)
+        inside: Mask = _search.paint(start, self.end, label, times, labels)
         return inside
 
     def at(self, times: Times, otherwise: int) -> Rows:
@@ -121,14 +107,22 @@ def in_pieces(times: Times, overlap: int = 0) -> Iterator[Times]:
     return (times[at : at + _PIECE + overlap] for at in range(0, len(times) - overlap, _PIECE))
 
 
-def nesting_order(start: Times, duration: Times) -> NDArray[np.intp] | None:
-    """By start, and the longer of two that start together first. None if they are so already."""
-    is_inside = (start[1:] == start[:-1]) & (duration[1:] <= duration[:-1])
-    if ((start[1:] > start[:-1]) | is_inside).all():
+def counts_until(ascending: Times, times: Times) -> Rows:
+    """As `np.searchsorted` from the right, but several times faster if `times` mostly ascend."""
+    counts: Rows = _search.counts_until(np.ascontiguousarray(ascending), times)
+    return counts
+
+
+def nesting_order(start: Times, duration: Times, thread: Rows | None = None) -> Rows | None:
+    """By thread and start, and the longer of two that start together first. None if it is so."""
+    if _sweep.is_in_nesting_order(start, duration, thread):
         return None
     order = np.argsort(start, kind="stable")
+    if thread is not None:
+        order = order[np.argsort(thread[order], kind="stable")]
     with_next = np.append(np.diff(start[order]) == 0, False)
     is_tied = with_next | np.roll(with_next, 1)
     tied = order[is_tied]
-    order[is_tied] = tied[np.lexsort((-duration[tied], start[tied]))]
+    keys = [-duration[tied], start[tied], *([] if thread is None else [thread[tied]])]
+    order[is_tied] = tied[np.lexsort(keys)]
     return order

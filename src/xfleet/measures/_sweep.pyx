@@ -1,7 +1,12 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False
-"""Passes over the events of one thread in time order, without the GIL."""
+"""Passes over the events of a thread in time order, without the GIL.
+
+Given a `thread` for each event, one pass takes several threads, one after another.
+"""
 
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
+
+from xfleet.measures._search cimport count_until
 
 import numpy as np
 
@@ -17,6 +22,31 @@ cdef enum:
     END, CHARGED, SPAN_TYPE  # The columns of the stack.
 
 
+def require_length(Py_ssize_t size, *columns):
+    if any([each is not None and len(each) != size for each in columns]):
+        raise ValueError("the columns differ in length")
+
+
+def is_in_nesting_order(
+    const int64_t[:] start, const int64_t[:] duration, const Py_ssize_t[:] thread
+):
+    """Whether the events come by thread and start, and outermost first."""
+    require_length(start.shape[0], duration, thread)
+    cdef Py_ssize_t row
+    cdef bint is_in_order = True
+    with nogil:
+        for row in range(1, start.shape[0]):
+            if thread is not None and thread[row] != thread[row - 1]:
+                is_in_order = thread[row] > thread[row - 1]
+            elif start[row] == start[row - 1]:
+                is_in_order = duration[row] <= duration[row - 1]
+            else:
+                is_in_order = start[row] > start[row - 1]
+            if not is_in_order:
+                break
+    return is_in_order
+
+
 cdef class Sweep:
     """Gives each instant of a thread to the innermost op, as segments cut at `edges`.
 
@@ -27,7 +57,7 @@ cdef class Sweep:
     cdef const uint8_t[::1] span_types
     cdef const int64_t[::1] edges
     cdef int64_t[:, ::1] tally, stack, segments
-    cdef Py_ssize_t depth, count, slot
+    cdef Py_ssize_t depth, count, slot, thread
     cdef int64_t now
 
     def __cinit__(self, ops, span_types, edges, tally):
@@ -37,39 +67,42 @@ cdef class Sweep:
         self.stack = np.empty((0, 3), np.int64)
 
     def feed(self, const int64_t[::1] start, const int64_t[::1] duration,
-             const int32_t[::1] kind, bint is_last):
+             const int32_t[::1] kind, const Py_ssize_t[::1] thread, bint is_last):
         """Takes the next events, outermost first. Returns rows of start, end, op and slot."""
         cdef Py_ssize_t row, size = start.shape[0]
-        if not size == duration.shape[0] == kind.shape[0]:
-            raise ValueError("the columns differ in length")
+        require_length(size, duration, kind, thread)
         stack = np.empty((self.depth + size, 3), np.int64)
         stack[: self.depth] = self.stack[: self.depth]
-        # A segment ends where an event starts or ends, or at an edge.
-        segments = np.empty((4, self.depth + 2 * size + self.edges.shape[0] + 1), np.int64)
-        self.stack, self.segments, self.count = stack, segments, 0
+        self.stack, self.count = stack, 0
+        self.segments = np.empty((4, 2 * size + 64), np.int64)
         with nogil:
             for row in range(size):
+                if thread is not None and thread[row] != self.thread:
+                    self.advance(INT64_MAX)
+                    self.thread, self.now, self.slot = thread[row], 0, 0
                 if 0 <= kind[row] < self.ops.shape[0] and self.span_types[kind[row]] != MARKER:
                     self.advance(start[row])
                     self.push(kind[row], start[row], duration[row])
             if is_last:
                 self.advance(INT64_MAX)
-        return segments[:, : self.count]
+        return np.asarray(self.segments)[:, : self.count]
 
-    cdef inline void advance(self, int64_t until) noexcept nogil:
+    cdef inline int advance(self, int64_t until) except -1 nogil:
         while self.depth and self.stack[self.depth - 1, END] <= until:
             self.charge(self.stack[self.depth - 1, END])
             self.depth -= 1
         if self.depth:
             self.charge(until)
         self.now = max(self.now, until)
+        return 0
 
-    cdef inline void charge(self, int64_t until) noexcept nogil:
+    cdef inline int charge(self, int64_t until) except -1 nogil:
         cdef int64_t end, op = self.stack[self.depth - 1, CHARGED]
         while op >= 0 and self.now < until:
-            while self.slot < self.edges.shape[0] and self.edges[self.slot] <= self.now:
-                self.slot += 1
+            self.slot = count_until(&self.edges[0], self.edges.shape[0], self.now, self.slot)
             end = min(until, self.edges[self.slot]) if self.slot < self.edges.shape[0] else until
+            if self.count == self.segments.shape[1]:
+                self.grow()
             self.segments[0, self.count] = self.now
             self.segments[1, self.count] = end
             self.segments[2, self.count] = op
@@ -77,6 +110,13 @@ cdef class Sweep:
             self.count += 1
             self.now = end
         self.now = max(self.now, until)
+        return 0
+
+    cdef int grow(self) except -1 with gil:
+        larger = np.empty((4, 2 * self.count), np.int64)
+        larger[:, : self.count] = self.segments
+        self.segments = larger
+        return 0
 
     cdef inline void push(self, int32_t kind, int64_t start, int64_t duration) noexcept nogil:
         cdef int64_t op = self.ops[kind], span_type = self.span_types[kind]
@@ -101,16 +141,21 @@ cdef class Sweep:
         self.depth += 1
 
 
-def lanes(const int64_t[::1] start, const int64_t[::1] end, int most):
+def lanes(
+    const int64_t[::1] start, const int64_t[::1] end, int most, const Py_ssize_t[::1] thread=None
+):
     """Puts each event, outermost first, in the first lane where it nests or stands alone."""
-    if start.shape[0] != end.shape[0] or most < 1:
-        raise ValueError("the columns differ in length, or there is no lane")
+    require_length(start.shape[0], end, thread)
+    if most < 1:
+        raise ValueError("there is no lane")
     result = np.empty(start.shape[0], np.int32)
     cdef int32_t[::1] lane_of = result
     cdef int64_t[::1] parent = np.empty(start.shape[0], np.int64), top = np.full(most, -1)
     cdef Py_ssize_t row, lane = 0
     with nogil:
         for row in range(start.shape[0]):
+            if thread is not None and row and thread[row] != thread[row - 1]:
+                top[:] = -1
             for lane in range(most):
                 while top[lane] >= 0 and end[top[lane]] <= start[row]:
                     top[lane] = parent[top[lane]]
@@ -123,8 +168,7 @@ def lanes(const int64_t[::1] start, const int64_t[::1] end, int most):
 def enclosing(const int64_t[::1] start, const int64_t[::1] end, const uint8_t[::1] is_chosen,
               const uint8_t[::1] begins_thread):
     """For each event, outermost first, the innermost chosen other one that it starts in, or -1."""
-    if not start.shape[0] == end.shape[0] == is_chosen.shape[0] == begins_thread.shape[0]:
-        raise ValueError("the columns differ in length")
+    require_length(start.shape[0], end, is_chosen, begins_thread)
     result = np.empty(start.shape[0], np.int32)
     cdef int32_t[::1] around = result
     cdef Py_ssize_t row
@@ -139,3 +183,19 @@ def enclosing(const int64_t[::1] start, const int64_t[::1] end, const uint8_t[::
             if is_chosen[row]:
                 top = row
     return result
+
+
+def rows_with(const int32_t[::1] kind, const uint8_t[::1] is_chosen, Py_ssize_t first):
+    """The events of the chosen kinds, counted from `first`."""
+    cdef Py_ssize_t row, count = 0, kinds = is_chosen.shape[0]
+    with nogil:
+        for row in range(kind.shape[0]):
+            count += 0 <= kind[row] < kinds and is_chosen[kind[row]] != 0
+    result = np.empty(count + 1, np.intp)  # One to spare, so that the loop needs no branch.
+    cdef Py_ssize_t[::1] rows = result
+    with nogil:
+        count = 0
+        for row in range(kind.shape[0] if rows.shape[0] > 1 else 0):
+            rows[count] = first + row
+            count += 0 <= kind[row] < kinds and is_chosen[kind[row]] != 0
+    return result[:count]

@@ -89,13 +89,16 @@ class Labels:
 
 
 def distinct(rows: pa.Table, *names: str) -> tuple[list[tuple[Any, ...]], Indices]:
-    """The distinct values of some text columns, and which of them each row has."""
+    """The distinct values of some text columns as they first come, and which each row has."""
     columns = [rows[name].combine_chunks() for name in names]
     codes = [column.indices.fill_null(-1).to_numpy() for column in columns]
     # Equal rows mostly follow one another, which saves sorting them all.
     starts = np.flatnonzero(np.any([np.diff(each, prepend=-2) != 0 for each in codes], axis=0))
     keys = np.column_stack([each[starts] for each in codes]).view(f"V{4 * len(names)}").ravel()
     _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    # The codes depend on which other hosts share the row group, and the order must not.
+    order = np.argsort(first)
+    first, which = first[order], np.argsort(order)[which]
     texts = (column.take(starts[first]).dictionary_decode() for column in columns)
     values = zip(*(each.to_numpy(zero_copy_only=False) for each in texts), strict=True)
     return list(values), np.repeat(which, np.diff(starts, append=len(rows)))

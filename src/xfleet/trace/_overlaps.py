@@ -20,15 +20,18 @@ _COUNTED_AT_A_TIME = 1 << 18
 
 def count_dropped(process: Process) -> int:
     """How many events Perfetto drops from its JSON. In a long trace, a few may be missed."""
-    dropped = 0
+    plane, dropped = process.plane, 0
+    _, first, which = np.unique(process.line_threads, return_index=True, return_inverse=True)
     for at in range(0, len(process.rows), _COUNTED_AT_A_TIME):
-        part = slice(at, at + _COUNTED_AT_A_TIME)
-        rows = process.rows[part]
-        start = _as_perfetto_reads(process.plane.start_ps[rows])
-        end = start + _as_perfetto_reads(process.plane.duration_ps[rows])
-        for some in stacked(process.thread_ids(part), start, end):
-            dropped += int(lanes(start[some], end[some], 2).sum())
-    return dropped
+        rows = process.rows[at : at + _COUNTED_AT_A_TIME]
+        thread = first[which].take(plane.line_of(rows))  # Lines may share one.
+        start, duration = (
+            _as_perfetto_reads(times.take(rows)) for times in (plane.start_ps, plane.duration_ps)
+        )
+        if (order := nesting_order(start, duration, thread)) is not None:
+            start, duration, thread = start[order], duration[order], thread[order]
+        dropped += np.count_nonzero(lanes(start, start + duration, 2, thread))
+    return int(dropped)
 
 
 def safe_from_rounding(process: Process) -> Process:

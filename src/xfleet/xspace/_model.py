@@ -7,6 +7,7 @@ Python reasons about kinds; NumPy and the kernel apply the result to the events.
 
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -97,8 +98,13 @@ class Plane:
 
     def line_of(self, rows: NDArray[np.integer]) -> NDArray[np.intp]:
         """The index of the line that each of some events, in ascending order, is on."""
-        ends = np.searchsorted(rows, np.array([line.rows.stop for line in self.lines], rows.dtype))
+        ends = np.searchsorted(rows, self.line_ends.astype(rows.dtype))
         return np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
+
+    @cached_property
+    def line_ends(self) -> NDArray[np.intp]:
+        """The row after the last of each line."""
+        return np.array([line.rows.stop for line in self.lines], np.intp)
 
 
 @dataclass(eq=False)

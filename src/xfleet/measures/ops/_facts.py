@@ -70,7 +70,7 @@ def op_facts(
 ) -> tuple[OpFacts, Times]:
     """What some ops are, and how often each ran. The profile's stats win over the HLO."""
     # An op's costliest kind of event stands for it.
-    order = np.argsort(plane_ops.time_of_kind(), kind="stable")
+    order = np.argsort(plane_ops.time_of_kind, kind="stable")
     main = np.zeros(len(plane_ops.ops) + 1, np.intp)
     main[plane_ops.op_of_kind[order]] = order
     kinds = plane_ops.plane.kinds

@@ -1,7 +1,8 @@
 """The ops of one plane, and the stretches of time that belong to each."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,8 @@ from numpy.typing import NDArray
 
 from xfleet import thresholds
 from xfleet.hlo import HloProtoMap
-from xfleet.measures._intervals import NO_SPANS, Labelled, Rows, nesting_order
-from xfleet.measures._sweep import SpanType, Sweep
+from xfleet.measures._intervals import NO_SPANS, Labelled, Rows, counts_until, nesting_order
+from xfleet.measures._sweep import SpanType, Sweep, rows_with
 from xfleet.measures.ops._classify import OpTable, Role, Setting, kinds_for_input
 from xfleet.measures.runtimes import _names as names
 from xfleet.xspace import MAX_PS, Line, Mask, Plane, Times
@@ -18,6 +19,7 @@ from xfleet.xspace import MAX_PS, Line, Mask, Plane, Times
 BACKLOG = -1
 _PAIRING_CHUNK = 1 << 18
 _CHUNK = 1 << 15
+_SHORT_THREAD = 32  # Events. NumPy takes longer over its calls than over so few.
 
 
 class Corrections(NamedTuple):
@@ -205,10 +207,10 @@ class PlaneOps:
     def rows_between(self, since: int, until: int, lines: Sequence[Line]) -> Rows:
         """The events on some lines that reach into that time, in ascending order."""
         found = [np.empty(0, np.intp)]
-        for line in sorted(lines, key=lambda line: line.rows.start):
-            start = self.plane.start_ps[line.rows]
-            reaches = (start <= until) & (start + self.durations(line.rows) >= since)
-            found.append(line.rows.start + np.flatnonzero(reaches))
+        for part in _in_chunks(sorted(lines, key=lambda line: line.rows.start)):
+            start = self.plane.start_ps[part]
+            reaches = (start <= until) & (start + self.durations(part) >= since)
+            found.append(part.start + np.flatnonzero(reaches))
         rows: Rows = np.concatenate(found)
         return np.compress(~self.is_aggregate[self.plane.kind[rows]], rows)
 
@@ -223,10 +225,11 @@ class PlaneOps:
         np.minimum.at(first, of_kind, self.plane.first_position)
         return np.argsort(first[groups], kind="stable")
 
+    @cached_property
     def time_of_kind(self) -> Times:
         time = np.zeros(len(self.plane.kinds), np.int64)
-        for line in self.lines:
-            np.add.at(time, self.plane.kind[line.rows], self.durations(line.rows))
+        for part in _in_chunks(self.lines):
+            np.add.at(time, self.plane.kind[part], self.durations(part))
         return time
 
     def op_rows(self, chosen: Mask) -> Rows:
@@ -243,18 +246,39 @@ class PlaneOps:
         stats = self.plane.stat_names.values()
         return self.is_device and not self.has_kernels and names.DEVICE_DURATION in stats
 
+    @cached_property
+    def swept_lines(self) -> list[Line]:
+        """Its lines, for `segments`. Short threads that are alike and adjacent go as one."""
+        if self.is_device:
+            return self.lines
+
+        def is_short(line: Line) -> bool:
+            return line.rows.stop - line.rows.start < _SHORT_THREAD and line is not self.main_line
+
+        swept: list[Line] = []
+        for (are_short, _), alike in groupby(self.lines, lambda t: (is_short(t), _is_runtimes(t))):
+            lines = list(alike)
+            if are_short:
+                at_a_time = _CHUNK // _SHORT_THREAD
+                groups = (lines[at : at + at_a_time] for at in range(0, len(lines), at_a_time))
+                lines = [
+                    g[0]._replace(rows=slice(g[0].rows.start, g[-1].rows.stop)) for g in groups
+                ]
+            swept += lines
+        return swept
+
     def segments(
         self, line: Line, edges: Times, tally: Times, on_own_clock: bool = False
     ) -> Iterator[Segments]:
-        """The self time on one line, a piece at a time. Its events are added to `tally`."""
+        """The self time on one of `swept_lines`, a piece at a time. Its events are added to `tally`."""
         if self.has_kernels:
             yield from self._whole_events(line, edges, tally)
             return
-        start, duration = self.plane.start_ps[line.rows], self.durations(line.rows)
-        kind = self.plane.kind[line.rows]
+        rows, plane = line.rows, self.plane
+        start, duration, kind = plane.start_ps[rows], self.durations(rows), plane.kind[rows]
         if on_own_clock:
-            start = self.plane.integers(names.DEVICE_OFFSET, line.rows, start)
-            duration = self.plane.integers(names.DEVICE_DURATION, line.rows, duration)
+            start = plane.integers(names.DEVICE_OFFSET, rows, start)
+            duration = plane.integers(names.DEVICE_DURATION, rows, duration)
             for times in (start, duration):
                 times.clip(0, MAX_PS, out=times)
         span_types = self._span_types_on(line)
@@ -263,14 +287,17 @@ class PlaneOps:
         may_count &= self.op_of_kind >= 0
         if not any(may_count[kind[at : at + _CHUNK]].any() for at in range(0, len(kind), _CHUNK)):
             return
-        yield from swept(Sweep(self.op_of_kind, span_types, edges, tally), start, duration, kind)
+        first, last = counts_until(plane.line_ends, np.array([rows.start, rows.stop - 1]))
+        thread = plane.line_of(np.arange(rows.start, rows.stop)) if first < last else None
+        sweep = Sweep(self.op_of_kind, span_types, edges, tally)
+        yield from swept(sweep, start, duration, kind, thread)
 
     def _span_types_on(self, line: Line) -> NDArray[np.uint8]:
         if self.is_device or line is self.main_line:
             return self.span_types
         # Other threads spend their lives in some Python call, which explains nothing.
         span_types = np.where(self.span_types == SpanType.PYTHON, SpanType.MARKER, self.span_types)
-        if names.RUNTIME_THREAD.match(line.name):
+        if _is_runtimes(line):
             span_types[span_types == SpanType.ANNOTATION] = SpanType.CALLBACK
         return span_types.astype(np.uint8)
 
@@ -280,35 +307,41 @@ class PlaneOps:
         is_marker = (self.span_types == SpanType.MARKER) & ~self.is_aggregate
         is_call = np.array([names.framework_of(k.name) is not None for k in self.plane.kinds], bool)
 
-        def priority(line: Line) -> tuple[bool, bool, int]:
-            kinds = self.plane.kind[line.rows]
-            first = kinds[:_CHUNK]
-            return bool(is_marker[first].any()), bool(is_call[first].any()), len(kinds)
+        def has_early(is_chosen: Mask) -> list[bool]:
+            """For each line: whether one of its first events is of such a kind."""
+            rows = np.append(rows_of_kinds(self.plane, is_chosen, self.lines), MAX_PS)
+            rows.sort(kind="stable")
+            return list(rows[rows.searchsorted(first)] < np.minimum(end, first + _CHUNK))
 
-        users = (line for line in self.lines if not names.RUNTIME_THREAD.match(line.name))
-        return max(users, key=priority, default=None)
+        users = [line for line in self.lines if not _is_runtimes(line)]
+        first, end = np.array([(t.rows.start, t.rows.stop) for t in users]).reshape(-1, 2).T
+        priorities = [*zip(has_early(is_marker), has_early(is_call), end - first, strict=True)]
+        return users[priorities.index(max(priorities))] if users else None
 
     def _whole_events(self, stream: Line, edges: Times, tally: Times) -> Iterator[Segments]:
-        for at in range(stream.rows.start, stream.rows.stop, _CHUNK):
-            rows = slice(at, min(at + _CHUNK, stream.rows.stop))
+        for rows in _in_chunks([stream]):
             is_op = self.span_types[kind := self.plane.kind[rows]] == SpanType.OP
             op = self.op_of_kind[kind[is_op]].astype(np.int64)
             add_to_tally(tally, op, self.durations(rows)[is_op])
             start, end = (times[is_op] for times in self.spans(rows))
-            slot = np.searchsorted(edges, start, side="right")
-            slot[np.isin(at + np.flatnonzero(is_op), self.backlog)] = BACKLOG
+            slot = counts_until(edges, start)
+            slot[np.isin(rows.start + np.flatnonzero(is_op), self.backlog)] = BACKLOG
             yield Segments(start, end, op, slot)
 
 
+def _is_runtimes(thread: Line) -> bool:
+    return bool(names.RUNTIME_THREAD.match(thread.name))
+
+
 def swept(
-    sweep: Sweep, start: Times, duration: Times, kind: NDArray[np.int32]
+    sweep: Sweep, start: Times, duration: Times, kind: NDArray[np.int32], thread: Rows | None = None
 ) -> Iterator[Segments]:
-    """Feeds it the events of one thread, a piece at a time."""
-    order = nesting_order(start, duration)
+    """Feeds it some events, a piece at a time. With no `thread` for each, they are of one."""
+    order = nesting_order(start, duration, thread)
     for at in range(0, len(kind), _CHUNK):
         rows = slice(at, at + _CHUNK) if order is None else order[at : at + _CHUNK]
-        is_last = at + _CHUNK >= len(kind)
-        yield Segments(*sweep.feed(start[rows], duration[rows], kind[rows], is_last))
+        threads, is_last = None if thread is None else thread[rows], at + _CHUNK >= len(kind)
+        yield Segments(*sweep.feed(start[rows], duration[rows], kind[rows], threads, is_last))
 
 
 def innermost(start: Times, end: Times) -> Labelled:
@@ -328,8 +361,28 @@ def rows_of_kinds(plane: Plane, chosen: Mask | Sequence[bool], lines: Sequence[L
     chosen = np.asarray(chosen, bool)
     if not chosen.any():
         return np.empty(0, np.intp)
-    found = [np.flatnonzero(chosen[plane.kind[line.rows]]) + line.rows.start for line in lines]
-    return np.concatenate([np.empty(0, np.intp), *found])
+    is_chosen = chosen.view(np.uint8)
+    found = [rows_with(plane.kind[part], is_chosen, part.start) for part in _stretches(lines)]
+    return found[0] if len(found) == 1 else np.concatenate([np.empty(0, np.intp), *found])
+
+
+def _stretches(lines: Iterable[Line]) -> Iterator[slice]:
+    """The rows of some lines. There may be a million, so those that follow on are joined."""
+    start = stop = 0
+    for line in lines:
+        if line.rows.start != stop:
+            if start < stop:
+                yield slice(start, stop)
+            start = line.rows.start
+        stop = line.rows.stop
+    if start < stop:
+        yield slice(start, stop)
+
+
+def _in_chunks(lines: Iterable[Line]) -> Iterator[slice]:
+    for rows in _stretches(lines):
+        for at in range(rows.start, rows.stop, _CHUNK):
+            yield slice(at, min(at + _CHUNK, rows.stop))
 
 
 def rows_of_line(plane: Plane, name: str) -> Rows:

@@ -204,7 +204,7 @@ def _executions(plane_ops: PlaneOps) -> Steps:
         rows = rows[is_main[plane.kind[rows]]]
         return Steps.of(_kind_name(module), None, *plane_ops.spans(rows), EXECUTIONS)
 
-    for index, total in zip(plane_ops.op_of_kind, plane_ops.time_of_kind().tolist(), strict=True):
+    for index, total in zip(plane_ops.op_of_kind, plane_ops.time_of_kind.tolist(), strict=True):
         if index >= 0 and (op := plane_ops.ops[index]).module and op.role != Role.WAIT:
             time[_program(op.module)] += total
     if not time:

@@ -192,7 +192,7 @@ def _features(worker: PlaneOps) -> tuple[list[str], Rows]:
     titles = [_feature(worker.ops[op], kind.name) if op >= 0 else "" for op, kind in kinds]
     time = Counter[str]()
     if len(set(titles) - {"", _COLLECTIVES}) > _MOST_FEATURES:
-        for title, total in zip(titles, worker.time_of_kind().tolist(), strict=True):
+        for title, total in zip(titles, worker.time_of_kind.tolist(), strict=True):
             time[title] += total
         chosen = dict(time.most_common(_MOST_FEATURES))
         titles = [

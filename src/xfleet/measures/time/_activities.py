@@ -9,7 +9,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xfleet import thresholds
-from xfleet.measures._intervals import NO_SPANS, Intervals, Labelled, distinct_times, in_pieces
+from xfleet.measures._intervals import (
+    NO_SPANS,
+    Intervals,
+    Labelled,
+    counts_until,
+    distinct_times,
+    in_pieces,
+)
 from xfleet.measures.ops._launches import Launches
 from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_line
 from xfleet.measures.runtimes import _names as names
@@ -185,8 +192,8 @@ def idle_by_slot(
     for times in in_pieces(edges, overlap=1):
         length = np.diff(times)
         idle = length - worker.busy.between(times)
-        label = host.label[np.searchsorted(host.edges, times[:-1], side="right") - 1]
-        slot = np.searchsorted(step_edges, times[:-1], side="right")
+        label = host.label[counts_until(host.edges, times[:-1]) - 1]
+        slot = counts_until(step_edges, times[:-1])
         is_inside = programs.between(times) > 0
         np.add.at(in_program, slot[is_inside], idle[is_inside])
         idle[is_inside] = 0
@@ -235,7 +242,7 @@ class _Draining:
     def blame(self, times: Times, idle: Times, is_waiting: Mask) -> tuple[Times, Times]:
         """For idle stretches that begin at those times: the sync, and how much is due to it."""
         sync, due = np.full(len(times), -1, np.int32), np.zeros(len(times), np.int64)
-        last = np.searchsorted(self._drains.end, times, side="right") - 1
+        last = counts_until(self._drains.end, times) - 1
         after, last = last >= 0, last[last >= 0]
         since = self._drains.end[last]
         idle_since = times[after] - since - self._busy.within(since, times[after])

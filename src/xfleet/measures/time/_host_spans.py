@@ -209,7 +209,7 @@ class HostSpans:
         """By the name of the function that was compiled."""
         totals: dict[str, int] = {}
         for plane_ops in (each for each in self._planes if each.runs_xla):
-            time = np.bincount(plane_ops.op_of_kind + 1, plane_ops.time_of_kind())[1:]
+            time = np.bincount(plane_ops.op_of_kind + 1, plane_ops.time_of_kind)[1:]
             for op, ps in zip(plane_ops.ops, time.tolist(), strict=False):
                 if op.module and op.role == Role.COMPUTE:
                     name = names.without_program_id(op.module).partition("_")[2]

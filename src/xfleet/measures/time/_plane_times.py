@@ -126,7 +126,7 @@ class PlaneTimes:
         plane_ops = self.plane_ops
         pieces: dict[Role, ByLine] = {role: defaultdict(list) for role in BUSY_ROLES}
         has_role = {role: ops for role in Role if (ops := plane_ops.with_role(role)).any()}
-        for line in plane_ops.lines:
+        for line in plane_ops.swept_lines:
             for segments in plane_ops.segments(line, self._edges, self.tally):
                 length = segments.end - segments.start
                 np.add.at(self.self_ps, segments.op, length)
@@ -172,12 +172,12 @@ class PlaneTimes:
         if len(plane_ops.ops) <= rows:
             return np.arange(len(plane_ops.ops))
         time = np.zeros(len(plane_ops.ops) + 1, np.int64)  # The last takes the events with no op.
-        np.add.at(time, plane_ops.op_of_kind, plane_ops.time_of_kind())
+        np.add.at(time, plane_ops.op_of_kind, plane_ops.time_of_kind)
         return np.sort(np.argsort(-time[:-1], kind="stable")[:rows])
 
     def _retime_ops(self) -> None:
         self.tally, self.self_ps[:] = new_tally(len(self.tally)), 0
-        for line in self.plane_ops.lines:
+        for line in self.plane_ops.swept_lines:
             for segments in self.plane_ops.segments(line, NO_STEPS.edges, self.tally, True):
                 np.add.at(self.self_ps, segments.op, segments.end - segments.start)
 
@@ -187,7 +187,7 @@ class PlaneTimes:
         kinds = np.flatnonzero(plane_ops.is_aggregate & (plane_ops.op_of_kind >= 0))
         if not len(kinds):
             return
-        time, events = plane_ops.time_of_kind(), np.bincount(plane_ops.plane.kind)
+        time, events = plane_ops.time_of_kind, np.bincount(plane_ops.plane.kind)
         for kind in kinds[time[kinds] > 0]:
             op, each = plane_ops.op_of_kind[kind], plane_ops.plane.kinds[kind].signature.occurrences
             self.tally[op, :2] += events[kind] * min(max(each or 0, 1), 1 << 31), time[kind]

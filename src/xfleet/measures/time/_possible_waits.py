@@ -85,7 +85,7 @@ def _opaque_kernels(
         worker.op_table,
     )
     time = Counter[tuple[Op, str]]()
-    for key, total in zip(keys, worker.time_of_kind().tolist(), strict=True) if any(keys) else ():
+    for key, total in zip(keys, worker.time_of_kind.tolist(), strict=True) if any(keys) else ():
         time.update({key: total} if key else {})
     number = {key: at for at, (key, _) in enumerate(time.most_common(most))}
     return [*number], np.array([number.get(key, -1) if key else -1 for key in keys], np.intp)
