@@ -13,7 +13,7 @@ from xfleet.lockstep import Floats, Indices
 from xfleet.measures import HOST_OPS, OP_SIZES, OPS, OTHER_OPS, PYTORCH_OP, STEP_OPS, Role
 from xfleet.run._calls import StoredCalls
 from xfleet.run._model import HostOps, Op, OpTotals, PlaneOps, StepKind, Worker
-from xfleet.run._rows import Labels, distinct, grouped, integers, worker_at
+from xfleet.run._rows import Labels, grouped, integers, worker_at
 from xfleet.run._series import Series
 from xfleet.run._steps import StoredSteps
 from xfleet.store import InputEntry
@@ -43,6 +43,7 @@ class StoredOps:
         self.accelerators: set[Worker] = set()
         self.ops = self._summarize()
         self._index = {(op.module, op.name): at for at, op in enumerate(self.ops)}
+        self._labels = Labels("module name", self._index)
         self._calls = StoredCalls(steps, self.ops)
         self.calls = self._calls.calls
 
@@ -187,8 +188,8 @@ class StoredOps:
 
     def _indices(self, rows: pa.Table) -> Indices:
         """Into `ops`. -1 for an op whose row there was lost with a damaged shard."""
-        names, which = distinct(rows, "module", "name")
-        return np.array([self._index.get(name, -1) for name in names], np.intp)[which]
+        op = self._labels.of(rows)
+        return np.where(op < len(self.ops), op, -1)
 
 
 def _take_out_waits(ops: dict[tuple[str | None, str], Op], workers: Iterable[Series]) -> None:

@@ -2,14 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from xfleet.lockstep import Indices, members_of
-from xfleet.measures import HOST_OPS, KERNELS, POSSIBLE_WAITS, PROFILE_TABLES, STEP_OPS
+from xfleet.measures import (
+    HOST_OPS,
+    KERNELS,
+    POSSIBLE_WAITS,
+    PROFILE_TABLES,
+    STEP_OPS,
+    distinct_rows,
+)
 from xfleet.run._model import Worker
 from xfleet.store import Catalog, InputEntry, rows_by_entry
 from xfleet.tables import Table
@@ -72,17 +79,21 @@ def _rows_to_hold(entry: InputEntry) -> int:
 class Labels:
     """Numbers the distinct values of some text columns, over any number of tables."""
 
-    def __init__(self, columns: str) -> None:
+    def __init__(self, columns: str, known: Iterable[tuple[Any, ...]] = ()) -> None:
         self._columns = columns.split()
-        self._numbers: dict[tuple[Any, ...], int] = {}
+        self._numbers = {value: number for number, value in enumerate(known)}
+        self._last: tuple[pa.Table, Indices] | None = None
 
     @property
     def values(self) -> list[tuple[Any, ...]]:
         return list(self._numbers)
 
     def of(self, rows: pa.Table) -> Indices:
-        values, which = distinct(rows, *self._columns)
-        return np.array([*map(self.number, values)], np.intp)[which]
+        rows = rows.select(self._columns)
+        if not (self._last and rows.equals(self._last[0])):  # Hosts mostly have the same.
+            values, which = distinct(rows, *self._columns)
+            self._last = rows, np.array([*map(self.number, values)], np.intp)[which]
+        return self._last[1].copy()
 
     def number(self, value: tuple[Any, ...]) -> int:
         return self._numbers.setdefault(value, len(self._numbers))
@@ -93,9 +104,10 @@ def distinct(rows: pa.Table, *names: str) -> tuple[list[tuple[Any, ...]], Indice
     columns = [rows[name].combine_chunks() for name in names]
     codes = [column.indices.fill_null(-1).to_numpy() for column in columns]
     # Equal rows mostly follow one another, which saves sorting them all.
-    starts = np.flatnonzero(np.any([np.diff(each, prepend=-2) != 0 for each in codes], axis=0))
-    keys = np.column_stack([each[starts] for each in codes]).view(f"V{4 * len(names)}").ravel()
-    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    is_new = np.ones(len(rows), bool)
+    is_new[1:] = np.any([each[1:] != each[:-1] for each in codes], axis=0)
+    starts = np.flatnonzero(is_new)
+    first, which = distinct_rows(*(each[starts] for each in codes))
     # The codes depend on which other hosts share the row group, and the order must not.
     order = np.argsort(first)
     first, which = first[order], np.argsort(order)[which]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.measures._intervals import Intervals, Labelled, Rows, distinct_times
+from xfleet.measures._intervals import Intervals, Labelled, Rows, counts_until, distinct_times
 from xfleet.measures.calls._places import distinct_rows
 from xfleet.measures.calls._plane_calls import PlaneCalls
 from xfleet.measures.dependencies._graph import Builder, Work
@@ -16,11 +16,9 @@ from xfleet.measures.ops._launches import Launches
 from xfleet.measures.ops._plane_ops import PlaneOps, innermost, rows_of_kinds, rows_of_line
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.steps._find import runs_by_module
-from xfleet.measures.time._activities import Activity
 from xfleet.xspace import MAX_PS, PS_PER_MS, Mask, Times
 
 UNLAUNCHED = -1  # The profile does not show that the thread launched it.
-_BETWEEN_OPS = Work(Role.COMPUTE, activity=Activity.IN_PROGRAM)
 
 
 class Ops(NamedTuple):
@@ -230,7 +228,7 @@ def _between_collectives(
     ops = Ops.of(start, end, launched, is_first=is_first, is_last=is_last)
 
     span, begin, length = cut(working.start.clip(edges[0]), working.end.clip(max=edges[-1]), cuts)
-    task, ps = np.searchsorted(start, begin, side="right") - 1, _shared_out(begin, length)
+    task, ps = counts_until(start, begin) - 1, _shared_out(begin, length)
     rest = end - start - np.bincount(task, ps, len(start)).astype(np.int64)
     in_rest = Labelled.outermost(*collectives).at(end - 1, -1)
     task, op = (
@@ -239,12 +237,8 @@ def _between_collectives(
     )
     path = thread.path_at(launched - 1)[task]
     first, which = distinct_rows(op, path)
-    known, paths = worker.ops, thread.paths
-    works = [
-        op_work(known[o], None, paths[p]) if o >= 0 else _BETWEEN_OPS
-        for o, p in zip(op[first].tolist(), path[first].tolist(), strict=True)
-    ]
-    return Described(ops, task, graph.numbers(works)[which], np.append(ps, rest))
+    work = thread.works_of(worker, op[first], path[first])[which]
+    return Described(ops, task, work, np.append(ps, rest))
 
 
 def _self_times(worker: PlaneOps, since: int, until: int) -> tuple[Labelled, Labelled]:

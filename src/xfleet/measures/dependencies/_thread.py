@@ -6,18 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfleet.measures._intervals import NO_SPANS, Labelled, Rows, distinct_times
+from xfleet.measures._intervals import NO_SPANS, Labelled, Rows, counts_until, distinct_times
 from xfleet.measures._sweep import SpanType, enclosing
 from xfleet.measures.calls._places import distinct_rows
 from xfleet.measures.calls._plane_calls import PlaneCalls
 from xfleet.measures.dependencies._graph import Builder, Work
-from xfleet.measures.ops._classify import BUSY_ROLES, Op, Role
+from xfleet.measures.ops._classify import BUSY_ROLES, Op, OpTable, Role
 from xfleet.measures.ops._plane_ops import PlaneOps, innermost
 from xfleet.measures.runtimes import _names as names
-from xfleet.measures.time._activities import Timeline
+from xfleet.measures.time._activities import Activity, Timeline
 from xfleet.xspace import Line, Mask, Times
 
 _DEEPEST_PATH = 16  # Of annotations, and of ops.
+_BETWEEN_OPS = Work(Role.COMPUTE, activity=Activity.IN_PROGRAM)
 
 
 class Host(NamedTuple):
@@ -43,6 +44,7 @@ class Thread:
             self._kind = ops.plane.kind[self.rows].astype(np.int64)
         self.paths: list[tuple[str, ...]] = [()]
         self.annotated = self._annotations()
+        self._works: dict[tuple[OpTable, bytes], Rows] = {}
 
     def _with_role(self, *roles: Role) -> Mask:
         """For each of its events."""
@@ -80,6 +82,16 @@ class Thread:
     def path_at(self, times: Times) -> Rows:
         """Indices of `paths`."""
         return self.annotated.at(times, 0)
+
+    def works_of(self, worker: PlaneOps, op: Rows, path: Rows) -> Rows:
+        """Of some ops that it launched under those `paths`. -1 is the time between ops."""
+        key = worker.op_table, op.tobytes() + path.tobytes()
+        if key not in self._works:  # A host's devices mostly do the same.
+            self._works[key] = self._graph.numbers(
+                op_work(worker.ops[o], None, self.paths[p]) if o >= 0 else _BETWEEN_OPS
+                for o, p in zip(op.tolist(), path.tolist(), strict=True)
+            )
+        return self._works[key]
 
     def ops_around(self, times: Times) -> tuple[Rows, list[tuple[str, ...]]]:
         """The names of PyTorch's ops that it is in: an index for each time, and the paths."""
@@ -198,8 +210,8 @@ def step_at(edges: Times, times: Times) -> Rows:
 
 def cut(start: Times, end: Times, cuts: Times) -> tuple[Rows, Times, Times]:
     """The pieces of some spans between ascending cuts: their span, their start and their length."""
-    first = np.searchsorted(cuts, start, side="right")
-    count = (np.searchsorted(cuts, end) - first).clip(0) + 1
+    first = counts_until(cuts, start)
+    count = (counts_until(cuts, end - 1) - first).clip(0) + 1
     span = np.repeat(np.arange(len(start)), count)
     after = np.arange(len(span)) - (np.cumsum(count) - count - first)[span]
     begin = np.maximum(start[span], np.append(np.iinfo(np.int64).min, cuts)[after])

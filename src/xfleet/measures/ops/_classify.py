@@ -1,8 +1,10 @@
 """Which op each kind of event is, if it is one. Planes with the same kinds share the answer."""
 
+from collections import Counter
 from collections.abc import Collection
 from enum import StrEnum
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -189,6 +191,13 @@ class OpTable:
     def with_role(self, *roles: Role) -> Mask:
         chosen: Mask = np.array([role in roles for role in Role])[self._roles]
         return chosen
+
+    @cached_property
+    def by_module(self) -> dict[str, slice]:
+        """The ops of each, which follow one another."""
+        sizes = Counter(op.module or "" for op in self.ops)
+        ends = zip(sizes.items(), accumulate(sizes.values()), strict=True)
+        return {module: slice(end - size, end) for (module, size), end in ends if module}
 
     @cached_property
     def columns(self) -> dict[str, pa.DictionaryArray]:

@@ -238,7 +238,7 @@ class PlaneOps:
 
     @property
     def runs_xla(self) -> bool:
-        return any(op.module for op in self.ops)
+        return bool(self.op_table.by_module)
 
     @property
     def has_own_clock(self) -> bool:

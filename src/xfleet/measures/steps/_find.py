@@ -216,9 +216,13 @@ def _executions(plane_ops: PlaneOps) -> Steps:
 
 def runs_by_module(plane_ops: PlaneOps, only: str | None = None) -> dict[str, tuple[Times, Times]]:
     """When each module's executions began and ended: of one program, or else of all."""
-    modules = np.array([op.module for op in plane_ops.ops], object)
-    chosen = (m for m in dict.fromkeys(modules) if m and only in (None, _program(m)))
-    return {m: _runs_among(plane_ops, plane_ops.op_rows(modules == m)) for m in chosen}
+    runs = {}
+    for module, ops in plane_ops.op_table.by_module.items():
+        if only in (None, _program(module)):
+            is_chosen = np.zeros(len(plane_ops.ops), bool)
+            is_chosen[ops] = True
+            runs[module] = _runs_among(plane_ops, plane_ops.op_rows(is_chosen))
+    return runs
 
 
 def _runs_among(plane_ops: PlaneOps, rows: Rows) -> tuple[Times, Times]:

@@ -84,16 +84,23 @@ def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> 
     ops: list[Op] = []
     totals, by_step = np.zeros((0, 4), np.int64), np.zeros((0, len(steps)), np.int64)
     on_devices: set[tuple[str | None, str]] = set()
+    collective = Role.COLLECTIVE
+    previous: tuple[bool, list[Op]] | None = None
     for plane in planes:
-        if plane.plane.startswith(names.DEVICE_PLANE):
-            on_devices.update(op[:2] for op in plane.ops if op.category == names.PYTORCH_OP)
-        elif on_devices:
+        is_device = plane.plane.startswith(names.DEVICE_PLANE)
+        if not is_device and on_devices:
             own = [on_the_host(op) if op[:2] in on_devices else op for op in plane.ops]
             plane = plane._replace(ops=own)
-        for op in plane.ops:
-            if row_of.setdefault(op[:2], len(ops)) == len(ops):
-                ops.append(op)
-        rows = np.array([row_of[op[:2]] for op in plane.ops], np.intp)
+        if (is_device, plane.ops) != previous:  # A host's devices mostly run the same ops.
+            previous = is_device, plane.ops
+            if is_device:
+                on_devices.update(op[:2] for op in plane.ops if op.category == names.PYTORCH_OP)
+            found = [row_of.setdefault(op[:2], len(row_of)) for op in plane.ops]
+            for op, row in zip(plane.ops, found, strict=True):
+                if row == len(ops):
+                    ops.append(op)
+            rows = np.array(found, np.intp)
+            is_collective = np.array([ops[row].role == collective for row in found], bool)
         if added := len(ops) - len(totals):
             totals = np.vstack([totals, np.zeros((added, 4), np.int64)])
             by_step = np.vstack([by_step, np.full((added, len(steps)), NOT_RUN)])
@@ -111,7 +118,6 @@ def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> 
         _, columns, own = np.intersect1d(steps, plane.steps, return_indices=True)
         exposed = np.full((len(rows), len(steps)), NOT_RUN)
         exposed[:, columns] = np.where(plane.self_ps > 0, plane.exposed_ps, NOT_RUN)[:, own]
-        is_collective = np.array([ops[row].role == Role.COLLECTIVE for row in rows.tolist()], bool)
         waits = rows[is_collective]
         # As unsigned numbers, NOT_RUN is the greatest.
         least = np.minimum(by_step[waits].view(np.uint64), exposed[is_collective].view(np.uint64))
@@ -120,7 +126,9 @@ def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> 
 
     (ran,) = np.nonzero((by_step != NOT_RUN).any(axis=1))
     self_ps, exposed_ps, usual_ps, hidden_ps = np.ascontiguousarray(totals[ran].T)
-    return OpSums([ops[at] for at in ran], self_ps, exposed_ps, usual_ps, hidden_ps, by_step[ran])
+    return OpSums(
+        [ops[at] for at in ran.tolist()], self_ps, exposed_ps, usual_ps, hidden_ps, by_step[ran]
+    )
 
 
 def as_cells(by_step: NDArray[np.integer]) -> pa.Array:

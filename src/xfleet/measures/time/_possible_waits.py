@@ -78,17 +78,18 @@ def _opaque_kernels(
             is_opaque = is_custom or not has_opcode
         return (op, name) if is_opaque else None
 
-    kinds = zip(worker.op_of_kind.tolist(), worker.plane.kinds, strict=True)
-    keys = worker.plane.kinds.once(
-        _opaque_kernels,
-        lambda: [key_of(*each) if each[0] >= 0 else None for each in kinds],
-        worker.op_table,
-    )
+    def keys_by_kind() -> dict[int, tuple[Op, str]]:
+        kinds = enumerate(zip(worker.op_of_kind.tolist(), worker.plane.kinds, strict=True))
+        return {at: key for at, each in kinds if each[0] >= 0 and (key := key_of(*each))}
+
+    keys = worker.plane.kinds.once(_opaque_kernels, keys_by_kind, worker.op_table)
     time = Counter[tuple[Op, str]]()
-    for key, total in zip(keys, worker.time_of_kind.tolist(), strict=True) if any(keys) else ():
-        time.update({key: total} if key else {})
+    for kind, key in keys.items():
+        time[key] += int(worker.time_of_kind[kind])
     number = {key: at for at, (key, _) in enumerate(time.most_common(most))}
-    return [*number], np.array([number.get(key, -1) if key else -1 for key in keys], np.intp)
+    kernel_of_kind = np.full(len(worker.plane.kinds), -1)
+    kernel_of_kind[[*keys]] = [number.get(key, -1) for key in keys.values()]
+    return [*number] if time.total() else [], kernel_of_kind
 
 
 def _exposed(worker: PlaneOps, rows: Rows, computing: Rows) -> Times:
