@@ -23,7 +23,7 @@ _PRIMER_BYTES = 8
 
 
 class _Deflated(NamedTuple):
-    chunks: list[bytes]
+    data: bytes
     crc: int
     size: int
 
@@ -33,7 +33,7 @@ def write_gzip(file: IO[bytes], pieces: Iterable[Piece], threads: int) -> None:
     crc = size = 0
     file.write(_HEADER)
     for piece in map(_deflate, pieces) if threads == 1 else _deflate_ahead(pieces, threads):
-        file.write(b"".join(piece.chunks))
+        file.write(piece.data)
         crc = isal_zlib.crc32_combine(crc, piece.crc, piece.size)
         size += piece.size
     file.write(_FINAL_BLOCK + struct.pack("<II", crc, size % (1 << 32)))
@@ -52,7 +52,7 @@ def _deflate(blocks: Piece) -> _Deflated:
         crc = isal_zlib.crc32(block, crc)
         size += len(block)
     chunks.append(compressor.flush(isal_zlib.Z_FULL_FLUSH))
-    return _Deflated(chunks, crc, size)
+    return _Deflated(b"".join(chunks), crc, size)
 
 
 def _stored_block(data: bytes) -> bytes:

@@ -40,7 +40,7 @@ def pieces_of(plane: Plane, rows: Rows) -> Iterator[slice]:
 
 
 def _sizes(plane: Plane, rows: Rows) -> Iterator[tuple[int, Times]]:
-    of_kind = np.array(plane.kinds.text_sizes, np.int64)
+    of_kind = plane.kinds.text_sizes
     has_long_text = max(map(len, plane.stat_names.values()), default=0) > _SHORT
     for at in range(0, len(rows), _PIECE_EVENTS):
         some = rows[at : at + _PIECE_EVENTS]

@@ -1,15 +1,16 @@
 """How each kind of event looks in a trace: its name and its args, escaped once."""
 
 from collections.abc import Callable, Iterator, Mapping
-from json.encoder import encode_basestring
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.json import encode as _as_json
 from numpy.typing import NDArray
 
 from xfleet.protos.trace_pb2 import Device, TraceEvent
 from xfleet.trace._render import Renderer, Syntax
-from xfleet.xspace import Kind, Kinds, Mask, Plane, Signature, Value
+from xfleet.xspace import Kind, Kinds, Mask, Plane, Signature, Times, Value
 
 Rows = NDArray[np.uint32]
 
@@ -31,8 +32,11 @@ def visible(plane: Plane) -> Mask:
 
 
 def title(kind: Kind) -> str:
-    step_name = kind.label("step_name")
-    return (kind.display_name or kind.name) if step_name is None else _as_text(step_name)
+    return (kind.display_name or kind.name) if (name := _step_name(kind)) is None else name
+
+
+def _step_name(kind: Kind) -> str | None:
+    return None if (name := kind.label("step_name")) is None else _as_text(name)
 
 
 class _Form(NamedTuple):
@@ -40,7 +44,16 @@ class _Form(NamedTuple):
 
     first_key: int  # -1 if no stat is rendered for each event.
     labels: Mapping[str, str]
-    own: frozenset[str]  # The stats on the event, which override those on its metadata.
+    own: frozenset[str | None]  # The stats on the event, which override those on its metadata.
+
+
+class _Shared(NamedTuple):
+    """What the kinds that differ only in their names have in common."""
+
+    step_name: str | None  # It takes the place of the name.
+    args: Mapping[str, str]
+    has_long_name: bool  # Whether that arg may hold the name, where there is a display name.
+    has_more_args: bool
 
 
 class Spelling(NamedTuple):
@@ -61,24 +74,30 @@ def compile_renderer(plane: Plane, spelling: Spelling) -> Renderer:
     return Renderer(spelling.syntax, plane, *templates, refs)
 
 
-def _templates(kinds: Kinds, spelling: Spelling) -> tuple[list[bytes], list[int], list[bytes]]:
+def _templates(kinds: Kinds, spelling: Spelling) -> tuple[list[bytes], Times, list[bytes]]:
     keys: list[bytes] = []
+    spelt = cache(lambda name: b"" if name is None else spelling.key(name))
     forms: dict[int, _Form] = {}
-    heads, first_keys = [], []
-    for kind in kinds:
-        signature = kind.signature
-        if (form := forms.get(signature.key)) is None:
-            shown = [
-                b"" if name is None else spelling.key(name) for name in _shown_stats(signature)
-            ]
+    examples, group = kinds.alike
+    for signature in (kind.signature for kind in examples):
+        if signature.key not in forms:
+            shown = [*map(spelt, _shown_stats(signature))]
+            own = frozenset(signature.stats)
             first_key = len(keys) if any(shown) else -1
-            own = frozenset(name for name in signature.stats if name is not None)
-            form = _Form(first_key, _shown(signature.labels), own)
-            forms[signature.key] = form
+            forms[signature.key] = _Form(first_key, _shown(signature.labels), own)
             keys += shown
-        heads.append(spelling.head(title(kind), _shared_args(kind, form), form.first_key >= 0))
-        first_keys.append(form.first_key)
-    return heads, first_keys, keys
+    of_groups = [forms[kind.signature.key] for kind in examples]
+    shared = [*map(_shared, examples, of_groups)]
+
+    def head(kind: Kind, index: int) -> bytes:
+        step_name, args, has_long_name, has_more = shared[index]
+        if kind.display_name and has_long_name:
+            args = {"long_name": kind.name, **args}
+        name = (kind.display_name or kind.name) if step_name is None else step_name
+        return spelling.head(name, args, has_more)
+
+    first_keys = np.array([form.first_key for form in of_groups], np.int64)[group]
+    return [*map(head, kinds, group.tolist())], first_keys, keys
 
 
 def blocks(
@@ -109,8 +128,8 @@ def _shown(stats: Mapping[str, Value]) -> dict[str, str]:
     return {name: _as_text(value) for name, value in stats.items() if name not in _HIDDEN_STATS}
 
 
-def _shared_args(kind: Kind, form: _Form) -> dict[str, str]:
-    args = {"long_name": kind.name} if kind.display_name else {}
+def _shared(kind: Kind, form: _Form) -> _Shared:
+    args = {}
     if kind.signature.occurrences is not None:
         args["num_occurrences"] = str(kind.signature.occurrences)
     if kind.constants:
@@ -118,7 +137,7 @@ def _shared_args(kind: Kind, form: _Form) -> dict[str, str]:
     for overridden in form.own.intersection(args):
         del args[overridden]
     args |= form.labels
-    return args
+    return _Shared(_step_name(kind), args, "long_name" not in form.own, form.first_key >= 0)
 
 
 def _proto_head(name: str, args: Mapping[str, str], more_args: bool) -> bytes:
@@ -131,24 +150,21 @@ def _proto_key(name: str) -> bytes:
 
 
 def _json_head(name: str, args: Mapping[str, str], more_args: bool) -> bytes:
-    opening = ',"args":{' if args or more_args else ""
-    return f',"name":{encode_basestring(name)}{opening}{_json_args(args)}'.encode()
+    if args:
+        return b',"name":%b,"args":%b,' % (_as_json(name), _as_json(args)[:-1])
+    return b',"name":%b%b' % (_as_json(name), b',"args":{' * more_args)
 
 
 def _args_head(name: str, args: Mapping[str, str], more_args: bool) -> bytes:
-    return ("{" + _json_args(args) if args or more_args else "{}").encode()
-
-
-def _json_args(args: Mapping[str, str]) -> str:
-    return "".join([f"{encode_basestring(k)}:{encode_basestring(v)}," for k, v in args.items()])
+    return _as_json(args)[:-1] + b"," if args else b"{" if more_args else b"{}"
 
 
 def _json_key(name: str) -> bytes:
-    return f'{encode_basestring(name)}:"'.encode()
+    return _as_json(name) + b':"'
 
 
 def _json_ref(text: str) -> bytes:
-    return encode_basestring(text)[1:-1].encode()
+    return _as_json(text)[1:-1]
 
 
 JSON = Spelling(Syntax.JSON, _json_head, _json_key, _json_ref)

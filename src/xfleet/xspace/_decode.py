@@ -16,7 +16,7 @@ from xfleet.xspace._dictionary import Dictionary, text
 from xfleet.xspace._kinds import Kinds
 from xfleet.xspace._model import Line, Plane, Profile, Times
 from xfleet.xspace._recognising import Examples, describe_kinds, distinct_kinds
-from xfleet.xspace._surplus import OTHER_NAMES, add_entries, keep_longest, most_kinds
+from xfleet.xspace._surplus import OTHER_NAMES, keep_longest, most_kinds
 
 M = TypeVar("M", bound=Message)
 T = TypeVar("T")
@@ -87,7 +87,7 @@ def _what_was_renamed(plane: Plane) -> Iterator[str]:
 
 def _shorten_if_too_wordy(planes: Sequence[Plane], most: int, warnings: list[str]) -> None:
     """One long text can be referred to by thousands of kinds, and each would get a copy."""
-    if sum(sum(plane.kinds.text_sizes) for plane in planes) > most:
+    if sum(int(plane.kinds.text_sizes.sum()) for plane in planes) > most:
         kinds = (kind for plane in planes for kind in plane.kinds)
         longest = most // 8 // sum(2 + len(k.constants) + len(k.signature.labels) for k in kinds)
         warnings.append(
@@ -133,23 +133,20 @@ def _decode_plane(data: memoryview, most_kinds: int, threads: int) -> Plane:
     lines, positions = _find_events(data, line_positions)
 
     source = memoryview(rest)
-    entries, besides = _without_field(source, XPlane.EVENT_METADATA_FIELD_NUMBER)
-    has_surplus = len(entries) > most_kinds and len(positions) > 0
-    header = XPlane.FromString(besides if has_surplus else rest)
-    dictionary = Dictionary(header)
-    offset, duration, kind, examples = _decode_events(data, positions, dictionary, source, threads)
+    entry_positions, besides = _without_field(source, XPlane.EVENT_METADATA_FIELD_NUMBER)
+    header = XPlane.FromString(besides if len(positions) else rest)
+    dictionary, entries = Dictionary(header), _scan.entries(source, entry_positions)
+    offset, duration, kind, examples = _decode_events(data, positions, dictionary, entries, threads)
     found = len(examples.position)
     if found > most_kinds:
         examples = examples.take(keep_longest(kind, duration, most_kinds))
-    if has_surplus:
-        add_entries(header, source, entries, examples.metadata_id)
-    kinds, first_position = describe_kinds(data, dictionary, examples), examples.position
+    kinds, first_position = describe_kinds(data, source, dictionary, examples), examples.position
     if unnamed_kinds := found - len(kinds):
         kinds, first_position = Kinds([*kinds, OTHER_NAMES]), np.append(first_position, len(data))
     return Plane(
         id=header.id,
         name=text(header.name),
-        stats=dictionary.stats(header.stats),
+        stats=dictionary.stats(besides, XPlane.STATS_FIELD_NUMBER),
         lines=lines,
         kinds=kinds,
         first_position=first_position,
@@ -169,7 +166,7 @@ def _decode_events(
     plane: memoryview,
     positions: NDArray[np.uint32],
     dictionary: Dictionary,
-    header: memoryview,
+    entries: Times,
     threads: int,
 ) -> tuple[Times, Times, NDArray[np.int32], Examples]:
     """Each thread numbers the kinds in its share of the events; they are renumbered here."""
@@ -177,7 +174,7 @@ def _decode_events(
     offset, duration = np.empty((2, size), np.int64)
     kind = np.empty(size, np.int32)
     if not size:
-        return offset, duration, kind, Examples._make(np.empty((4, 0), np.int64))
+        return offset, duration, kind, Examples._make(np.empty((5, 0), np.int64))
     ids = np.array(sorted(dictionary.stat_names), np.int64)
     is_label = np.array(
         [dictionary.stat_names[key] in dictionary.labels for key in ids.tolist()], np.uint8
@@ -193,7 +190,7 @@ def _decode_events(
     found = list(_map(scan, parts, threads))
     counts, joined = [*map(len, found)], np.concatenate(found)
     del found
-    examples, numbers = distinct_kinds(header, *joined.T)
+    examples, numbers = distinct_kinds(entries, *joined.T)
     for part, count in zip(parts, counts, strict=True):
         numbers[:count].take(kind[part], out=kind[part], mode="clip")
         numbers = numbers[count:]

@@ -1,9 +1,13 @@
 """Resolves the ids in a plane against its two dictionaries."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 
-from xfleet.protos import xplane_pb2
-from xfleet.xspace._kinds import Kind, Signature, Value
+import numpy as np
+from numpy.typing import NDArray
+
+from xfleet.protos.xplane_pb2 import XEvent, XEventMetadata, XPlane
+from xfleet.xspace import _scan
+from xfleet.xspace._kinds import Kind, Kinds, Signature, Value
 
 # Stats that say what an event is, rather than how one occurrence of it went.
 LABELS = frozenset(
@@ -21,62 +25,41 @@ def text(raw: bytes) -> str:
 class Dictionary:
     """Looks ids up, and makes up a name for each that is missing."""
 
-    def __init__(self, plane: xplane_pb2.XPlane) -> None:
-        self._events = plane.event_metadata
-        self._described: dict[int, tuple[str, str, Mapping[str, Value]]] = {}
-        self.stat_names = {key: text(entry.name) for key, entry in plane.stat_metadata.items()}
-        self.is_of_a_device = plane.name.startswith(b"/device:")
+    def __init__(self, header: XPlane) -> None:
+        self.stat_names = {key: text(entry.name) for key, entry in header.stat_metadata.items()}
+        self.is_of_a_device = header.name.startswith(b"/device:")
         self.labels = DEVICE_LABELS if self.is_of_a_device else LABELS
         self.missing = 0
 
-    def stats(self, stats: Iterable[xplane_pb2.XStat]) -> dict[str, Value]:
-        """The stats that have a value, by name. The last of a name wins."""
-        return {
-            self._stat_name(stat.metadata_id): value
-            for stat in stats
-            if (value := self._value(stat)) is not None
-        }
+    def stats(self, message: bytes | memoryview, number: int) -> dict[str, Value]:
+        """Those in one field of a message that have a value, by name. The last of a name wins."""
+        return dict(filter(None, _scan.stats(message, number, self._stat_name)))
 
-    def signature(self, key: int, example: xplane_pb2.XEvent) -> Signature:
-        names: list[str | None] = []
-        labels = {}
-        for stat in example.stats:
-            if (value := self._value(stat)) is None:
-                names.append(None)
-                continue
-            names.append(name := self._stat_name(stat.metadata_id))
-            if name in self.labels:
-                labels[name] = value
+    def signature(self, key: int, event: memoryview) -> Signature:
+        stats = _scan.stats(event, XEvent.STATS_FIELD_NUMBER, self._stat_name)
+        labels = dict([stat for stat in stats if stat and stat[0] in self.labels])
+        example = XEvent.FromString(bytes(event))
         occurrences = example.num_occurrences if example.HasField("num_occurrences") else None
-        return Signature(key, tuple(names), labels, occurrences)
+        return Signature(key, tuple([stat and stat[0] for stat in stats]), labels, occurrences)
 
-    def kind(self, metadata_id: int, signature: Signature) -> Kind:
-        if metadata_id not in self._described:
-            self._described[metadata_id] = self._describe(metadata_id)
-        return Kind(*self._described[metadata_id], signature)
-
-    def _describe(self, metadata_id: int) -> tuple[str, str, Mapping[str, Value]]:
-        if metadata_id not in self._events:
-            self.missing += 1
-            return f"<unknown event {metadata_id}>", "", {}
-        entry = self._events[metadata_id]
-        stats = entry.stats
-        return text(entry.name), text(entry.display_name), self.stats(stats) if stats else {}
+    def kinds(
+        self,
+        header: memoryview,
+        ids: NDArray[np.int64],
+        entries: NDArray[np.int64],
+        signatures: Sequence[Signature],
+    ) -> Kinds:
+        """`entries` has where each id is in the dictionary of events, or -1."""
+        names, display_names, stats = _scan.described(header, entries)
+        for at in np.flatnonzero(entries < 0).tolist():
+            names[at] = f"<unknown event {ids[at]}>"
+        self.missing += len(np.unique(ids[entries < 0]))
+        number = XEventMetadata.STATS_FIELD_NUMBER
+        constants = {each: self.stats(each, number) for each in dict.fromkeys(stats)}
+        return Kinds(map(Kind, names, display_names, map(constants.__getitem__, stats), signatures))
 
     def _stat_name(self, key: int) -> str:
         if key not in self.stat_names:
             self.missing += 1
             self.stat_names[key] = f"<unknown stat {key}>"
         return self.stat_names[key]
-
-    def _value(self, stat: xplane_pb2.XStat) -> Value | None:
-        match stat.WhichOneof("value"):
-            case None:
-                return None
-            case "ref_value":
-                return self._stat_name(stat.ref_value)
-            case "str_value":
-                return text(stat.str_value)
-            case field:
-                value: Value = getattr(stat, field)
-                return value

@@ -4,6 +4,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
 T = TypeVar("T")
 Value = int | float | str | bytes
 
@@ -17,10 +21,12 @@ class Signature(NamedTuple):
     occurrences: int | None  # Set on an aggregate, which has no start.
 
 
-class Kind(NamedTuple):
+class Kind(msgspec.Struct, frozen=True, gc=False):
+    """Not a tuple, which is slower to make and has the garbage collector visit it."""
+
     name: str
     display_name: str
-    constants: Mapping[str, Value]  # The stats on the metadata.
+    constants: Mapping[str, Value]  # The stats on the metadata. Kinds may share them.
     signature: Signature
 
     def label(self, name: str) -> Value | None:
@@ -47,12 +53,20 @@ class Kinds(list[Kind]):
         return frozenset([kind.name for kind in self])
 
     @cached_property
-    def text_sizes(self) -> list[int]:
+    def alike(self) -> tuple[list[Kind], NDArray[np.intp]]:
+        """One of each group that differ only in their names, and the group of each kind."""
+        numbers: dict[tuple[int, int], int] = {}
+        keys = ((id(kind.constants), id(kind.signature)) for kind in self)
+        group = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)
+        return [self[at] for at in np.unique(group, return_index=True)[1].tolist()], group
+
+    @cached_property
+    def text_sizes(self) -> NDArray[np.int64]:
         """The letters in the names and the shared stats of each."""
-        return [
-            len(name) + len(shown) + _letters(constants) + _letters(signature.labels)
-            for name, shown, constants, signature in self
-        ]
+        examples, group = self.alike
+        shared = [_letters(k.constants) + _letters(k.signature.labels) for k in examples]
+        own = [len(kind.name) + len(kind.display_name) for kind in self]
+        return np.array(shared, np.int64)[group] + np.array(own, np.int64)
 
     def shortened(self, most: int) -> "Kinds":
         """With no stat longer than that."""
@@ -60,10 +74,11 @@ class Kinds(list[Kind]):
         def cut(stats: Mapping[str, Value]) -> dict[str, Value]:
             return {k: v[:most] if isinstance(v, str) else v for k, v in stats.items()}
 
-        return Kinds(
-            Kind(name[:most], shown[:most], cut(stats), own._replace(labels=cut(own.labels)))
-            for name, shown, stats, own in self
-        )
+        def shorten(kind: Kind) -> Kind:
+            signature = kind.signature._replace(labels=cut(kind.signature.labels))
+            return Kind(kind.name[:most], kind.display_name[:most], cut(kind.constants), signature)
+
+        return Kinds(map(shorten, self))
 
 
 def _letters(stats: Mapping[str, Value]) -> int:

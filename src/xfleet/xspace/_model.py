@@ -42,7 +42,7 @@ class Plane:
     first_position: Times  # For each kind, that of its first event.
     stat_names: Mapping[int, str]
     missing_ids: int  # Of those that it uses, and its dictionaries lack.
-    header: xplane_pb2.XPlane = field(repr=False)  # All but the lines.
+    header: xplane_pb2.XPlane = field(repr=False)  # With no lines, nor their dictionary of events.
     data: memoryview = field(repr=False)
     # One entry an event, in wire order.
     position: NDArray[np.uint32]
@@ -80,16 +80,18 @@ class Plane:
         self, stat: str, most: int, names: Container[str] | None = None
     ) -> Iterator[tuple[Kind, list[Value]]]:
         """The kinds that have a stat, each with its values on some evenly spaced events."""
-        dictionary, order = Dictionary(self.header), np.argsort(self.kind, kind="stable")
-        ends = np.cumsum(np.bincount(self.kind, minlength=len(self.kinds)))
-        for kind, rows in zip(self.kinds, np.split(order, ends), strict=False):
-            if stat in kind.signature.stats and (names is None or kind.name in names):
-                positions = self.position[rows[:: len(rows) // most + 1]].tolist()
-                bodies = (bytes(self.data[_scan.body(self.data, each)]) for each in positions)
-                found = (
-                    dictionary.stats(xplane_pb2.XEvent.FromString(body).stats) for body in bodies
-                )
-                yield kind, [stats[stat] for stats in found if stat in stats]
+        dictionary, number = Dictionary(self.header), xplane_pb2.XEvent.STATS_FIELD_NUMBER
+        is_chosen = [
+            stat in k.signature.stats and (names is None or k.name in names) for k in self.kinds
+        ]
+        order = np.flatnonzero(np.array(is_chosen, bool)[self.kind])
+        order = order[np.argsort(self.kind[order], kind="stable")]
+        indices, firsts = np.unique(self.kind[order], return_index=True)
+        for index, rows in zip(indices.tolist(), np.split(order, firsts[1:]), strict=False):
+            positions = self.position[rows[:: len(rows) // most + 1]].tolist()
+            bodies = (self.data[_scan.body(self.data, each)] for each in positions)
+            found = (dictionary.stats(body, number) for body in bodies)
+            yield self.kinds[index], [stats[stat] for stats in found if stat in stats]
 
     def referred_sizes(self, rows: NDArray[np.integer]) -> Times:
         """The letters that the stats of each of some events take from the dictionary."""

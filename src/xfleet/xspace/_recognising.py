@@ -9,7 +9,6 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from xfleet.protos.xplane_pb2 import XEvent, XPlane
 from xfleet.xspace import _scan
 from xfleet.xspace._dictionary import Dictionary
 from xfleet.xspace._kinds import Kinds
@@ -20,7 +19,7 @@ _BYTES_OF_A_KIND = 2000  # With what is worked out from it, but for its text.
 
 
 def _size(kinds: Kinds) -> int:
-    return _BYTES_OF_A_KIND * (len(kinds) + 1) + 3 * sum(kinds.text_sizes)
+    return _BYTES_OF_A_KIND * (len(kinds) + 1) + 3 * int(kinds.text_sizes.sum())
 
 
 _remembered: LRUCache[bytes, Kinds] = LRUCache(_REMEMBERED_BYTES, _size)
@@ -33,29 +32,33 @@ class Examples(NamedTuple):
     metadata_id: Times
     signature: Times
     position: Times
-    content: Times  # A hash of its entry in the dictionary.
+    entry: Times  # Where its metadata is in the dictionary, or -1.
+    content: Times  # A hash of that.
 
     def take(self, rows: NDArray[np.intp]) -> "Examples":
         return Examples._make(column[rows] for column in self)
 
 
 def distinct_kinds(
-    header: memoryview, metadata_id: Times, signature: Times, position: Times
+    entries: Times, metadata_id: Times, signature: Times, position: Times
 ) -> tuple[Examples, NDArray[np.int32]]:
-    """The distinct kinds among some, and the number of each given. `header` has no lines.
+    """The distinct kinds among some, and the number of each given. See `_scan.entries`.
 
     The devices of a job run the same ops, but give them other ids and begin at other ops. So the
     kinds are ordered by a hash of what they say, by which they are also known again.
     """
-    content = _hashes_of_events(header, metadata_id)
+    entry, content = _looked_up(entries, metadata_id)
     order = np.lexsort((signature, metadata_id, content))
     is_new = np.append(True, (np.diff(metadata_id[order]) != 0) | (np.diff(signature[order]) != 0))
     numbers = np.empty(len(order), np.int32)
     numbers[order] = np.cumsum(is_new) - 1
-    return Examples(metadata_id, signature, position, content).take(order[is_new]), numbers
+    return Examples(metadata_id, signature, position, entry, content).take(order[is_new]), numbers
 
 
-def describe_kinds(plane: memoryview, dictionary: Dictionary, examples: Examples) -> Kinds:
+def describe_kinds(
+    plane: memoryview, header: memoryview, dictionary: Dictionary, examples: Examples
+) -> Kinds:
+    """`header` is the plane without its lines."""
     about = msgspec.msgpack.encode(
         [dictionary.is_of_a_device, sorted(dictionary.stat_names.items())]
     )
@@ -63,27 +66,24 @@ def describe_kinds(plane: memoryview, dictionary: Dictionary, examples: Examples
     with _lock:
         kinds = _remembered.get(digest)
     if kinds is None:
-        missing, keys = dictionary.missing, examples.signature.tolist()
-        signatures = {
-            key: dictionary.signature(key, XEvent.FromString(bytes(plane[_scan.body(plane, at)])))
-            for key, at in dict(zip(keys, examples.position.tolist(), strict=True)).items()
-        }
-        ids = examples.metadata_id.tolist()
-        kinds = Kinds(map(dictionary.kind, ids, map(signatures.__getitem__, keys)))
+        missing = dictionary.missing
+        keys, first, which = np.unique(examples.signature, return_index=True, return_inverse=True)
+        events = (plane[_scan.body(plane, at)] for at in examples.position[first].tolist())
+        signatures = [*map(dictionary.signature, keys.tolist(), events)]
+        of_kinds = [*map(signatures.__getitem__, which.tolist())]
+        kinds = dictionary.kinds(header, examples.metadata_id, examples.entry, of_kinds)
         if dictionary.missing == missing and _size(kinds) <= _REMEMBERED_BYTES:
             with _lock:
                 _remembered[digest] = kinds
     return kinds
 
 
-def _hashes_of_events(header: memoryview, metadata_id: Times) -> Times:
-    """Of their entries in the dictionary: all that have the id, in order. With none, it is 1."""
-    ids, hashes = _scan.entry_hashes(header, XPlane.EVENT_METADATA_FIELD_NUMBER)
-    order = np.argsort(ids, kind="stable")
-    ids, hashes = ids[order], hashes[order]
-    del order
-    hashes *= 1 + 2 * (np.arange(len(ids)) - np.searchsorted(ids, ids))
-    totals = np.append(0, np.cumsum(hashes, out=hashes))
-    del hashes
-    first, end = np.searchsorted(ids, metadata_id), np.searchsorted(ids, metadata_id, side="right")
-    return np.where(first < end, totals[end] - totals[first], 1)
+def _looked_up(entries: Times, ids: Times) -> Times:
+    """The position and the hash of the last entry with each id. With none, they are -1 and 1."""
+    if not entries.size:
+        return np.tile([[-1], [1]], len(ids))
+    order, by_id = np.argsort(entries[0], kind="stable"), np.argsort(ids)
+    last = np.empty(len(ids), np.intp)  # Sorted ids are found several times faster.
+    last[by_id] = np.searchsorted(entries[0][order], ids[by_id], side="right") - 1
+    key, *found = entries.take(order[last], axis=1)
+    return np.where(key == ids, found, [[-1], [1]])

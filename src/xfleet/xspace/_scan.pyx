@@ -214,27 +214,133 @@ def events(
     return np.asarray(kinds.rows)[: kinds.count]
 
 
-def entry_hashes(const uint8_t[::1] plane, int number):
-    """The key of each entry of a dictionary, and a hash of its value without that value's id."""
-    cdef const int64_t[::1] positions = separate(plane, number)[0]
-    found = np.zeros((2, positions.shape[0]), np.int64)
-    cdef int64_t[:, ::1] entries = found
+cdef enum:
+    ENTRY_KEY = 1 << 3 | VARINT
+    ENTRY_VALUE = 2 << 3 | DELIMITED
+    METADATA_ID = 1 << 3 | VARINT
+    METADATA_NAME = 2 << 3 | DELIMITED
+    METADATA_DISPLAY_NAME = 4 << 3 | DELIMITED
+    METADATA_STAT = 5 << 3 | DELIMITED
+
+
+def entries(const uint8_t[::1] plane, const int64_t[::1] positions):
+    """Of a dictionary of events: each one's key, position, and a hash of its value but for its id.
+
+    Like protobuf, it passes over an entry that has any other field.
+    """
+    found = np.zeros((3, positions.shape[0]), np.int64)
+    cdef int64_t[:, ::1] columns = found
     cdef Cursor whole = over(plane), entry
-    cdef Field field, inner
-    cdef Py_ssize_t row
+    cdef Field field
+    cdef Py_ssize_t row, count = 0
+    cdef uint64_t key, content
+    cdef bint is_kept
+    cdef int status
     with nogil:
         for row in range(positions.shape[0]):
+            entry, key, content, is_kept = body_at(whole, positions[row]), 0, 0, True
+            status = next_field(&entry, &field)
+            while status == FOUND:
+                if field.tag == ENTRY_KEY:
+                    key = field.value
+                elif field.tag != ENTRY_VALUE:
+                    is_kept = False
+                elif not mix_metadata(&content, field.body):
+                    break
+                status = next_field(&entry, &field)
+            if status != END:
+                with gil:
+                    raise MalformedError(positions[row])
+            columns[0, count], columns[1, count], columns[2, count] = key, positions[row], content
+            count += is_kept
+    return found[:, :count]
+
+
+cdef inline bint mix_metadata(uint64_t* state, Cursor body) noexcept nogil:
+    """False if it is malformed."""
+    cdef Field field
+    cdef Stat stat
+    cdef int status = next_field(&body, &field)
+    while status == FOUND:
+        if field.tag == METADATA_STAT and not read_stat(field.body, &stat):
+            return False
+        if field.tag != METADATA_ID:
+            state[0] = mix_value(state[0], &field)
+        status = next_field(&body, &field)
+    return status == END
+
+
+def described(const uint8_t[::1] plane, const int64_t[::1] positions):
+    """The names, display names and serialized stats of some of those entries.
+
+    A position of -1 gives empty ones. Equal stats are one object.
+    """
+    cdef list names = [], display_names = [], all_stats = []
+    cdef dict distinct = {}
+    cdef Cursor whole = over(plane), entry
+    cdef const uint8_t* mark
+    cdef Field value, field
+    cdef Py_ssize_t row
+    name = display_name = own = None
+    for row in range(positions.shape[0]):
+        if not row or positions[row] != positions[row - 1]:
+            name, display_name, fields = "", "", []
             entry = body_at(whole, positions[row])
-            while next_field(&entry, &field) == FOUND:
-                if field.tag == 1 << 3 | VARINT:
-                    entries[0, row] = field.value
-                elif field.tag == 2 << 3 | DELIMITED:
-                    while next_field(&field.body, &inner) == FOUND:
-                        if inner.tag != 1 << 3 | VARINT:
-                            entries[1, row] = mix_value(entries[1, row], &inner)
-                else:  # For which protobuf passes the entry over.
-                    entries[1, row] = mix_value(entries[1, row] + 1, &field)
+            while next_field(&entry, &value) == FOUND:
+                mark = value.body.at
+                while value.tag == ENTRY_VALUE and next_field(&value.body, &field) == FOUND:
+                    if field.tag == METADATA_NAME:
+                        name = text_of(field.body)
+                    elif field.tag == METADATA_DISPLAY_NAME:
+                        display_name = text_of(field.body)
+                    elif field.tag == METADATA_STAT:
+                        fields.append(bytes_of(Cursor(mark, value.body.at)))
+                    mark = value.body.at
+            own = b"".join(fields)
+            own = distinct.setdefault(own, own)
+        names.append(name)
+        display_names.append(display_name)
+        all_stats.append(own)
+    return names, display_names, all_stats
+
+
+def stats(const uint8_t[::1] message, int number, name_of):
+    """The name and the value of each stat in one field of a sound message. None if it has no value.
+
+    `name_of` looks an id up in the dictionary of stats.
+    """
+    cdef Cursor cursor = over(message)
+    cdef Field field
+    cdef Stat stat
+    cdef list found = []
+    while next_field(&cursor, &field) == FOUND:
+        if field.tag != <uint64_t>(number << 3 | DELIMITED) or not read_stat(field.body, &stat):
+            continue
+        if stat.field.tag == STAT_UNSET:
+            found.append(None)
+            continue
+        if stat.field.tag == STAT_REF:
+            value = name_of(<int64_t>stat.field.value)
+        elif stat.field.tag == STAT_INT:
+            value = <int64_t>stat.field.value
+        elif stat.field.tag == STAT_UINT:
+            value = stat.field.value
+        elif stat.field.tag == STAT_DOUBLE:
+            value = double_of(&stat)
+        elif stat.field.tag == STAT_TEXT:
+            value = text_of(stat.field.body)
+        else:
+            value = bytes_of(stat.field.body)
+        found.append((name_of(stat.id), value))
     return found
+
+
+cdef inline bytes bytes_of(Cursor body):
+    return (<const char*>body.at)[: body.end - body.at]
+
+
+cdef inline str text_of(Cursor body):
+    return (<const char*>body.at)[: body.end - body.at].decode("utf-8", "replace")
 
 
 def referred_sizes(

@@ -6,8 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xfleet import limits
-from xfleet.protos.xplane_pb2 import XPlane
-from xfleet.xspace import _scan
 from xfleet.xspace._kinds import Kind, Signature
 from xfleet.xspace._model import Times
 
@@ -33,10 +31,3 @@ def keep_longest(kind: NDArray[np.int32], duration: Times, most: int) -> NDArray
     numbers[kept] = np.arange(len(kept))
     numbers.take(kind, out=kind, mode="clip")
     return kept
-
-
-def add_entries(header: XPlane, source: memoryview, entries: Times, ids: Times) -> None:
-    """Gives a header that has no dictionary those `entries` of its source that have some ids."""
-    keys, _ = _scan.entry_hashes(source, XPlane.EVENT_METADATA_FIELD_NUMBER)
-    for at in entries[np.isin(keys, ids)].tolist():
-        header.MergeFromString(bytes(source[at : _scan.body(source, at).stop]))

@@ -15,7 +15,7 @@ from xfleet.measures.calls._host_calls import Call, Calls, HostCalls
 from xfleet.measures.calls._places import distinct_rows
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.runtimes._marks import UNKNOWN
-from xfleet.xspace import Kinds, Plane, Profile, Times
+from xfleet.xspace import Kind, Kinds, Plane, Profile, Times
 
 
 class Graph(NamedTuple):
@@ -194,7 +194,8 @@ def with_their_ops(gpu: Plane, replayed: Replayed) -> Plane:
     for row, call in zip(replayed.rows[first], replayed.calls.which[first], strict=True):
         kind = gpu.kinds[gpu.kind[row]]
         labels = {**kind.signature.labels, names.PYTORCH_LAUNCHER: ops[call] or ""}
-        added.append(kind._replace(signature=kind.signature._replace(labels=labels)))
+        signature = kind.signature._replace(labels=labels)
+        added.append(Kind(kind.name, kind.display_name, kind.constants, signature))
     kinds = gpu.kind.copy()
     kinds[replayed.rows] = len(gpu.kinds) + which
     positions = np.append(gpu.first_position, gpu.position[replayed.rows[first]]).astype(np.int64)

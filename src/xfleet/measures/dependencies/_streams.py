@@ -118,8 +118,9 @@ class Streams:
             self._graph.add_pieces(gaps[gap], work, ps)
             self._graph.link(source, gaps)
 
-            is_unexplained = np.array([w.activity in _UNEXPLAINED for w in self._graph.works], bool)
-            unexplained = np.bincount(gap, ps * is_unexplained[work], len(at)).astype(np.int64)
+            works = self._graph.works
+            is_unexplained = [works[each].activity in _UNEXPLAINED for each in work.tolist()]
+            unexplained = np.bincount(gap, ps * is_unexplained, len(at)).astype(np.int64)
             usual = self._usual_there(at, unexplained)
             excess = np.where(is_stall[self.step[at]], 0, unexplained - usual)
             self._graph.link(gaps, self.task[at], -excess)

@@ -332,8 +332,8 @@ def is_device(plane: Plane) -> bool:
 
 def is_pytorch_host(plane: Plane) -> bool:
     """Only Kineto gives each kind a category. Any annotation may have a stat of that name."""
-    has_categories = any(PYTORCH_CATEGORY in kind.constants for kind in plane.kinds)
-    return has_categories and len(plane) > 0 and not is_device(plane)
+    is_host = len(plane) > 0 and not is_device(plane)
+    return is_host and any(PYTORCH_CATEGORY in kind.constants for kind in plane.kinds.alike[0])
 
 
 def is_pytorch_op(kind: Kind) -> bool:
