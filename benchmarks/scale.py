@@ -50,23 +50,26 @@ def _job_from(source: Path, logs: Path, *flags: str) -> Measured:
 
 
 def reading_a_host() -> None:
-    """The core-seconds that one more host of a real shape costs, against the first release."""
+    """The core-seconds that one more host of a real shape costs, against the second release."""
 
     def each(source: Path, *flags: str) -> float:
         few, many = (_job_from(source, fleets.two_runs(n), "--no_report", *flags) for n in (5, 25))
         return (many.cpu_seconds - few.cpu_seconds) / 40
 
+    sources = _released(_SECOND_RELEASE), ROOT
     for what, flags in [("with its trace", []), ("with none", ["--trace_format=none"])]:
-        rounds = [[each(source, *flags) for source in (_first_release(), ROOT)] for _ in range(2)]
+        rounds = [[each(source, *flags) for source in sources] for _ in range(3)]
         then, now = map(min, zip(*rounds, strict=True))
-        report(f"{what}: {then:.3f} s then, {now:.3f} s now", then / now, "times", "3")
+        report(
+            f"{what}: {then:.3f} s then, {now:.3f} s now", 100 * (1 - now / then), "% less", "15"
+        )
 
 
 def small_jobs() -> None:
-    """Whole jobs on real profiles, with start-up, against the first release."""
+    """Whole jobs on real profiles, with start-up, against the second release."""
     eight = inputs.jax_hosts(8)
     for what, logs in [("the samples", ROOT / "samples"), ("8 JAX profiles", eight)]:
-        sides = (partial(_job_from, source, logs) for source in (_first_release(), ROOT))
+        sides = (partial(_job_from, source, logs) for source in (_released(_SECOND_RELEASE), ROOT))
         then, now = (side.seconds for side in best_in_turn(*sides, tries=3))
         report(f"{what}: {then:.1f} s then, {now:.1f} s now", then / now, "times", "1")
 
@@ -97,7 +100,7 @@ def node_records() -> None:
     """1,000,000 records, mostly repeats, with start-up, against the first release."""
     for files, records, target in [(2000, 500, ""), (20_000, 50, "2")]:
         logs = inputs.node_files(files, records)
-        sides = (partial(_job_from, source, logs) for source in (_first_release(), ROOT))
+        sides = (partial(_job_from, source, logs) for source in (_released(_FIRST_RELEASE), ROOT))
         then, now = best_in_turn(*sides, tries=4)
         rates = f"{1e6 / then.seconds:,.0f} a second then, {1e6 / now.seconds:,.0f} now"
         report(f"files of {records}: {rates}", then.seconds / now.seconds, "times", target)

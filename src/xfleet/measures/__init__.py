@@ -3,7 +3,7 @@
 from xfleet.measures._call_tables import ALLOCATIONS, STEP_CALLS, UNFUSED_ATTENTION, VARYING
 from xfleet.measures._devices import Peaks
 from xfleet.measures._doubts import Fault
-from xfleet.measures._intervals import nesting_order
+from xfleet.measures._intervals import distinct_rows, nesting_order
 from xfleet.measures._likeness import (
     Program,
     Sketch,
@@ -49,7 +49,7 @@ from xfleet.measures._tables import (
 from xfleet.measures.calls._formulas import ELEMENTWISE_FAMILIES, MATRIX_FAMILIES, Family
 from xfleet.measures.calls._graphs import Captured, graphs_captured_in
 from xfleet.measures.calls._memory import Allocation
-from xfleet.measures.calls._places import Phase, distinct_rows
+from xfleet.measures.calls._places import Phase
 from xfleet.measures.calls._plane_calls import Amounts
 from xfleet.measures.dependencies._graph import (
     EARLIER,

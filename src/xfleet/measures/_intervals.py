@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xfleet.measures import _search, _sweep
+from xfleet.measures._search import covered, paint
+from xfleet.measures._sweep import is_in_nesting_order
 from xfleet.xspace import Mask, Times
 
 Rows = NDArray[np.intp]  # Indices, usually of a plane's events.
@@ -44,9 +45,7 @@ class Intervals(NamedTuple):
             return end - start
         # Only the stretch in question, since callers walk a long capture a piece at a time.
         part = slice(self.end.searchsorted(start.min()), self.start.searchsorted(end.max()))
-        spans = np.ascontiguousarray(self.start[part]), self.end[part]
-        covered: Times = _search.covered(*spans, start, end)
-        return covered
+        return covered(np.ascontiguousarray(self.start[part]), self.end[part], start, end)
 
     def between(self, edges: Times) -> Times:
         """How much it covers from each of some ascending times to the next."""
@@ -81,8 +80,7 @@ class Labelled(NamedTuple):
     def paint(self, times: Times, labels: NDArray[np.int32]) -> Mask:
         """Sets `labels` at the `times` that its spans cover, and returns which those are."""
         start, label = np.ascontiguousarray(self.start), self.label.astype(np.int32, copy=False)
-        inside: Mask = _search.paint(start, self.end, label, times, labels)
-        return inside
+        return paint(start, self.end, label, times, labels)
 
     def at(self, times: Times, otherwise: int) -> Rows:
         """The label at each time."""
@@ -102,20 +100,24 @@ def distinct_times(*arrays: Times) -> Times:
     return distinct
 
 
+def distinct_rows(*columns: NDArray[np.integer] | Mask) -> tuple[Rows, Rows]:
+    """The first row of each distinct combination, and which each row has. No value is below -1."""
+    key, size = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns:
+        if size * (radix := int(column.max(initial=0)) + 2) >= 2**62:
+            key, size = np.unique(key, return_inverse=True)[1], len(key)
+        key, size = key * radix + column + 1, size * radix
+    return np.unique(key, return_index=True, return_inverse=True)[1:]
+
+
 def in_pieces(times: Times, overlap: int = 0) -> Iterator[Times]:
     """Slices of `times`, to bound the memory that working on them takes."""
     return (times[at : at + _PIECE + overlap] for at in range(0, len(times) - overlap, _PIECE))
 
 
-def counts_until(ascending: Times, times: Times) -> Rows:
-    """As `np.searchsorted` from the right, but several times faster if `times` mostly ascend."""
-    counts: Rows = _search.counts_until(np.ascontiguousarray(ascending), times)
-    return counts
-
-
 def nesting_order(start: Times, duration: Times, thread: Rows | None = None) -> Rows | None:
     """By thread and start, and the longer of two that start together first. None if it is so."""
-    if _sweep.is_in_nesting_order(start, duration, thread):
+    if is_in_nesting_order(start, duration, thread):
         return None
     order = np.argsort(start, kind="stable")
     if thread is not None:

@@ -16,6 +16,7 @@ from xfleet.measures.dependencies._build import driving, step_graphs
 from xfleet.measures.ops._classify import Role
 from xfleet.measures.ops._launches import Launches
 from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_line
+from xfleet.measures.ops._pools import Pools, pooled
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.steps._find import find_steps
 from xfleet.measures.steps._launching import launches_in
@@ -61,6 +62,7 @@ class Measures:
         self.planes = {n: t for each in self.captures for n, t in each.main.planes.items()}
         self.devices = {d.device: d for each in self.captures for d in each.devices}
         self.calls = {n: calls for each in self.captures for n, calls in each.calls.items()}
+        self.pools = {n: pools for each in self.captures for n, pools in each.pools.items()}
         self.memory = {
             n: peak
             for each in self.captures
@@ -114,6 +116,7 @@ class Capture:
         find_captures: FindCaptures | None,
     ) -> None:
         """`planes` go by the names that they have in the tables."""
+        planes, self.pools = with_pools(planes, step_marker)
         pytorch = PyTorchCapture(planes, find_captures)
         self.planes, ops = pytorch.planes, plane_ops_of(pytorch.planes, modules)
         every, launches = [*ops.values()], Launches([*ops.values()])
@@ -147,6 +150,14 @@ class Capture:
         ]
         del timeline, launches, pytorch, driver
         _release_memory(ops.values())
+
+
+def with_pools(
+    planes: Mapping[str, Plane], step_marker: str | None
+) -> tuple[dict[str, Plane], dict[str, Pools]]:
+    found = {name: pooled(plane, step_marker) for name, plane in planes.items()}
+    pools = {name: pools for name, (_, pools) in found.items() if pools}
+    return {name: plane for name, (plane, _) in found.items()}, pools
 
 
 def plane_ops_of(planes: Mapping[str, Plane], modules: HloProtoMap) -> dict[str, PlaneOps]:
@@ -222,9 +233,8 @@ def steps_of(profile: Profile) -> list[tuple[Times, Times, Times]]:
     """The numbers, starts and ends of the main kind of step, on each plane that has events."""
     found = []
     for planes in named_captures(profile):
-        for steps in find_steps(
-            [*plane_ops_of(planes, HloProtoMap()).values()], profile.step_marker
-        )[0]:
+        ops = plane_ops_of(with_pools(planes, profile.step_marker)[0], HloProtoMap())
+        for steps in find_steps([*ops.values()], profile.step_marker)[0]:
             rows = np.flatnonzero(steps.name == main_kind_among([steps]))
             found.append((steps.numbers()[rows], steps.start[rows], steps.end[rows]))
     return found
@@ -292,6 +302,9 @@ def _doubts_of_profile(profile: Profile, captures: Sequence[Capture]) -> Iterato
 
 def _doubts_of_capture(capture: Capture) -> Iterator[Doubt]:
     yield from capture.doubts
+    if members := sum(pools.is_member.sum() for pools in capture.pools.values()):
+        problem = f"has {members:,} op names that differ only in an id, and are analysed without it"
+        yield Doubt(Fault.TOO_MANY_NAMES, problem, is_warning=True)
     workers = [worker.plane_ops for worker in capture.main.workers.values()]
     has_chips = any(names.is_chip(plane.name) for plane in capture.planes.values())
     if has_chips and not any(w.is_chip for w in workers):

@@ -21,10 +21,11 @@ from xfleet.measures.calls._plane_calls import PlaneCalls, summed
 from xfleet.measures.ops._classify import Role
 from xfleet.measures.ops._facts import kernel_names, op_facts
 from xfleet.measures.ops._plane_ops import PlaneOps, add_to_tally, new_tally
+from xfleet.measures.ops._pools import Pools
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.time._plane_times import PlaneTimes
-from xfleet.tables import FLOAT, INTEGER, LABEL, TEXT, Column, Columns, Table, repeated
-from xfleet.xspace import Times
+from xfleet.tables import BOOLEAN, FLOAT, INTEGER, LABEL, TEXT, Column, Columns, Table, repeated
+from xfleet.xspace import Mask, Times
 
 DEVICE = Column("device", LABEL, "The plane, such as `/device:TPU:0` or `/host:CPU`")
 MODULE = Column("module", LABEL, "The op's module, as `modules` names it")
@@ -43,6 +44,8 @@ WORK = [
 _ONLY_IN_OP_CALLS = ", ".join(column.name for column in WORK)
 _TEXT_FACTS = "scope", "source", "source_from", "shapes", "dtype", "family"
 _COUNTS = "executions", "flops", "bytes_accessed", "total_ps", "self_ps"
+_TALLY = "occurrences", "total_ps", "min_ps", "max_ps"
+_ROWS_AT_A_TIME = 1 << 15
 _SIZED_OPS = 20
 _SIZED_CALLS = 32
 _SIZED_INPUTS = 4
@@ -73,8 +76,15 @@ def _ops(measures: Measures) -> Iterator[Columns]:
             "max_ps": np.where(only_aggregates, total // occurrences, longest),
             **_fact_columns(measures, device, times, ran),
         }
+        if pools := measures.pools.get(device):
+            columns["is_pool"] = _are_pools(times.plane_ops, pools)[ran]
         order = times.plane_ops.in_file_order(times.plane_ops.op_of_kind, ran)
         yield {name: column.take(order) for name, column in columns.items()}
+
+
+def _are_pools(plane_ops: PlaneOps, pools: Pools) -> Mask:
+    kinds = pools.kind_now[pools.is_member[pools.name]]
+    return np.isin(np.arange(len(plane_ops.ops)), plane_ops.op_of_kind[kinds])
 
 
 def _fact_columns(measures: Measures, device: str, times: PlaneTimes, ran: Rows) -> Columns:
@@ -149,14 +159,71 @@ _FACTS = [
     Column("efficiency", FLOAT, "Its share of that peak"),
 ]
 _COMPUTING = Column("computing_ps", FLOAT, "How long its FLOPs would take at the peak")
+_IS_POOL = Column("is_pool", BOOLEAN, "Whether it stands for some rows of `pooled_ops`")
 
 OPS = Table(
     name="ops",
-    version=6,
+    version=7,
     row="An op on a device",
-    columns=[*OP, _OCCURRENCES, _TOTAL, SELF, *_EXTREMES, ROLE, *_FACTS, *WORK, _COMPUTING],
+    columns=[
+        *OP,
+        _OCCURRENCES,
+        _TOTAL,
+        SELF,
+        *_EXTREMES,
+        ROLE,
+        *_FACTS,
+        *WORK,
+        _COMPUTING,
+        _IS_POOL,
+    ],
     build=_ops,
-    view=f"SELECT * EXCLUDE (path, commit_id, {_ONLY_IN_OP_CALLS}, computing_ps) FROM {{rows}}",
+    view=f"""
+        SELECT * EXCLUDE (path, commit_id, {_ONLY_IN_OP_CALLS}, computing_ps, is_pool)
+        FROM {{rows}} WHERE is_pool IS NULL OR NOT is_pool
+        UNION ALL BY NAME
+        SELECT * EXCLUDE (path, commit_id, pool) FROM stored.pooled_ops
+    """,
+)
+
+
+def _pooled_ops(measures: Measures) -> Iterator[Columns]:
+    for device, pools in measures.pools.items():
+        plane_ops = measures.planes[device].plane_ops
+        tally, self_ps = plane_ops.by_name(pools)
+        op = np.empty(len(tally), np.intp)
+        op[pools.name] = plane_ops.op_of_kind[pools.kind_now]
+        ran = np.flatnonzero(pools.is_member & (tally[:, 0] > 0))
+        for some in np.split(ran, range(_ROWS_AT_A_TIME, len(ran), _ROWS_AT_A_TIME)):
+            pool = identify(device, plane_ops, op[some])
+            yield {
+                **{name: pool[name] for name in ("device", "category", "role")},
+                "pool": pool["name"],
+                "name": pools.names.take(some),
+                **dict(zip(_TALLY, tally[some].T, strict=True)),
+                "self_ps": self_ps[some],
+                "executions": tally[some, 0],
+            }
+
+
+POOLED_OPS = Table(
+    name="pooled_ops",
+    version=1,
+    row="An op that the analyses take for one with others. `ops` shows it in place of their pool",
+    columns=[
+        DEVICE,
+        Column("pool", LABEL, "Its name with `<id>` for its digits"),
+        NAME._replace(type=TEXT),
+        *OP[3:],
+        ROLE,
+        _OCCURRENCES,
+        _TOTAL,
+        SELF,
+        *_EXTREMES,
+        _FACTS[0],
+    ],
+    build=_pooled_ops,
+    view=None,
 )
 
 
@@ -216,7 +283,7 @@ def _kernels(measures: Measures) -> Iterator[Columns]:
             "module": op["module"],
             "op": op["name"],
             "name": kernels.take(kind[ran]),
-            **dict(zip(["occurrences", "total_ps", "min_ps", "max_ps"], tally[ran].T, strict=True)),
+            **dict(zip(_TALLY, tally[ran].T, strict=True)),
         }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xfleet.hlo import HloProtoMap
-from xfleet.measures._measure import named_captures, plane_ops_of
+from xfleet.measures._measure import named_captures, plane_ops_of, with_pools
 from xfleet.measures.ops._classify import Role
 from xfleet.measures.ops._facts import scopes_of
 from xfleet.measures.ops._plane_ops import PlaneOps
@@ -45,16 +45,16 @@ def outline(
     modules = HloProtoMap()
     modules.add_profile(profile)
     for capture in named_captures(profile):
-        planes = plane_ops_of(capture, modules)
+        planes = plane_ops_of(with_pools(capture, profile.step_marker)[0], modules)
         if (by_device := steps) is None:
             timelines = zip(*find_steps([*planes.values()], profile.step_marker), strict=True)
             by_device = dict(zip(planes, map(_step_spans, timelines), strict=True))
         has_chips = any(plane_ops.is_chip for plane_ops in planes.values())
         for device, plane_ops in planes.items():
-            rows = shown.get(plane_ops.plane, np.empty(0, int))
+            rows = shown.get(capture[device], np.empty(0, int))
             if len(rows) and (plane_ops.is_chip if has_chips else not plane_ops.is_device):
                 deriver = _Deriver(plane_ops, modules, by_device.get(device, _joined([])), rows)
-                yield plane_ops.plane, deriver.missing_rows()
+                yield capture[device], deriver.missing_rows()
 
 
 class _Deriver:

@@ -9,8 +9,9 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 import numpy as np
 
 
-def counts_until(const int64_t[::1] ascending, const int64_t[:] times):
-    """What `np.searchsorted` gives from the right."""
+def counts_until(among, const int64_t[:] times):
+    """What `np.searchsorted` gives from the right, several times faster."""
+    cdef const int64_t[::1] ascending = np.ascontiguousarray(among)
     result = np.empty(times.shape[0], np.intp)
     cdef Py_ssize_t[::1] counts = result
     cdef Py_ssize_t index, count = 0

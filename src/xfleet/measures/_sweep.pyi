@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from xfleet.xspace import Times
 
+_Rows = NDArray[np.intp]
+
 class SpanType(IntEnum):
     MARKER = ...
     OP = ...
@@ -18,10 +20,19 @@ class Sweep:
         self, ops: NDArray[np.int32], span_types: NDArray[np.uint8], edges: Times, tally: Times
     ) -> None: ...
     def feed(
-        self, start: Times, duration: Times, kind: NDArray[np.int32], is_last: bool
+        self,
+        start: Times,
+        duration: Times,
+        kind: NDArray[np.int32],
+        thread: _Rows | None,
+        is_last: bool,
     ) -> Times: ...
 
-def lanes(start: Times, end: Times, most: int) -> NDArray[np.int32]: ...
+def is_in_nesting_order(start: Times, duration: Times, thread: _Rows | None) -> bool: ...
+def rows_with(kind: NDArray[np.int32], is_chosen: NDArray[np.uint8], first: int) -> _Rows: ...
+def lanes(
+    start: Times, end: Times, most: int, thread: _Rows | None = None
+) -> NDArray[np.int32]: ...
 def enclosing(
     start: Times, end: Times, is_chosen: NDArray[np.uint8], begins_thread: NDArray[np.uint8]
 ) -> NDArray[np.int32]: ...

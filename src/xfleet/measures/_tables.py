@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from xfleet.hardware import Math
 from xfleet.measures._call_tables import ALLOCATIONS, OP_CALLS, STEP_CALLS
 from xfleet.measures._measure import Measures
-from xfleet.measures._op_tables import DEVICE, KERNELS, MODULE, OP_SIZES, OPS
+from xfleet.measures._op_tables import DEVICE, KERNELS, MODULE, OP_SIZES, OPS, POOLED_OPS
 from xfleet.measures._step_tables import (
     HOST_OPS,
     STEP_GRAPHS,
@@ -30,6 +30,7 @@ from xfleet.tables import (
     Columns,
     Table,
     by_column,
+    conformed,
 )
 from xfleet.xspace import Profile
 
@@ -181,6 +182,7 @@ POSSIBLE_WAITS = Table(
 PROFILE_TABLES: list[Table[Measures]] = [
     MODULES,
     OPS,
+    POOLED_OPS,
     OP_CALLS,
     OP_SIZES,
     KERNELS,
@@ -213,8 +215,17 @@ def measure_profile(profile: Profile) -> Mapping[str, pa.Table]:
     main_kinds = pa.array([capture.main.main_kind for capture in measures.captures], TEXT)
     for table in (OPS, KERNELS, STEPS, STEP_OPS):
         rows = pa.Table.from_batches(table.batches(measures), table.own_schema)
+        if table is OPS:
+            rows = _with_pooled_ops(rows, measures)
         if "step_name" in rows.column_names:
             rows = rows.filter(pc.is_in(rows["step_name"], main_kinds))
         if len(rows):
             tables[table.name] = rows
     return tables
+
+
+def _with_pooled_ops(ops: pa.Table, measures: Measures) -> pa.Table:
+    """As the view has them."""
+    members = pa.Table.from_batches(POOLED_OPS.batches(measures), POOLED_OPS.own_schema)
+    others = ops.filter(pc.invert(ops["is_pool"].fill_null(False)))
+    return pa.concat_tables([others, conformed(members, ops.schema)]).drop_columns("is_pool")

@@ -4,16 +4,19 @@ import gzip
 import io
 import zlib
 from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import xxhash
 from isal import igzip, isal_zlib
 
 from xfleet import BadInputError, limits
 from xfleet.storage import Storage
+
+Data = TypeVar("Data", bytes, memoryview)
+Pieces = Iterable[bytes | memoryview]
 
 _GZIP = b"\x1f\x8b\x08"
 _LFS = b"version https://git-lfs"
@@ -27,8 +30,8 @@ class UnreadableInputError(BadInputError):
     """The file could not be opened, which says nothing of what is in it."""
 
 
-class Contents(NamedTuple):
-    data: bytes
+class Contents(NamedTuple, Generic[Data]):
+    data: Data
     damage: str | None
 
     @property
@@ -44,12 +47,24 @@ def size_of(storage: Storage, path: str) -> int:
     return 0
 
 
-def read_contents(storage: Storage, path: str, size: int | None = None) -> Contents:
+def read_contents(storage: Storage, path: str, size: int | None = None) -> Contents[bytes]:
     """The bytes of a file, decompressed if it is gzipped. Its `size` saves a look at it."""
     _refuse_if_too_large(size_of(storage, path) if size is None else size)
     data = read_input(storage, path)
     refuse_pointer(data)
     return Contents(*_decompress(data)) if data.startswith(_GZIP) else Contents(data, None)
+
+
+def view_contents(storage: Storage, path: str, size: int) -> Contents[memoryview]:
+    """The same, but quicker for a large file."""
+    _refuse_if_too_large(size)
+    with _opening():
+        data = storage.view(path, size)
+    refuse_pointer(head := bytes(data[: len(_LFS)]))
+    if not head.startswith(_GZIP):
+        return Contents(data, None)
+    whole, damage = _decompress(bytes(data))
+    return Contents(memoryview(whole), damage)
 
 
 def refuse_pointer(start: bytes) -> None:
@@ -58,8 +73,14 @@ def refuse_pointer(start: bytes) -> None:
 
 
 def read_input(storage: Storage, path: str, size: int | None = None, start: int = 0) -> bytes:
-    try:
+    with _opening():
         return storage.read(path, size, start=start)
+
+
+@contextmanager
+def _opening() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:  # Only those that are about the file get this far.
         raise UnreadableInputError(f"it cannot be opened: {error.strerror or error}") from error
 

@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
 from xfleet import BadInputError, limits
 from xfleet.readers._archives import why_packed
-from xfleet.readers._contents import Stream, head_of, read_contents, refuse_pointer, size_of
+from xfleet.readers._contents import Pieces, Stream, head_of, refuse_pointer, size_of, view_contents
 from xfleet.readers._jax_json import read_jax_json
 from xfleet.readers._json_heads import HEAD_BYTES, is_all_header, is_json, is_utf16, writer_of
 from xfleet.readers._kineto import read_kineto
@@ -28,7 +28,7 @@ _ENDINGS = re.compile(
 class Reader(NamedTuple):
     recognises: Callable[[bytes], bool]
     """Given the start of the contents."""
-    read: Callable[[Iterable[bytes], int], Profile]
+    read: Callable[[Pieces, int], Profile]
     """Given the contents in pieces, and how many threads it may use."""
 
 
@@ -49,8 +49,12 @@ def is_named_json(path: str) -> bool:
     return plain_name(path).endswith((".json", ".json.gz"))
 
 
-def _whole(read: Callable[[bytes, int], Profile]) -> Callable[[Iterable[bytes], int], Profile]:
-    return lambda pieces, threads: read(b"".join(pieces), threads)
+def _whole(read: Callable[[memoryview, int], Profile]) -> Callable[[Pieces, int], Profile]:
+    def read_whole(pieces: Pieces, threads: int) -> Profile:
+        first, *rest = pieces
+        return read(memoryview(b"".join([first, *rest]) if rest else first), threads)
+
+    return read_whole
 
 
 # To add a format, list its reader here and its file names in `inputs/_file_names.py`.
@@ -74,8 +78,9 @@ class ProfileFile:
             return self._read_in_pieces(threads)
         if _PEEK_FIRST_ABOVE < self._size <= limits.FILE_BYTES:
             _reader_for(self._path, head_of(self._storage, self._path, HEAD_BYTES))
-        contents = read_contents(self._storage, self._path, self._size)
-        self.digest, reader = contents.digest, _reader_for(self._path, contents.data[:HEAD_BYTES])
+        contents = view_contents(self._storage, self._path, self._size)
+        head = bytes(contents.data[:HEAD_BYTES])
+        self.digest, reader = contents.digest, _reader_for(self._path, head)
         return _with_damage(lambda: reader.read([contents.data], threads), lambda: contents.damage)
 
     def _read_in_pieces(self, threads: int) -> Profile:

@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any
 
 from xfleet import BadInputError, limits
 from xfleet.protos.xplane_pb2 import XEventMetadata, XLine, XPlane
+from xfleet.readers._contents import Pieces
 from xfleet.readers._trace_events import Dialect, JsonTrace, line_id
 from xfleet.xspace import HOST_PLANE, Column, LineOfRows, Profile, decode_profile
 
@@ -24,19 +24,21 @@ _MODULE = re.compile(r"(.*)\((\d{1,20})\)", re.DOTALL)
 _PLANE = re.compile(r"/(device|host):.*|#Chip.*", re.DOTALL)
 
 
-def read_jax_json(pieces: Iterable[bytes], threads: int = 1) -> Profile:
+def read_jax_json(pieces: Pieces, threads: int = 1) -> Profile:
     trace = JsonTrace(pieces, _DIALECT)
     warnings, damage = [LACKS, *trace.warnings], trace.damage
     _give_ops_their_modules(trace)
     lines: dict[Any, list[LineOfRows]] = defaultdict(list)
     for number, ((pid, tid), rows) in enumerate(trace.rows.items()):
         name = trace.thread_names.get((pid, tid), "").encode()
-        lines[pid].append(LineOfRows(XLine(id=line_id(tid, number), name=name), rows))
+        line = XLine(id=line_id(tid, number), name=name)
+        lines[pid].append(LineOfRows(line.SerializeToString(), rows))
     if len(lines) > limits.PLANES:
         raise BadInputError(f"it has more than {limits.PLANES:,} processes, which is the limit")
     planes = [(_plane(trace.process_names.get(pid, "")), some) for pid, some in lines.items()]
     kinds = [_kind(trace, *kind) for kind in trace.table.kinds]
-    profile = decode_profile(trace.serialized(planes, kinds), threads=threads)
+    names, besides = [name for name, _ in kinds], [rest.SerializeToString() for _, rest in kinds]
+    profile = decode_profile(trace.serialized(planes, names, besides), threads=threads)
     profile.warnings += warnings
     profile.damage = damage
     return profile
@@ -49,15 +51,17 @@ def _plane(process_name: str) -> XPlane:
     return XPlane(id=int(number[1]) if number else 0, name=name.encode())
 
 
-def _kind(trace: JsonTrace, name: str, _: str, *values: str) -> XEventMetadata:
+def _kind(trace: JsonTrace, name: str, _: str, *values: str) -> tuple[str, XEventMetadata]:
+    """Its name, and all else."""
     constants: dict[str, Any] = dict(zip(_CONSTANTS, values, strict=False))
     for key in _COSTS:
         if re.fullmatch(r"\d{1,18}", constants.get(key, "")):
             constants[key] = int(constants[key])
     long_name = constants.pop("long_name", "")
-    names = {"name": long_name, "display_name": name} if long_name else {"name": name}
-    encoded: dict[str, Any] = {field: text.encode() for field, text in names.items()}
-    return XEventMetadata(**encoded, stats=trace.stats(constants))
+    display_name = name.encode() if long_name else b""
+    return long_name or name, XEventMetadata(
+        display_name=display_name, stats=trace.stats(constants)
+    )
 
 
 def _give_ops_their_modules(trace: JsonTrace) -> None:

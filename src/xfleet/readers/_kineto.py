@@ -2,18 +2,20 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from xfleet import BadInputError
 from xfleet.protos.xplane_pb2 import XEvent, XEventMetadata, XLine, XPlane
+from xfleet.readers._contents import Pieces
 from xfleet.readers._json_heads import base_time_ns
 from xfleet.readers._loose_json import value_of
-from xfleet.readers._trace_events import Dialect, JsonTrace, line_id
+from xfleet.readers._trace_events import Dialect, JsonTrace, Track, line_id
 from xfleet.storage import printable
-from xfleet.xspace import HOST_PLANE, Column, LineOfRows, Profile, Times, decode_profile
+from xfleet.xspace import HOST_PLANE, Column, LineOfRows, Mask, Profile, Times, decode_profile
 
 _DIALECT = Dialect(
     link="correlation", renamed={"correlation": "correlation_id"}, of_process="of the process "
@@ -46,15 +48,16 @@ _OP = re.compile(r"\w+::|\w+Backward\d*$")
 # An unescaped `src\train.py` is valid JSON, with a tab in it.
 _FRAME_PATH = re.compile(r"[^()]+\.py(?=\(\d+\): )")
 _AS_WRITTEN = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
-_STEP = re.compile(r"ProfilerStep#(\d{1,18})")
+_STEP = re.compile(r"ProfilerStep#\d{1,18}")
 _LAUNCH = re.compile(r"LaunchKernel|(Graph|Kernel)Launch|^runFunction")
 _COLLECTIVE_OP = "record_param_comms"
-_COLLECTIVE_CALL = ("c10d::", "nccl:")  # Prefixes. They say which collective that op runs.
+_COLLECTIVE_CALL = re.compile("c10d::|nccl:")  # They say which collective that op runs.
 _LONGEST_MACHINE_NAME = 255
 _OF_A_COLLECTIVE = re.compile(
     r"Collective name|(In|Out) (msg|split)|dtype|Group size|Process Group"
 )
 _AMD_WARP = 64
+_HIP = re.compile("hip")
 _PROPERTIES = {
     "name": "gpu_device_name",
     "totalGlobalMem": "memory_size",
@@ -64,7 +67,7 @@ _PROPERTIES = {
 }
 
 
-def read_kineto(pieces: Iterable[bytes], threads: int = 1) -> Profile:
+def read_kineto(pieces: Pieces, threads: int = 1) -> Profile:
     trace = _Kineto(pieces)
     warnings, damage, machine = trace.warnings, trace.damage, value_of("host_name", trace.header)
     profile = decode_profile(trace.as_xspace(), threads=threads)
@@ -76,31 +79,35 @@ def read_kineto(pieces: Iterable[bytes], threads: int = 1) -> Profile:
 
 
 class _Kineto(JsonTrace):
-    def __init__(self, pieces: Iterable[bytes]) -> None:
+    def __init__(self, pieces: Pieces) -> None:
         super().__init__(pieces, _DIALECT, from_first_event=True)
         self._is_ascend = _ASCEND_HARDWARE in self.process_names.values()
         self._process_of = {
             f"{_DIALECT.of_process}{pid}": self.process_names.get(pid, str(pid))
             for pid, _ in self.rows
         }
-        self._stated = [self._category(*kind) for kind in self.table.kinds]
-        like_cuda = {category: _like_cuda(category) for category in set(self._stated)}
-        self._categories = [like_cuda[category] for category in self._stated]
-        self._names = [
-            _frame_as_written(name) if category == "python_function" else name
+        # A trace may have a million names, but has few categories.
+        self._names = [name for name, _ in self.table.kinds]
+        numbers: dict[str, int] = {}
+        stated = [
+            numbers.setdefault(self._category(name, category), len(numbers))
             for name, category in self.table.kinds
         ]
+        self._stated, self._category_of_kind = [*numbers], np.array(stated, np.intp)
+        self._categories = [*map(_like_cuda, self._stated)]
+        for at, (name, category) in enumerate(self.table.kinds):
+            if category == "python_function" and not name.isprintable():
+                self._names[at] = _frame_as_written(name)
         self._zero_ns = min(self.zero_us * 1000 + base_time_ns(self.header), 2**63 - 1)
         self._refuse_if_merged()
 
     def as_xspace(self) -> memoryview:
         self._number_the_steps()
         self._name_the_kernels()
-        kinds = [
-            XEventMetadata(name=name.encode(), stats=self.stats({"cat": category}))
-            for name, category in zip(self._names, self._stated, strict=True)
-        ]
-        return self.serialized(list(self._planes()), kinds)
+        metadata = (XEventMetadata(stats=self.stats({"cat": each})) for each in self._stated)
+        of_category = np.array([each.SerializeToString() for each in metadata], object)
+        besides = of_category[self._category_of_kind].tolist()
+        return self.serialized(list(self._planes()), self._names, besides)
 
     def _category(self, name: str, stated: str) -> str:
         """In the terms of today's Kineto, where `Trace` is the profiler's own marks."""
@@ -119,16 +126,23 @@ class _Kineto(JsonTrace):
             return "kernel" if name.startswith("hcom_") else "gpu_user_annotation"
         return "runtime"
 
-    def _of(self, rows: Times, *categories: str) -> Times:
-        return self.of_kinds([each in categories for each in self._categories], rows)
+    def _is_of(self, *categories: str) -> Mask:
+        """For each kind."""
+        is_chosen = np.array([each in categories for each in self._categories], bool)
+        return is_chosen[self._category_of_kind]
+
+    def _is_named(self, matches: Callable[[str], object], among: Mask | None = None) -> Mask:
+        is_chosen = np.ones(len(self._names), bool) if among is None else among.copy()
+        names = compress(self._names, is_chosen.tolist())
+        is_chosen[is_chosen] = [*map(bool, map(matches, names))]
+        return is_chosen
 
     def _refuse_if_merged(self) -> None:
         """Kineto records one process. The ranks in a merged trace would pass for one host."""
-        kind = "cpu_op" if "cpu_op" in self._categories else "cuda_runtime"
-        is_call = [category == kind for category in self._categories]
+        category = "cpu_op" if "cpu_op" in self._categories else "cuda_runtime"
         calls: Counter[str] = Counter()
-        for (pid, _), rows in self.rows.items():
-            calls[str(pid)] += len(self.of_kinds(is_call, rows))
+        for (pid, _), rows in self.by_track(self._is_of(category)).items():
+            calls[str(pid)] += len(rows)
         most = max(calls.values(), default=0)
         if (ranks := sum(5 * count > most for count in calls.values())) > 1:
             raise BadInputError(
@@ -136,37 +150,39 @@ class _Kineto(JsonTrace):
             )
 
     def _number_the_steps(self) -> None:
+        is_step = self._is_named(_STEP.fullmatch, ~self._is_of(*_BESIDE_WORK))
         steps = {
-            key: self.table.encoded_stats({"step_num": int(found[1])})
-            for key, (name, category) in enumerate(
-                zip(self._names, self._categories, strict=True), 1
-            )
-            if category not in _BESIDE_WORK and (found := _STEP.fullmatch(name))
+            at + 1: self.table.encoded_stats({"step_num": int(self._names[at].partition("#")[2])})
+            for at in np.flatnonzero(is_step).tolist()
         }
         rows = np.flatnonzero(np.isin(self.columns[Column.KIND], list(steps)))
         self.add_stats(rows, self.columns[Column.KIND][rows], steps)
 
     def _name_the_kernels(self) -> None:
         """Each gets the op that launched it. A collective's also gets its sizes and its group."""
+        if not len(kernels := self.of_kinds(self._is_of("kernel"))):
+            return
         kind, link = self.columns[Column.KIND], self.columns[Column.LINK]
         launches, ops, calls = [np.array([-1])], [np.array([-1])], [np.array([-1])]
-        is_call = [name.startswith(_COLLECTIVE_CALL) for name in self._names]
+        ops_on = self.by_track(self._is_of("cpu_op"))
+        calls_on = self.by_track(self._is_named(_COLLECTIVE_CALL.match))
         # Inside a graph, only a kernel's own name says what runs.
-        is_plain = ["GraphLaunch" not in name for name in self._names]
-        for rows in self.rows.values():
-            own = self.of_kinds(is_plain, self._of(rows, "cuda_runtime"))
+        is_plain = self._is_named(lambda n: "GraphLaunch" not in n, self._is_of("cuda_runtime"))
+        for track, own in self.by_track(is_plain).items():
             launches.append(link[own])
-            ops.append(self.around(own, self._of(rows, "cpu_op")))
-            calls.append(self.around(own, self.of_kinds(is_call, rows)))
-        order = np.argsort(ids := np.concatenate(launches), kind="stable")
-        kernels = self._of(np.arange(len(kind)), "kernel")
+            ops.append(self.around(own, ops_on.get(track, own[:0])))
+            calls.append(self.around(own, calls_on.get(track, own[:0])))
+        order, kernels = (
+            np.argsort(ids := np.concatenate(launches), kind="stable"),
+            np.sort(kernels),
+        )
         launch = order[np.searchsorted(ids[order], link[kernels]).clip(max=len(ids) - 1)]
         op, call = np.concatenate(ops)[launch], np.concatenate(calls)[launch]
         is_known = (ids[launch] == link[kernels]) & (link[kernels] >= 0) & (op >= 0)
         kernels, op, call = kernels[is_known], op[is_known], call[is_known]
 
         # By the kind of the op, except that each call of a collective has stats of its own.
-        is_collective = np.array([name == _COLLECTIVE_OP for name in ["", *self._names]])[kind[op]]
+        is_collective = self._is_named(_COLLECTIVE_OP.__eq__)[kind[op] - 1]
         keys = np.where(is_collective, -1 - op, kind[op])
         launcher = kind[np.where(is_collective & (call >= 0), call, op)]
         distinct, first = np.unique(keys, return_index=True)
@@ -183,17 +199,19 @@ class _Kineto(JsonTrace):
         return XEvent(stats=[s for s in stats if s.metadata_id in wanted]).SerializeToString()
 
     def _planes(self) -> Iterator[tuple[XPlane, list[LineOfRows]]]:
-        on_host = [cat not in (*_WORK, *_BESIDE_WORK, "Trace") for cat in self._categories]
+        numbers = {track: number for number, track in enumerate(self.rows)}
         host: list[LineOfRows] = []
-        devices: dict[int, list[LineOfRows]] = defaultdict(list)
-        for number, ((pid, tid), rows) in enumerate(self.rows.items()):
-            name = self.thread_names.get((pid, tid)) or f"thread {tid}"
-            host += self._line(line_id(tid, number), name, self.of_kinds(on_host, rows))
-            devices[self._device_of(pid, tid)] += self._device_lines(pid, tid, number, rows)
+        for track, rows in self.by_track(~self._is_of(*_WORK, *_BESIDE_WORK, "Trace")).items():
+            name = self.thread_names.get(track) or f"thread {track[1]}"
+            host += self._line(line_id(track[1], numbers[track]), name, rows)
         yield XPlane(name=HOST_PLANE.encode()), host
-        kinds = zip(self._names, self._categories, strict=True)
-        calls = (name for name, category in kinds if category == "cuda_runtime")
-        if not any(devices.values()) and any(map(_LAUNCH.search, calls)):
+        devices: dict[int, list[LineOfRows]] = defaultdict(list)
+        is_of = [self._is_of(*_WORK), *map(self._is_of, _BESIDE_WORK)]
+        parts, no_rows = [*map(self.by_track, is_of)], np.empty(0, np.int64)
+        for track in sorted(set().union(*parts), key=numbers.__getitem__):
+            own = (part.get(track, no_rows) for part in parts)
+            devices[self._device_of(*track)] += self._device_lines(track, numbers[track], *own)
+        if not any(devices.values()) and self._calls(_LAUNCH.search):
             yield XPlane(name=b"/device:GPU:0"), []  # Or the launches would pass for the work.
         properties = value_of("deviceProperties", self.header)
         for device, lines in sorted(devices.items()):
@@ -201,6 +219,10 @@ class _Kineto(JsonTrace):
                 name = f"/device:{'NPU' if self._is_ascend else 'GPU'}:{device}"
                 stats = self._properties(properties, device)
                 yield XPlane(id=line_id(device, 0), name=name.encode(), stats=stats), lines
+
+    def _calls(self, matches: Callable[[str], object]) -> bool:
+        """Whether the host makes such a call of a device's runtime."""
+        return bool(self._is_named(matches, self._is_of("cuda_runtime")).any())
 
     def _device_of(self, pid: Any, tid: Any) -> int:
         """The device that a track's work is on. Other tools write its number as text."""
@@ -210,9 +232,10 @@ class _Kineto(JsonTrace):
             return device
         return int(found[1]) if (found := re.search(r"(\d{1,9})\D*$", str(device))) else 0
 
-    def _device_lines(self, pid: Any, tid: Any, number: int, rows: Times) -> Iterator[LineOfRows]:
-        work = self._of(rows, *_WORK)
-        beside = {title: self._of(rows, category) for category, title in _BESIDE_WORK.items()}
+    def _device_lines(
+        self, track: Track, number: int, work: Times, *besides: Times
+    ) -> Iterator[LineOfRows]:
+        (pid, tid), beside = track, dict(zip(_BESIDE_WORK.values(), besides, strict=True))
         if pid == _OLD_DEVICE_PROCESS:  # It times each op, and also those around it.
             start, duration = self.columns[Column.START][work], self.columns[Column.DURATION][work]
             is_outer = np.append(start[1:], np.iinfo(np.int64).max) < start + duration
@@ -228,7 +251,7 @@ class _Kineto(JsonTrace):
     def _line(self, number: int, name: str, rows: Times) -> list[LineOfRows]:
         """None for no rows."""
         line = XLine(id=number, name=name.encode(), timestamp_ns=self._zero_ns)
-        return [LineOfRows(line, rows)] * bool(len(rows))
+        return [LineOfRows(line.SerializeToString(), rows)] * bool(len(rows))
 
     def _properties(self, listed: Any, device: int) -> Any:
         """A kernel's device need not be listed, but those of one machine are mostly alike."""
@@ -237,10 +260,7 @@ class _Kineto(JsonTrace):
         own = [each for each, d in zip(described, devices, strict=True) if d.get("id") == device]
         are_alike = all(each == described[0] for each in described)
         found = own[-1] if own else described[0] if described and are_alike else {}
-        is_amd = any(d.get("warpSize") == _AMD_WARP for d in devices) or any(
-            name.startswith("hip") and category == "cuda_runtime"
-            for name, category in zip(self._names, self._categories, strict=True)
-        )
+        is_amd = any(d.get("warpSize") == _AMD_WARP for d in devices) or self._calls(_HIP.match)
         return self.stats(found | {"device_vendor": "AMD" if is_amd else None})
 
 

@@ -21,7 +21,7 @@ class _DamageError(Exception):
     """What is wrong with one chunk."""
 
 
-def read_riegeli(data: bytes, threads: int = 1) -> Profile:
+def read_riegeli(data: bytes | memoryview, threads: int = 1) -> Profile:
     """A damaged chunk is passed over. Raises BadInputError if no record is whole."""
     space, damage, records = JoinedSpace(), [], 0
     limit, decoded = decompression_limit(len(data)), 0
@@ -47,7 +47,9 @@ def read_riegeli(data: bytes, threads: int = 1) -> Profile:
     return profile
 
 
-def _chunks(file: bytes) -> Iterator[tuple[int, tuple[memoryview, int] | _DamageError]]:
+def _chunks(
+    file: bytes | memoryview,
+) -> Iterator[tuple[int, tuple[memoryview, int] | _DamageError]]:
     """Those that hold records: where each is in the file, and its data and number of records."""
     whole, payload = memoryview(file), _BLOCK - _BLOCK_HEADER
     data = memoryview(

@@ -11,7 +11,8 @@ import msgspec
 import numpy as np
 
 from xfleet import BadInputError, limits
-from xfleet.protos.xplane_pb2 import XEvent, XEventMetadata, XPlane
+from xfleet.protos.xplane_pb2 import XEvent, XPlane
+from xfleet.readers._contents import Pieces
 from xfleet.readers._loose_json import LooseJson
 from xfleet.xspace import (
     SPAN_BEGIN,
@@ -22,6 +23,8 @@ from xfleet.xspace import (
     LineOfRows,
     Mask,
     Times,
+    encoded_entries,
+    in_track_order,
     innermost,
     rows_by_track,
     stray_events,
@@ -64,9 +67,7 @@ class Dialect(NamedTuple):
 
 
 class JsonTrace:
-    def __init__(
-        self, pieces: Iterable[bytes], dialect: Dialect, *, from_first_event: bool = False
-    ) -> None:
+    def __init__(self, pieces: Pieces, dialect: Dialect, *, from_first_event: bool = False) -> None:
         """Times count from `zero_us`: the first event's, if it is a date or `from_first_event`."""
         self.header = b""
         """All but the events. It may be no valid JSON, and may hold the job's secrets."""
@@ -82,12 +83,9 @@ class JsonTrace:
         self.columns = self.table.columns()
         if self.damage and not self.columns.size:
             raise BadInputError(f"{self.damage}, and no event is whole")
-        by_number = rows_by_track(self.columns)
-        self.rows = {
-            track: rows
-            for track, number in self.table.tracks.items()
-            if len(rows := by_number[number][is_kept[by_number[number]]])
-        }
+        order = in_track_order(self.columns)
+        self._order, self._tracks = order[is_kept[order]], [*self.table.tracks]
+        self.rows = self.by_track(np.ones(len(self.table.kinds), bool))
         self._addition = np.full(self.columns.shape[1], -1)
         self._additions: dict[bytes, int] = {}
 
@@ -106,10 +104,15 @@ class JsonTrace:
                 left_out[f"{_PHASES.get(phase, 'unknown')} events"] += count
         return [f"{count:,} {what} were left out" for what, count in left_out.items() if count]
 
-    def of_kinds(self, chosen: Sequence[bool], rows: Times) -> Times:
-        """Those of some rows whose kind is chosen, in the order of `table.kinds`."""
-        found: Times = rows[np.append(False, chosen).astype(bool)[self.columns[Column.KIND][rows]]]
-        return found
+    def of_kinds(self, is_chosen: Mask) -> Times:
+        """The events of some kinds, which are in the order of `table.kinds`."""
+        rows: Times = self._order[is_chosen[self.columns[Column.KIND][self._order] - 1]]
+        return rows
+
+    def by_track(self, is_chosen: Mask) -> dict[Track, Times]:
+        """The same for each track that has any, in time order."""
+        found = rows_by_track(self.columns, self.of_kinds(is_chosen))
+        return {self._tracks[number]: rows for number, rows in found.items()}
 
     def around(self, rows: Times, spans: Times) -> Times:
         """For each of some rows, the innermost of `spans` in which it starts, or -1."""
@@ -127,20 +130,25 @@ class JsonTrace:
         self._addition[rows] = np.array(index, np.int64)[inverse]
 
     def serialized(
-        self, planes: Iterable[tuple[XPlane, Sequence[LineOfRows]]], kinds: Sequence[XEventMetadata]
+        self,
+        planes: Iterable[tuple[XPlane, Sequence[LineOfRows]]],
+        names: list[str],
+        besides: list[bytes],
     ) -> memoryview:
-        """`kinds` describes each of `table.kinds`. This trace is spent afterwards."""
+        """For each of `table.kinds`: its name, and the rest of its serialized `XEventMetadata`.
+
+        This trace is spent afterwards.
+        """
         file, additions = io.BytesIO(), Additions(self._addition, list(self._additions))
         for plane, lines in planes:
-            used = np.zeros(len(kinds) + 1, bool)
+            is_used = np.zeros(len(names) + 1, bool)
             for line in lines:
-                used[self.columns[Column.KIND][line.rows]] = True
-            for key in np.flatnonzero(used).tolist():
-                plane.event_metadata[key].CopyFrom(kinds[key - 1])
+                is_used[self.columns[Column.KIND][line.rows]] = True
             for name, key in self.table.stat_ids.items():
                 plane.stat_metadata[key].name = name.encode()
-            write_plane(file, plane, lines, self.table, additions)
-        del self.table, self.columns, self.rows
+            entries = encoded_entries(np.flatnonzero(is_used), names, besides)
+            write_plane(file, plane.SerializeToString() + entries, lines, self.table, additions)
+        vars(self).clear()
         return file.getbuffer()
 
     def stats(self, values: Mapping[str, Any]) -> Any:
@@ -148,7 +156,7 @@ class JsonTrace:
         kept = {name: value for name, value in values.items() if value not in (None, "")}
         return XEvent.FromString(self.table.encoded_stats(kept)).stats
 
-    def _read(self, pieces: Iterator[bytes]) -> None:
+    def _read(self, pieces: Iterator[bytes | memoryview]) -> None:
         text = self._read_header(pieces)
         position = len(self.header)
         for piece in chain([b""], pieces):  # The first has come with the header.
@@ -163,7 +171,7 @@ class JsonTrace:
             text, position = text[taken:], position + taken
         self.damage = f"its JSON is cut short or malformed after byte offset {position}"
 
-    def _read_header(self, pieces: Iterator[bytes]) -> bytes:
+    def _read_header(self, pieces: Iterator[bytes | memoryview]) -> bytes:
         """Returns what follows it. The older exporter writes none, but only an array of events."""
         text = b""
         for piece in pieces:
@@ -227,13 +235,13 @@ class JsonTrace:
         return 0
 
     def _add(self, events: list[_Event]) -> None:
-        self.table.add_json(events, *self._dialect)
+        metadata = self.table.add_json(events, *self._dialect)
         if len(self.table.tracks) > limits.LINES:
             raise BadInputError(f"it has more than {limits.LINES:,} threads, which is the limit")
         if len(self.table.kinds) + len(self.table.stat_ids) > limits.JSON_KINDS:
             raise BadInputError(f"it has more than {limits.JSON_KINDS:,} names, which is the limit")
-        for event in [event for event in events if event.ph == "M" and event.args]:
-            name = str((event.args or {}).get("name", "")).strip()
+        for event in (event for event in metadata if event.args):
+            name = str(event.args.get("name", "")).strip()
             if event.name == "process_name":
                 self.process_names[event.pid] = name
             elif event.name == "thread_name":

@@ -6,7 +6,7 @@ from xfleet import BadInputError
 from xfleet.xspace import Plane, Profile, decode_profile
 
 
-def read_xspace(data: bytes, threads: int = 1) -> Profile:
+def read_xspace(data: bytes | memoryview, threads: int = 1) -> Profile:
     profile = decode_profile(data, threads=threads)
     if not any(map(_is_plausible, profile.planes)):
         if not profile.planes and any(w.startswith("profiler error") for w in profile.warnings):

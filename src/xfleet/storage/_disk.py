@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
 
+import numpy as np
+
 from xfleet.storage._patterns import Pattern, Progress
 from xfleet.storage._protocol import FileInfo, Unreadable, Writer
 
@@ -71,6 +73,12 @@ class Disk:
             if start:
                 file.seek(start)
             return file.read(-1 if size is None else size)
+
+    def view(self, path: str) -> memoryview:
+        """All of a large file. NumPy asks for huge pages, which fill three times as fast."""
+        with open(path, "rb") as file:
+            data = np.empty(os.fstat(file.fileno()).st_size, np.uint8).data
+            return data[: file.readinto(data)]
 
     def write(self, path: str, writer: Writer, durable: bool) -> int:
         folder = os.path.dirname(path)

@@ -20,6 +20,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _DISK = Disk()
+_LARGE_FILE_BYTES = 4 << 20
 _EXTRAS = {"gs": "gcp", "s3": "aws"}
 
 
@@ -112,6 +113,12 @@ class Storage:
     def read(self, path: str, size: int | None = None, *, start: int = 0) -> bytes:
         """All of a file from `start`, or at most `size` bytes."""
         return retried(lambda: self._backend(path).read(path, start, size), f"read {path}")
+
+    def view(self, path: str, size: int) -> memoryview:
+        """All of a file of about that size. If it is large, this is quicker than `read`."""
+        if is_url(path) or size < _LARGE_FILE_BYTES:
+            return memoryview(self.read(path))
+        return retried(lambda: _DISK.view(path), f"read {path}")
 
     def write(self, path: str, writer: Writer, *, durable: bool = False) -> int:
         """Makes the file appear whole or not at all, and returns its size.

@@ -30,8 +30,8 @@ def count_dropped(process: Process) -> int:
         )
         if (order := nesting_order(start, duration, thread)) is not None:
             start, duration, thread = start[order], duration[order], thread[order]
-        dropped += np.count_nonzero(lanes(start, start + duration, 2, thread))
-    return int(dropped)
+        dropped += int(np.count_nonzero(lanes(start, start + duration, 2, thread)))
+    return dropped
 
 
 def safe_from_rounding(process: Process) -> Process:

@@ -17,7 +17,7 @@ class Renderer:
         syntax: Syntax,
         plane: Plane,
         heads: list[bytes],
-        first_key: list[int],
+        first_key: NDArray[np.int64],
         keys: list[bytes],
         refs: dict[int, bytes],
     ) -> None: ...

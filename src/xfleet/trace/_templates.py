@@ -44,7 +44,7 @@ class _Form(NamedTuple):
 
     first_key: int  # -1 if no stat is rendered for each event.
     labels: Mapping[str, str]
-    own: frozenset[str | None]  # The stats on the event, which override those on its metadata.
+    own: frozenset[str]  # The stats on the event, which override those on its metadata.
 
 
 class _Shared(NamedTuple):
@@ -82,7 +82,7 @@ def _templates(kinds: Kinds, spelling: Spelling) -> tuple[list[bytes], Times, li
     for signature in (kind.signature for kind in examples):
         if signature.key not in forms:
             shown = [*map(spelt, _shown_stats(signature))]
-            own = frozenset(signature.stats)
+            own = frozenset(name for name in signature.stats if name is not None)
             first_key = len(keys) if any(shown) else -1
             forms[signature.key] = _Form(first_key, _shown(signature.labels), own)
             keys += shown

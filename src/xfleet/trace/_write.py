@@ -1,7 +1,9 @@
 """Writes processes as Chrome JSON or as a Trace proto, a block at a time."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
+
+from msgspec.json import encode
 
 from xfleet.protos import trace_pb2
 from xfleet.trace._gzip import Piece
@@ -12,17 +14,14 @@ from xfleet.trace._templates import JSON, PROTO, Spelling, blocks, compile_rende
 
 Metadata = Mapping[str, int | str]
 
+_NAMES_AT_A_TIME = 1000
+
 
 def json_pieces(processes: Sequence[Process], metadata: Metadata) -> Iterator[Piece]:
     """Chrome JSON, in pieces that are rendered as they are iterated, by any thread."""
-    document = {
-        "displayTimeUnit": "ns",
-        "metadata": {"highres-ticks": True, **metadata},
-        "traceEvents": [event for process in processes for event in _naming_events(process)],
-    }
+    document = {"displayTimeUnit": "ns", "metadata": {"highres-ticks": True, **metadata}}
     # The events go inside the closing brackets.
-    opening = json.dumps(document, ensure_ascii=False, separators=(",", ":")).removesuffix("]}")
-    yield [opening.encode()]
+    yield chain([encode(document | {"traceEvents": []}).removesuffix(b"]}")], _names(processes))
     yield from _all_events(processes, JSON)
     yield [b"]}\n"]
 
@@ -54,6 +53,13 @@ def event_pieces(renderer: Renderer, process: Process) -> Iterator[Piece]:
 def _piece(renderer: Renderer, process: Process, part: slice) -> Piece:
     rows, threads = process.rows[part], process.thread_ids(part)
     yield from blocks(renderer, rows, threads, process.id, process.shift_ps)
+
+
+def _names(processes: Sequence[Process]) -> Piece:
+    events, comma = chain.from_iterable(map(_naming_events, processes)), b""
+    while some := [*islice(events, _NAMES_AT_A_TIME)]:
+        yield comma + encode(some)[1:-1]
+        comma = b","
 
 
 def _naming_events(process: Process) -> Iterator[dict[str, object]]:

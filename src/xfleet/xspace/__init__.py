@@ -3,10 +3,17 @@
 from xfleet.xspace._captures import captures_in
 from xfleet.xspace._clock import CLAMPED, MAX_PS, PS_PER_MS, stray_events
 from xfleet.xspace._decode import decode_profile
-from xfleet.xspace._encode import SPAN_BEGIN, SPAN_END, EventTable, innermost
+from xfleet.xspace._encode import SPAN_BEGIN, SPAN_END, EventTable, encoded_entries, innermost
 from xfleet.xspace._join import JoinedSpace
 from xfleet.xspace._kinds import Kind, Kinds, Signature, Value
 from xfleet.xspace._model import ENVIRONMENT_PLANE, HOST_PLANE, Line, Mask, Plane, Profile, Times
-from xfleet.xspace._serialize import Additions, Column, LineOfRows, rows_by_track, write_plane
+from xfleet.xspace._serialize import (
+    Additions,
+    Column,
+    LineOfRows,
+    in_track_order,
+    rows_by_track,
+    write_plane,
+)
 
 __all__ = ["Profile", "decode_profile"]

@@ -1,6 +1,7 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False
 """Collects events from other formats as columns, and writes them out as an XSpace's."""
 
+cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
@@ -12,6 +13,8 @@ from xfleet.xspace._wire cimport *
 
 import msgspec
 import numpy as np
+
+cdef object as_json = msgspec.json.Encoder().encode
 
 cdef enum:  # The columns. `Column` names them for Python.
     TRACK
@@ -25,6 +28,7 @@ cdef enum:  # The columns. `Column` names them for Python.
 
 cdef enum:
     LINE_EVENT = 4 << 3 | DELIMITED
+    PLANE_ENTRY = 4 << 3 | DELIMITED
     PS_PER_US = 1000000
 
 # In place of a duration, for the halves of a span.
@@ -34,6 +38,7 @@ cdef int64_t LONGEST_US = 1LL << 42  # 51 days, so that picoseconds fit.
 cdef int64_t LATEST_US = 1LL << 53
 
 
+@cython.final
 cdef class Buffer:
     cdef uint8_t* data
     cdef Py_ssize_t size, room
@@ -41,25 +46,30 @@ cdef class Buffer:
     def __dealloc__(self):
         PyMem_Free(self.data)
 
-    cdef inline int put(self, const void* some, Py_ssize_t count) except -1:
+    cdef inline int reserve(self, Py_ssize_t count) except -1:
         cdef void* larger
         if self.size + count > self.room:
             larger = PyMem_Realloc(self.data, 2 * (self.size + count))
             if not larger:
                 raise MemoryError
             self.data, self.room = <uint8_t*>larger, 2 * (self.size + count)
+        return 0
+
+    cdef inline int put(self, const void* some, Py_ssize_t count) except -1:
         if count:
+            self.reserve(count)
             memcpy(self.data + self.size, some, count)
-        self.size += count
+            self.size += count
         return 0
 
     cdef inline int put_varint(self, uint64_t value) except -1:
-        cdef uint8_t[10] digits
-        cdef int count = 0
+        self.reserve(10)
+        cdef uint8_t* at = self.data + self.size
         while value >= 0x80:
-            digits[count], value, count = value & 0x7F | 0x80, value >> 7, count + 1
-        digits[count] = value
-        return self.put(digits, count + 1)
+            at[0], value, at = value & 0x7F | 0x80, value >> 7, at + 1
+        at[0] = value
+        self.size = at + 1 - self.data
+        return 0
 
     cdef inline int put_field(self, uint64_t tag, uint64_t value) except -1:
         self.put_varint(tag)
@@ -86,6 +96,14 @@ cdef inline int varint_size(uint64_t value) noexcept:
     while value >= 0x80:
         value, size = value >> 7, size + 1
     return size
+
+
+cdef inline int64_t number_of(object key, dict numbers, int first) except -1:
+    """A new key gets the next."""
+    number = numbers.get(key)
+    if number is None:
+        number = numbers[key] = first + len(numbers)
+    return number
 
 
 cdef struct Time:
@@ -126,16 +144,19 @@ cdef int read_time(object raw, Time* time) except -1:
     return 1
 
 
+@cython.final
 cdef class EventTable:
     """A row an event, with its stats in wire format. Tracks, kinds and stats go by number."""
 
     cdef Buffer rows, stats
     cdef readonly dict tracks, kinds, stat_ids, other_phases
     cdef readonly Py_ssize_t unusable
+    cdef dict categories  # So that kinds share them.
 
     def __cinit__(self):
         self.rows, self.stats = Buffer(), Buffer()
         self.tracks, self.kinds, self.stat_ids, self.other_phases = {}, {}, {}, {}
+        self.categories = {}
 
     def columns(self):
         """A copy."""
@@ -148,16 +169,19 @@ cdef class EventTable:
 
         A track is a pid and a tid. A kind is a name, a category and the args that are `constants`.
         Args in `integers` are numbers, even if they are written as text. An event with no category
-        gets `of_process` and its pid for one, if that is set.
+        gets `of_process` and its pid for one, if that is set. Returns the metadata events.
         """
         cdef Time start, duration
         cdef int64_t[COLUMNS] row
         cdef dict args
         cdef str phase
+        cdef list metadata = []
         for event in events:
             phase = event.ph
             if phase not in ("X", "i", "I", "B", "E"):
                 self.other_phases[phase] = self.other_phases.get(phase, 0) + 1
+                if phase == "M":
+                    metadata.append(event)
                 continue
             if not (
                 read_time(event.ts, &start)
@@ -167,11 +191,12 @@ cdef class EventTable:
                 self.unusable += 1
                 continue
             args = event.args or {}
-            kind = (event.name, event.cat or (of_process and f"{of_process}{event.pid}"))
+            category = event.cat or (of_process and f"{of_process}{event.pid}")
+            kind = (event.name, self.categories.setdefault(category, category))
             if constants and args:
                 kind += tuple([str(args.pop(name, "")) for name in constants])
-            row[TRACK] = self.tracks.setdefault((event.pid, event.tid), len(self.tracks))
-            row[KIND] = self.kinds.setdefault(kind, len(self.kinds) + 1)
+            row[TRACK] = number_of((event.pid, event.tid), self.tracks, 0)
+            row[KIND] = number_of(kind, self.kinds, 1)
             row[START_US], row[START] = start.us, start.ps
             row[DURATION] = duration.us * PS_PER_US + duration.ps
             if phase == "B" or phase == "E":
@@ -184,6 +209,7 @@ cdef class EventTable:
                 self.put_value(self.stats, renamed.get(name, name), value)
             row[STATS_END] = self.stats.size
             self.rows.put(row, sizeof(row))
+        return metadata
 
     def retime(self, const int64_t[:] start, const int64_t[:] duration):
         """Gives every row those times, in picoseconds."""
@@ -209,7 +235,7 @@ cdef class EventTable:
         return (<char*>self.stats.data)[first : own[STATS_END]] if own[STATS_END] else b""
 
     cdef int put_value(self, Buffer out, object name, object value) except -1:
-        cdef int64_t number, key = self.stat_ids.setdefault(name, len(self.stat_ids) + 1)
+        cdef int64_t number, key = number_of(name, self.stat_ids, 1)
         cdef int overflow = 0
         cdef double real
         cdef bytes text
@@ -222,7 +248,7 @@ cdef class EventTable:
         elif type(value) is float:
             real = value
             return out.put_stat(key, STAT_DOUBLE, 8, &real)
-        text = value.encode() if type(value) is str else msgspec.json.encode(value)
+        text = value.encode() if type(value) is str else as_json(value)
         return out.put_stat(key, STAT_TEXT, len(text), <const char*>text)
 
     def add_renumbered(
@@ -303,6 +329,25 @@ cdef class EventTable:
         if not 0 <= row < self.rows.size // (COLUMNS * 8):
             raise IndexError(row)
         return <const int64_t*>self.rows.data + row * COLUMNS
+
+
+def encoded_entries(const int64_t[::1] keys, list names, list besides):
+    """A plane's dictionary of some kinds, counted from 1. `besides` is serialized metadata."""
+    cdef Buffer out = Buffer()
+    cdef bytes name, rest
+    cdef int64_t key, size
+    for key in keys:
+        if not 0 < key <= min(len(names), len(besides)):
+            raise IndexError(key)
+        name, rest = names[key - 1].encode(), besides[key - 1]
+        size = 1 + varint_size(len(name)) + len(name) + len(rest)
+        out.put_field(PLANE_ENTRY, 2 + varint_size(key) + varint_size(size) + size)
+        out.put_field(ENTRY_KEY, key)
+        out.put_field(ENTRY_VALUE, size)
+        out.put_field(METADATA_NAME, len(name))
+        out.put(<const char*>name, len(name))
+        out.put(<const char*>rest, len(rest))
+    return out.contents()
 
 
 def innermost(const int64_t[::1] start, const int64_t[::1] end, const int64_t[::1] times):

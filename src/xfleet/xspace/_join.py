@@ -12,7 +12,13 @@ from xfleet.xspace import _scan
 from xfleet.xspace._clock import MAX_PS
 from xfleet.xspace._decode import split_field
 from xfleet.xspace._encode import EventTable
-from xfleet.xspace._serialize import Additions, LineOfRows, rows_by_track, write_plane
+from xfleet.xspace._serialize import (
+    Additions,
+    LineOfRows,
+    in_track_order,
+    rows_by_track,
+    write_plane,
+)
 
 
 class JoinedSpace:
@@ -76,9 +82,12 @@ class _JoinedPlane:
 
     def write(self, file: io.BytesIO) -> None:
         columns = self._events.columns()
-        rows, none = rows_by_track(columns), columns[0, :0]
-        lines = (LineOfRows(line, rows.get(track, none)) for track, line in self._lines.values())
-        write_plane(file, self._header, lines, self._events, Additions())
+        rows, none = rows_by_track(columns, in_track_order(columns)), columns[0, :0]
+        lines = (
+            LineOfRows(line.SerializeToString(), rows.get(track, none))
+            for track, line in self._lines.values()
+        )
+        write_plane(file, self._header.SerializeToString(), lines, self._events, Additions())
 
     def _stat_id(self, key: int, name: bytes) -> int:
         if name not in self._stat_ids:

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,7 +16,13 @@ def events(
     duration: NDArray[np.int64],
     kind: NDArray[np.int32],
 ) -> NDArray[np.int64]: ...
-def entry_hashes(plane: memoryview, number: int) -> NDArray[np.int64]: ...
+def entries(plane: memoryview, positions: NDArray[np.int64]) -> NDArray[np.int64]: ...
+def described(
+    plane: memoryview, positions: NDArray[np.int64]
+) -> tuple[list[str], list[str], list[bytes]]: ...
+def stats(
+    message: bytes | memoryview, number: int, name_of: Callable[[int], str]
+) -> list[tuple[str, int | float | str | bytes] | None]: ...
 def referred_sizes(
     plane: memoryview,
     positions: NDArray[np.uint32],

@@ -214,15 +214,6 @@ def events(
     return np.asarray(kinds.rows)[: kinds.count]
 
 
-cdef enum:
-    ENTRY_KEY = 1 << 3 | VARINT
-    ENTRY_VALUE = 2 << 3 | DELIMITED
-    METADATA_ID = 1 << 3 | VARINT
-    METADATA_NAME = 2 << 3 | DELIMITED
-    METADATA_DISPLAY_NAME = 4 << 3 | DELIMITED
-    METADATA_STAT = 5 << 3 | DELIMITED
-
-
 def entries(const uint8_t[::1] plane, const int64_t[::1] positions):
     """Of a dictionary of events: each one's key, position, and a hash of its value but for its id.
 

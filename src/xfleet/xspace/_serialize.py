@@ -4,11 +4,12 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from xfleet.protos.xplane_pb2 import XLine, XPlane, XSpace
+from xfleet.protos.xplane_pb2 import XPlane, XSpace
 from xfleet.xspace._encode import EventTable
 from xfleet.xspace._model import Times
 
@@ -27,7 +28,7 @@ class Column(IntEnum):
 
 
 class LineOfRows(NamedTuple):
-    header: XLine
+    header: bytes  # A serialized XLine, with no events.
     rows: Times
 
 
@@ -38,27 +39,33 @@ class Additions(NamedTuple):
     stats: Sequence[bytes] = ()
 
 
-def rows_by_track(columns: Times) -> dict[int, Times]:
-    """In time order, and the longer of two that start together first."""
-    order = np.lexsort((-columns[Column.DURATION], columns[Column.START], columns[Column.TRACK]))
-    tracks, firsts = np.unique(columns[Column.TRACK][order], return_index=True)
-    return dict(zip(tracks.tolist(), np.split(order, firsts[1:]), strict=False))
+def in_track_order(columns: Times) -> Times:
+    """The rows by track, then by time, and the longer of two that start together first."""
+    return np.lexsort((-columns[Column.DURATION], columns[Column.START], columns[Column.TRACK]))
+
+
+def rows_by_track(columns: Times, rows: Times) -> dict[int, Times]:
+    """Divides some rows that are in that order."""
+    track = columns[Column.TRACK][rows]
+    firsts = np.flatnonzero(np.diff(track, prepend=-1))
+    parts = (rows[first:end] for first, end in pairwise([*firsts.tolist(), len(rows)]))
+    return dict(zip(track[firsts].tolist(), parts, strict=True))
 
 
 def write_plane(
     file: io.BytesIO,
-    header: XPlane,
+    header: bytes,
     lines: Iterable[LineOfRows],
     table: EventTable,
     additions: Additions,
 ) -> None:
-    """Appends one to a serialized XSpace."""
+    """Appends one to a serialized XSpace. `header` is all of it but its lines."""
     stats = list(additions.stats)
     with _field(file, XSpace.PLANES_FIELD_NUMBER):
-        file.write(header.SerializeToString())
+        file.write(header)
         for line, rows in lines:
             with _field(file, XPlane.LINES_FIELD_NUMBER):
-                file.write(line.SerializeToString())
+                file.write(line)
                 for at in range(0, len(rows), _EVENTS_AT_A_TIME):
                     some = np.ascontiguousarray(rows[at : at + _EVENTS_AT_A_TIME])
                     file.write(table.encoded_events(some, additions.of_row, stats))
@@ -72,5 +79,5 @@ def _field(file: io.BytesIO, number: int) -> Iterator[None]:
     yield
     length = file.tell() - start
     file.seek(start - 5)
-    file.write(bytes(length >> 7 * at & 0x7F | 0x80 * (at < 4) for at in range(5)))
+    file.write(bytes([length >> 7 * at & 0x7F | 0x80 * (at < 4) for at in range(5)]))
     file.seek(0, io.SEEK_END)

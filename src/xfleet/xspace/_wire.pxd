@@ -23,6 +23,12 @@ cdef enum:  # Tags. A known field number with another wire type is an unknown fi
     EVENT_DURATION = 3 << 3 | VARINT
     EVENT_STAT = 4 << 3 | DELIMITED
     EVENT_OCCURRENCES = 5 << 3 | VARINT
+    ENTRY_KEY = 1 << 3 | VARINT
+    ENTRY_VALUE = 2 << 3 | DELIMITED
+    METADATA_ID = 1 << 3 | VARINT
+    METADATA_NAME = 2 << 3 | DELIMITED
+    METADATA_DISPLAY_NAME = 4 << 3 | DELIMITED
+    METADATA_STAT = 5 << 3 | DELIMITED
     STAT_ID = 1 << 3 | VARINT
     STAT_UNSET = 0
     STAT_DOUBLE = 2 << 3 | FIXED64

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from xfleet.measures._intervals import Rows
+from xfleet.measures._intervals import Rows, distinct_rows
 from xfleet.measures.calls._arguments import Arguments
 from xfleet.measures.calls._formulas import (
     MATRIX_FAMILIES,
@@ -20,7 +20,7 @@ from xfleet.measures.calls._formulas import (
     cost_of,
     formula_of,
 )
-from xfleet.measures.calls._places import Nesting, Place, Places, distinct_rows
+from xfleet.measures.calls._places import Nesting, Place, Places
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.runtimes._marks import UNKNOWN, Mark, serving_mark
 from xfleet.xspace import Mask, Plane, Times

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xfleet.measures._intervals import Rows
+from xfleet.measures._intervals import Rows, distinct_rows
 from xfleet.measures._sweep import enclosing
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.runtimes._user_code import source_line
@@ -66,16 +66,6 @@ class Nesting:
     @cached_property
     def is_op(self) -> Mask:
         return self.of_kinds(names.is_pytorch_op)
-
-
-def distinct_rows(*columns: NDArray[np.integer] | Mask) -> tuple[Rows, Rows]:
-    """The first row of each distinct combination, and which each row has. No value is below -1."""
-    key, size = np.zeros(len(columns[0]), np.int64), 1
-    for column in columns:
-        if size * (radix := int(column.max(initial=0)) + 2) >= 2**62:
-            key, size = np.unique(key, return_inverse=True)[1], len(key)
-        key, size = key * radix + column + 1, size * radix
-    return np.unique(key, return_index=True, return_inverse=True)[1:]
 
 
 class Places:

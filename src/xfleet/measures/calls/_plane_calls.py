@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xfleet import thresholds
-from xfleet.measures._intervals import Rows
+from xfleet.measures._intervals import Rows, distinct_rows
 from xfleet.measures._roofline import Floats, Rates, at_peak, math_code
 from xfleet.measures.calls._formulas import (
     ELEMENTWISE_FAMILIES,
@@ -18,7 +18,7 @@ from xfleet.measures.calls._formulas import (
 )
 from xfleet.measures.calls._graphs import Replayed
 from xfleet.measures.calls._host_calls import Call, Calls, HostCalls
-from xfleet.measures.calls._places import Phase, Place, distinct_rows
+from xfleet.measures.calls._places import Phase, Place
 from xfleet.measures.ops._classify import Role
 from xfleet.measures.ops._launches import Launches
 from xfleet.measures.ops._plane_ops import PlaneOps

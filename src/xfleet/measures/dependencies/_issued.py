@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.measures._intervals import Intervals, Labelled, Rows, counts_until, distinct_times
-from xfleet.measures.calls._places import distinct_rows
+from xfleet.measures._intervals import Intervals, Labelled, Rows, distinct_rows, distinct_times
+from xfleet.measures._search import counts_until
 from xfleet.measures.calls._plane_calls import PlaneCalls
 from xfleet.measures.dependencies._graph import Builder, Work
 from xfleet.measures.dependencies._thread import Host, Thread, as_called, cut, op_work

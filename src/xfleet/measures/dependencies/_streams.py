@@ -3,8 +3,7 @@
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.measures._intervals import Rows
-from xfleet.measures.calls._places import distinct_rows
+from xfleet.measures._intervals import Rows, distinct_rows
 from xfleet.measures.dependencies._graph import EARLIER, Builder
 from xfleet.measures.dependencies._issued import UNLAUNCHED, Ops
 from xfleet.measures.dependencies._thread import Host, Thread

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfleet.measures._intervals import NO_SPANS, Labelled, Rows, counts_until, distinct_times
+from xfleet.measures._intervals import NO_SPANS, Labelled, Rows, distinct_rows, distinct_times
+from xfleet.measures._search import counts_until
 from xfleet.measures._sweep import SpanType, enclosing
-from xfleet.measures.calls._places import distinct_rows
 from xfleet.measures.calls._plane_calls import PlaneCalls
 from xfleet.measures.dependencies._graph import Builder, Work
 from xfleet.measures.ops._classify import BUSY_ROLES, Op, OpTable, Role

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.measures._intervals import Intervals, Labelled, Rows
-from xfleet.measures.calls._places import distinct_rows
+from xfleet.measures._intervals import Intervals, Labelled, Rows, distinct_rows
 from xfleet.measures.dependencies._graph import Builder, Work
 from xfleet.measures.dependencies._issued import UNLAUNCHED
 from xfleet.measures.dependencies._streams import (

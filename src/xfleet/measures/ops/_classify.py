@@ -216,6 +216,14 @@ def _op_of(kind: Kind, modules: HloProtoMap, setting: Setting) -> tuple[Op | Non
     return _hlo_op(kind, names.hlo_op_name(kind), modules), SpanType.OP
 
 
+def plain_host_op(kind: Kind) -> tuple[str, Role, SpanType] | None:
+    """What it is, if it is one of PyTorch's ops or an annotation: those go by their names alone."""
+    op, span_type = _host_op(kind, HloProtoMap(), drives_devices=False)
+    if op and op.name == kind.name and op.category in (names.PYTORCH_OP, "annotation"):
+        return op.category, op.role, span_type
+    return None
+
+
 def _precedence(op: Op) -> tuple[bool, bool, str, str]:
     """An op may run copies and other kernels beside its main one. The highest represents it."""
     return op.role == Role.COLLECTIVE, op.role != Role.TRANSFER, op.category, op.role

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from xfleet import thresholds
 from xfleet.hlo import HloProtoMap
-from xfleet.measures._intervals import NO_SPANS, Labelled, Rows, counts_until, nesting_order
+from xfleet.measures._intervals import NO_SPANS, Labelled, Rows, nesting_order
+from xfleet.measures._search import counts_until
 from xfleet.measures._sweep import SpanType, Sweep, rows_with
 from xfleet.measures.ops._classify import OpTable, Role, Setting, kinds_for_input
+from xfleet.measures.ops._pools import Pools
 from xfleet.measures.runtimes import _names as names
 from xfleet.xspace import MAX_PS, Line, Mask, Plane, Times
 
@@ -270,7 +272,7 @@ class PlaneOps:
     def segments(
         self, line: Line, edges: Times, tally: Times, on_own_clock: bool = False
     ) -> Iterator[Segments]:
-        """The self time on one of `swept_lines`, a piece at a time. Its events are added to `tally`."""
+        """The self time on one of `swept_lines`, in pieces. Its events are added to `tally`."""
         if self.has_kernels:
             yield from self._whole_events(line, edges, tally)
             return
@@ -287,10 +289,29 @@ class PlaneOps:
         may_count &= self.op_of_kind >= 0
         if not any(may_count[kind[at : at + _CHUNK]].any() for at in range(0, len(kind), _CHUNK)):
             return
-        first, last = counts_until(plane.line_ends, np.array([rows.start, rows.stop - 1]))
-        thread = plane.line_of(np.arange(rows.start, rows.stop)) if first < last else None
         sweep = Sweep(self.op_of_kind, span_types, edges, tally)
-        yield from swept(sweep, start, duration, kind, thread)
+        yield from swept(sweep, start, duration, kind, self._thread_of(rows))
+
+    def by_name(self, pools: Pools) -> tuple[Times, Times]:
+        """The tally and the self time of each name that it had before it was pooled."""
+        tally, self_ps = new_tally(len(pools.names)), np.zeros(len(pools.names), np.int64)
+        name = np.where(self.op_of_kind[pools.kind_now] >= 0, pools.name, -1).astype(np.int32)
+        for line in self.swept_lines:
+            sweep = Sweep(name, self._span_types_on(line)[pools.kind_now], NO_SPANS.start, tally)
+            events = (
+                self.plane.start_ps[line.rows],
+                self.durations(line.rows),
+                pools.kind[line.rows],
+            )
+            for start, end, op, _ in swept(sweep, *events, self._thread_of(line.rows)):
+                np.add.at(self_ps, op, end - start)
+        return tally, self_ps
+
+    def _thread_of(self, rows: slice) -> Rows | None:
+        """For each of some events, unless they are all on one."""
+        ends = self.plane.line_ends
+        first, last = counts_until(ends, np.array([rows.start, rows.stop - 1]))
+        return counts_until(ends, np.arange(rows.start, rows.stop)) if first < last else None
 
     def _span_types_on(self, line: Line) -> NDArray[np.uint8]:
         if self.is_device or line is self.main_line:

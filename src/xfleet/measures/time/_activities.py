@@ -13,10 +13,10 @@ from xfleet.measures._intervals import (
     NO_SPANS,
     Intervals,
     Labelled,
-    counts_until,
     distinct_times,
     in_pieces,
 )
+from xfleet.measures._search import counts_until
 from xfleet.measures.ops._launches import Launches
 from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_line
 from xfleet.measures.runtimes import _names as names
