@@ -28,7 +28,7 @@ from xfleet.measures.steps._steps import (
     main_kind_among,
     outliers,
 )
-from xfleet.measures.time._activities import Activity, Timeline, host_timeline, idle_by_slot
+from xfleet.measures.time._activities import Activity, Timeline, host_timeline, idle_time
 from xfleet.measures.time._plane_times import PlaneTimes
 from xfleet.xspace import CLAMPED, MAX_PS, Plane, Profile, Times, captures_in
 
@@ -91,7 +91,7 @@ class Layer:
         self.main_kind = main_kind_among(worker.steps for worker in self.workers.values())
         busy = Intervals.union(worker.busy for worker in self.workers.values())
         self.idle = {
-            name: idle_by_slot(w, host, busy, launches) for name, w in self.with_steps.items()
+            name: idle_time(w, host, busy, launches) for name, w in self.with_steps.items()
         }
         self.runs_ahead = any(map(_ends_after_its_steps, self.with_steps.values()))
         self.whole_capture = _whole_capture(self, busy)

@@ -13,7 +13,7 @@ from xfleet.measures.ops._classify import BUSY_ROLES
 from xfleet.measures.runtimes._marks import UNKNOWN
 from xfleet.measures.steps._steps import NO_NUMBER, SIZES
 from xfleet.measures.time._activities import Activity, Doing, Sync
-from xfleet.measures.time._op_sums import WorkerSteps, as_cells, ops_by_step, sum_ops
+from xfleet.measures.time._op_sums import OpSums, WorkerSteps, as_cells, ops_by_step, sum_ops
 from xfleet.measures.time._plane_times import PlaneTimes, complete_steps
 from xfleet.tables import (
     BOOLEAN,
@@ -59,7 +59,8 @@ def _step_view(table: str, main_kind_only: bool = False, hidden: str = "") -> st
 def _steps(measures: Measures) -> Iterator[Columns]:
     clock_ns = pa.scalar(measures.profile.wall_clock_ns, INTEGER)
     for layer in measures.layers:
-        for device, (doings, idle) in layer.idle.items():
+        for device, idle_time in layer.idle.items():
+            doings, idle = idle_time.doings, idle_time.by_slot()
             steps = (times := layer.workers[device]).steps
             compute, collective, transfer = (times.exposed_by_slot[role] for role in BUSY_ROLES)
             preparing = idle[[doing.activity in _PREPARING for doing in doings]].sum(axis=0)
@@ -146,12 +147,14 @@ def _ops_in(device: str, times: PlaneTimes) -> Iterator[Columns]:
     for at in range(0, len(ops), ops_at_a_time):
         part = slice(at, at + ops_at_a_time)
         self_ps, exposed_ps = times.by_step(part)
-        op, step = np.nonzero(self_ps)
+        has_run = self_ps != 0
+        op = np.repeat(ops[part], has_run.sum(axis=1))
+        step = np.broadcast_to(np.arange(len(numbers), dtype=np.int32), has_run.shape)[has_run]
         yield {
-            **identify(device, times.plane_ops, ops[part][op]),
-            "step": numbers[step],
-            "self_ps": self_ps[op, step],
-            "exposed_ps": exposed_ps[op, step],
+            **identify(device, times.plane_ops, op),
+            "step": numbers.take(step),
+            "self_ps": self_ps[has_run],
+            "exposed_ps": exposed_ps[has_run],
             "step_name": names.take(step),
         }
 
@@ -193,17 +196,20 @@ def _host_ops(measures: Measures) -> Iterator[Columns]:
     for kind, steps in steps_of.items():
         matrices = (ops_by_step(name, t, kind) for name, t in planes if kind in t.steps.name)
         sums = sum_ops(matrices, steps)
-        every_op = np.arange(len(sums.ops))
-        yield {
-            "step_name": repeated(kind, len(sums.ops)),
-            "module": labels([op.module for op in sums.ops], every_op),
-            "name": labels([op.name for op in sums.ops], every_op),
-            "self_ps": sums.self_ps,
-            "exposed_ps": sums.exposed_ps,
-            "usual_ps": sums.usual_ps,
-            "hidden_ps": sums.hidden_ps,
-            "by_step": as_cells(sums.by_step),
-        }
+        ops_at_a_time = max(_CELLS_AT_A_TIME // sums.by_step.shape[1], 1)
+        for at in range(0, len(sums.ops), ops_at_a_time):
+            some = OpSums._make(column[at : at + ops_at_a_time] for column in sums)
+            every_op = np.arange(len(some.ops))
+            yield {
+                "step_name": repeated(kind, len(some.ops)),
+                "module": labels([op.module for op in some.ops], every_op),
+                "name": labels([op.name for op in some.ops], every_op),
+                "self_ps": some.self_ps,
+                "exposed_ps": some.exposed_ps,
+                "usual_ps": some.usual_ps,
+                "hidden_ps": some.hidden_ps,
+                "by_step": as_cells(some.by_step),
+            }
 
 
 HOST_OPS = Table(
@@ -227,7 +233,8 @@ HOST_OPS = Table(
 
 def _step_parts(measures: Measures) -> Iterator[Columns]:
     for layer in measures.layers:
-        for device, (doings, idle) in layer.idle.items():
+        for device, idle_time in layer.idle.items():
+            doings, idle = idle_time.doings, idle_time.by_slot()
             steps = (times := layer.workers[device]).steps
             cells = steps.over_periods(np.vstack([*times.exposed_by_slot.values(), idle]))
             parts = [(role, *[None] * len(PART_COLUMNS[1:])) for role in BUSY_ROLES]

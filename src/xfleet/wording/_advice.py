@@ -148,9 +148,10 @@ _ADVICE: dict[str, Advice] = {
     "no_device_ops": "Check that the job uses its devices, and that the profiler may trace them.",
     "stall_outside_steps": "If that recurs, record steps on both sides of it to see what it costs.",
     **dict.fromkeys(
-        ["impossible_ends", "clamped_times", "too_many_names", "not_measured", "damaged_file"],
+        ["impossible_ends", "clamped_times", "not_measured", "damaged_file"],
         RECORD_AGAIN,
     ),
+    "too_many_names": "Keep ids out of the names of annotations, and pass them as arguments.",
     "older_rows": "Run the job again on its profiles.",
     "single_step": f"Record {thresholds.FEWEST_STEPS} steps or more, after warming up.",
     "unshared_steps": "Record the same steps on every host.",

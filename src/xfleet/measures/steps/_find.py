@@ -180,7 +180,7 @@ def _numbers_in_names(plane: Plane, rows: Rows) -> Times:
 
 def _module_names(plane: Plane, start: Times, end: Times) -> Names:
     """With no markers, a TPU makes a step of each execution, of whatever program. Name it so."""
-    titles = np.full(len(start), "step", object)
+    titles = np.array(["step"], object).repeat(len(start))
     rows = rows_of_line(plane, names.MODULE_LINE)
     rows = rows[np.argsort(plane.duration_ps[rows], kind="stable")]
     middle = plane.start_ps[rows] + plane.duration_ps[rows] // 2

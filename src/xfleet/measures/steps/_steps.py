@@ -57,7 +57,10 @@ class Steps(NamedTuple):
         latest = np.maximum.accumulate(end[order])
         # A step inside another is the same one, marked again.
         order = order[np.diff(latest, prepend=-1) > 0]
-        names = np.full(len(order), name, object) if isinstance(name, str) else name[order]
+        # `np.full` would make a copy of the text for each.
+        names = (
+            np.array([name], object).repeat(len(order)) if isinstance(name, str) else name[order]
+        )
         numbers = np.full(len(order), NO_NUMBER) if marked_as is None else marked_as[order]
         start, end = start[order], end[order]
         start[1:] = np.maximum(start[1:], end[:-1])

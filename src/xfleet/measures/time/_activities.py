@@ -13,6 +13,7 @@ from xfleet.measures._intervals import (
     NO_SPANS,
     Intervals,
     Labelled,
+    Rows,
     distinct_times,
     in_pieces,
 )
@@ -170,10 +171,24 @@ def _numbered(columns: NDArray[np.int32], numbers: dict[tuple[int, ...], int]) -
     return np.array(found, np.int32).take(np.asarray(encoded.indices, np.intp))
 
 
-def idle_by_slot(
+class IdleTime(NamedTuple):
+    """A worker's, by what its host was doing. Few slots have more than one of those."""
+
+    doings: list[Doing]
+    slots: int
+    cells: Rows  # Of `by_slot`.
+    ps: Times
+
+    def by_slot(self) -> Times:
+        """A row for each doing, and a column for each slot."""
+        times = np.zeros((len(self.doings), self.slots), np.int64)
+        times.ravel()[self.cells] = self.ps
+        return times
+
+
+def idle_time(
     worker: PlaneTimes, host: Timeline, any_worker: Intervals, launches: Launches
-) -> tuple[list[Doing], Times]:
-    """Splits a worker's idle time by what its host was doing: a row each, with a column a slot."""
+) -> IdleTime:
     steps, plane_ops, step_edges = worker.steps, worker.plane_ops, worker.steps.edges
     programs = Intervals.of(*plane_ops.spans(rows_of_line(plane_ops.plane, names.MODULE_LINE)))
     programs = Intervals.union([programs, launches.gaps_in_queue(plane_ops)])
@@ -225,7 +240,7 @@ def idle_by_slot(
     cells = np.zeros((len(rows), len(in_program)), np.int64)
     cells[:2] = in_program, for_others
     np.add.at(cells.ravel(), row_of_label[which] * cells.shape[1] + slot, idle)
-    return list(rows), cells
+    return IdleTime(list(rows), len(in_program), np.flatnonzero(cells), cells[cells != 0])
 
 
 class _Draining:

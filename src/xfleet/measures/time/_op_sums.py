@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from xfleet.measures._cells import keep_what_is_waited_for
 from xfleet.measures.ops._classify import OTHER_OPS, Op, Role
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.steps._steps import outliers, trusted_steps
@@ -84,7 +85,6 @@ def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> 
     ops: list[Op] = []
     totals, by_step = np.zeros((0, 4), np.int64), np.zeros((0, len(steps)), np.int64)
     on_devices: set[tuple[str | None, str]] = set()
-    collective = Role.COLLECTIVE
     previous: tuple[bool, list[Op]] | None = None
     for plane in planes:
         is_device = plane.plane.startswith(names.DEVICE_PLANE)
@@ -100,13 +100,13 @@ def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> 
                 if row == len(ops):
                     ops.append(op)
             rows = np.array(found, np.intp)
-            is_collective = np.array([ops[row].role == collective for row in found], bool)
+            is_collective = np.array([ops[row].role for row in found], object) == Role.COLLECTIVE
         if added := len(ops) - len(totals):
             totals = np.vstack([totals, np.zeros((added, 4), np.int64)])
             by_step = np.vstack([by_step, np.full((added, len(steps)), NOT_RUN)])
 
         is_trusted = np.isin(plane.steps, trusted_anywhere)
-        totals[rows, 3] += (plane.self_ps - plane.exposed_ps) @ is_trusted
+        totals[rows, 3] += plane.self_ps @ is_trusted - plane.exposed_ps @ is_trusted
         if (worker := workers.get(plane.plane)) and trusted[plane.plane].any():
             numbers, periods, tokens = (each[trusted[plane.plane]] for each in worker[:3])
             is_trusted = np.isin(plane.steps, numbers)
@@ -115,14 +115,8 @@ def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> 
             totals[rows, 1] += plane.exposed_ps @ is_trusted
             totals[rows, 2] += plane.exposed_ps @ is_usual
 
-        _, columns, own = np.intersect1d(steps, plane.steps, return_indices=True)
-        exposed = np.full((len(rows), len(steps)), NOT_RUN)
-        exposed[:, columns] = np.where(plane.self_ps > 0, plane.exposed_ps, NOT_RUN)[:, own]
-        waits = rows[is_collective]
-        # As unsigned numbers, NOT_RUN is the greatest.
-        least = np.minimum(by_step[waits].view(np.uint64), exposed[is_collective].view(np.uint64))
-        by_step[rows] = np.maximum(by_step[rows], exposed)
-        by_step[waits] = least.view(np.int64)
+        columns = np.where(np.isin(plane.steps, steps), np.searchsorted(steps, plane.steps), -1)
+        keep_what_is_waited_for(by_step, rows, columns, is_collective.view(np.uint8), *plane[3:])
 
     (ran,) = np.nonzero((by_step != NOT_RUN).any(axis=1))
     self_ps, exposed_ps, usual_ps, hidden_ps = np.ascontiguousarray(totals[ran].T)

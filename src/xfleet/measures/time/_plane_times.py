@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xfleet import thresholds
+from xfleet.measures._cells import add_segments
 from xfleet.measures._intervals import Intervals, Rows
 from xfleet.measures.ops._classify import BUSY_ROLES, Role
 from xfleet.measures.ops._plane_ops import BACKLOG, PlaneOps, Segments, new_tally
@@ -64,7 +65,7 @@ class PlaneTimes:
         # A row for each op and one for the other ops. What happens between two steps prepares
         # for the second, and shares its column. The last column is for outside all steps.
         self._self = np.zeros((len(self.detailed) + 1, steps.size + 1), np.int64)
-        self._hidden = np.zeros(self._self.shape, np.int64)
+        self._hidden: Times | None = None  # The same cells, once any of their time is.
         self._column = np.append(steps.size, np.arange(1, 2 * steps.size + 1) // 2)
         self.ran_in_step = np.zeros(self._self.shape, bool)
         """The same cells, but true only if the op ran inside the step itself."""
@@ -103,7 +104,7 @@ class PlaneTimes:
     def by_step(self, rows: slice) -> tuple[Times, Times]:
         """The self time and the exposed time of some rows."""
         self_ps = self._self[rows, :-1]
-        return self_ps, self_ps - self._hidden[rows, :-1]
+        return self_ps, self_ps if self._hidden is None else self_ps - self._hidden[rows, :-1]
 
     def step_of(self, rows: Rows) -> Rows:
         """For some events in ascending order. After the last step comes the one for all else."""
@@ -117,7 +118,7 @@ class PlaneTimes:
         is_aside = is_helper or not (is_worker or self.plane_ops.is_device)
         roles = tuple(Role) if is_aside else (Role.HOST, Role.WAIT)
         if is_aside:
-            self._hidden[:] = 0
+            self._hidden = None
         lines = {line.rows.start: line for role in roles for line in self._lines_with[role]}
         self._hide(self.plane_ops.with_role(*roles), list(lines.values()), busy)
 
@@ -128,19 +129,16 @@ class PlaneTimes:
         has_role = {role: ops for role in Role if (ops := plane_ops.with_role(role)).any()}
         for line in plane_ops.swept_lines:
             for segments in plane_ops.segments(line, self._edges, self.tally):
-                length = segments.end - segments.start
-                np.add.at(self.self_ps, segments.op, length)
-                cells = self._cells_of(segments)
-                np.add.at(self._self.ravel(), cells, length)
-                self.ran_in_step.ravel()[cells[segments.slot & 1 == 1]] = True
+                sums = self.self_ps, self._self, self.ran_in_step.view(np.uint8)
+                add_segments(segments, self._row, self._column, *sums)
                 for role, ops in has_role.items():
-                    if not (chosen := ops[segments.op]).any():
+                    if not (chosen := ops.take(segments.op)).any():
                         continue
                     if line not in self._lines_with[role][-1:]:
                         self._lines_with[role].append(line)
                     if role in pieces:
                         chosen &= segments.slot != BACKLOG
-                        ran = Intervals.of(segments.start[chosen], segments.end[chosen])
+                        ran = Intervals.of(*(times.compress(chosen) for times in segments[:2]))
                         pieces[role][line.rows.start].append(ran)
         return pieces
 
@@ -158,8 +156,12 @@ class PlaneTimes:
             return
         for line in lines:
             for segments in self.plane_ops.segments(line, self._edges, new_tally(len(ops))):
-                chosen = Segments(*(column[ops[segments.op]] for column in segments))
-                hidden = cover.within(chosen.start, chosen.end)
+                at = np.flatnonzero(ops.take(segments.op))
+                chosen = Segments(*(column.take(at) for column in segments))
+                if not (hidden := cover.within(chosen.start, chosen.end)).any():
+                    continue
+                if self._hidden is None:
+                    self._hidden = np.zeros_like(self._self)
                 np.add.at(self._hidden.ravel(), self._cells_of(chosen), hidden)
 
     def _cells_of(self, segments: Segments) -> Times:
