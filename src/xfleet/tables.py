@@ -115,8 +115,12 @@ def packed(record: object) -> bytes:
     """For a cell, as compressed MessagePack. Its arrays must have one dimension."""
     cell = pa.BufferOutputStream()
     with pa.CompressedOutputStream(cell, "zstd") as stream:
-        stream.write(msgspec.msgpack.encode(record, enc_hook=lambda a: (a.dtype.str, a.tobytes())))
+        stream.write(msgspec.msgpack.encode(record, enc_hook=_type_and_bytes))
     return bytes(cell.getvalue())
+
+
+def _type_and_bytes(array: NDArray[Any]) -> tuple[str, memoryview]:
+    return array.dtype.str, np.ascontiguousarray(array).data
 
 
 def unpacked(kind: type[Record], cell: pa.BinaryScalar) -> Record:

@@ -1,4 +1,4 @@
-# cython: language_level=3, initializedcheck=False
+# cython: language_level=3, initializedcheck=False, show_performance_hints=False
 """Adds to matrices of ops by steps in place, without the GIL. NumPy would make a dozen copies."""
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t

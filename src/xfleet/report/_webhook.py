@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlsplit
 
-from werkzeug.http import parse_date
-
 from xfleet import UsageError
 from xfleet.report._text import shown
 
@@ -162,5 +160,7 @@ def _retry_after(headers: Message) -> float:
     value = headers.get("Retry-After", "").strip()
     if re.fullmatch(r"\d+(\.\d*)?", value):
         return min(float(value), _LONGEST_RETRY_AFTER_SECONDS)
+    from werkzeug.http import parse_date  # Every job imports this module, and few get here.
+
     date = parse_date(value)
     return min(date.timestamp() - time.time(), _LONGEST_RETRY_AFTER_SECONDS) if date else 0

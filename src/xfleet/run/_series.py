@@ -152,10 +152,13 @@ class Series:
 
 
 def series_in(entry: InputEntry, rows: pa.Table) -> Iterator[Series]:
-    times = {name: integers(rows, name, _UNKNOWN) for name in _TIMES.split()}
+    known = (name for name in _TIMES.split() if rows[name].null_count < len(rows))
+    times = {name: integers(rows, name, _UNKNOWN) for name in known}
     is_complete = rows["is_complete"].fill_null(True).to_numpy()
     for (plane, name, source), at in grouped(rows, "device", "step_name", "source"):
-        own_times = {column: values[at] for column, values in times.items()}
+        # Many columns are null but for serving, and a run may have a million steps.
+        unknown = np.broadcast_to(_UNKNOWN, len(at))
+        own_times = dict.fromkeys(_TIMES.split(), unknown) | {n: v[at] for n, v in times.items()}
         is_trusted = np.zeros(len(at), bool)  # That depends on the other hosts.
         yield Series(entry, plane, name, source, own_times, is_complete[at], is_trusted)
 

@@ -9,9 +9,8 @@ import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import duckdb
 import pyarrow as pa
 
 from xfleet import XfleetError
@@ -21,6 +20,9 @@ from xfleet.store._entries import SourceEntry
 from xfleet.store._files import FILES, file_rows
 from xfleet.store._shards import REMOTE_PROTOCOL, ShardReader
 from xfleet.tables import Table
+
+if TYPE_CHECKING:  # It takes 20 MB, and a worker that reads profiles has no use for it.
+    import duckdb
 
 _LISTS_VIEWS = re.compile(
     r"\b(show|describe|pragma|export|duckdb_\w+|information_schema|pg_\w+|sqlite_\w+)\b", re.I
@@ -46,8 +48,10 @@ class Views:
         self._shard_sizes: dict[str, int] = {}
 
     @cached_property
-    def _connection(self) -> duckdb.DuckDBPyConnection:
+    def _connection(self) -> "duckdb.DuckDBPyConnection":
         """Opening one takes as long as several queries."""
+        import duckdb
+
         connection = duckdb.connect(config={**_SETTINGS, "temp_directory": _spill_folder()})
         connection.execute(
             "SET enable_progress_bar = false; CREATE SCHEMA stored; CREATE SCHEMA unstored"
@@ -71,6 +75,8 @@ class Views:
 
     def sql(self, query: str, parameters: Mapping[str, Any] | None = None) -> pa.Table:
         """Setting a view up takes time, so that is left until a query names it, or lists all."""
+        import duckdb
+
         while True:
             is_listing = _LISTS_VIEWS.search(query)
             for table in (t for t in self.tables if is_listing or t.name in self._defined_for):
@@ -152,7 +158,7 @@ class Views:
     def _shard_named_in(self, message: str) -> Shard | None:
         return next((s for some in self._defined.values() for s in some if s.name in message), None)
 
-    def _fault_of(self, shard: Shard, error: duckdb.Error) -> XfleetError:
+    def _fault_of(self, shard: Shard, error: Exception) -> XfleetError:
         """Reads the shard ourselves, so that a failing disk is not taken for a damaged file."""
         try:
             for _ in ShardReader(self.catalog.folder, shard).row_groups():

@@ -13,7 +13,7 @@ from xfleet.protos.xplane_pb2 import XLine, XPlane, XSpace
 from xfleet.xspace import _scan
 from xfleet.xspace._clock import rebase
 from xfleet.xspace._dictionary import Dictionary, text
-from xfleet.xspace._kinds import Kinds
+from xfleet.xspace._kinds import Kinds, renumber
 from xfleet.xspace._model import Line, Plane, Profile, Times
 from xfleet.xspace._recognising import Examples, describe_kinds, distinct_kinds
 from xfleet.xspace._surplus import OTHER_NAMES, keep_longest, most_kinds
@@ -192,7 +192,7 @@ def _decode_events(
     del found
     examples, numbers = distinct_kinds(entries, *joined.T)
     for part, count in zip(parts, counts, strict=True):
-        numbers[:count].take(kind[part], out=kind[part], mode="clip")
+        renumber(kind[part], numbers[:count])
         numbers = numbers[count:]
     return offset, duration, kind, examples
 

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 T = TypeVar("T")
 Value = int | float | str | bytes
 
+_EVENTS_AT_A_TIME = 1 << 16
+
 
 class Signature(NamedTuple):
     """What the events of one kind have in common, apart from their metadata."""
@@ -79,6 +81,13 @@ class Kinds(list[Kind]):
             return Kind(kind.name[:most], kind.display_name[:most], cut(kind.constants), signature)
 
         return Kinds(map(shorten, self))
+
+
+def renumber(kind: NDArray[np.int32], numbers: NDArray[np.int32]) -> None:
+    """Gives each event's kind its new number, in place. NumPy would copy them all in 64 bits."""
+    for at in range(0, len(kind), _EVENTS_AT_A_TIME):
+        some = kind[at : at + _EVENTS_AT_A_TIME]
+        numbers.take(some, out=some, mode="clip")
 
 
 def _letters(stats: Mapping[str, Value]) -> int:

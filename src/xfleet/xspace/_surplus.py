@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xfleet import limits
-from xfleet.xspace._kinds import Kind, Signature
+from xfleet.xspace._kinds import Kind, Signature, renumber
 from xfleet.xspace._model import Times
 
 OTHER_NAMES = Kind("(other names)", "", {}, Signature(0, (), {}, None))
@@ -29,5 +29,5 @@ def keep_longest(kind: NDArray[np.int32], duration: Times, most: int) -> NDArray
     kept = np.sort(np.argsort(-time, kind="stable")[: most // _KEPT_ONE_IN])
     numbers = np.full(len(time), len(kept), np.int32)
     numbers[kept] = np.arange(len(kept))
-    numbers.take(kind, out=kind, mode="clip")
+    renumber(kind, numbers)
     return kept

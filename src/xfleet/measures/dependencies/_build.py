@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 import numpy as np
+import pyarrow as pa
 
+from xfleet.measures._intervals import Rows, distinct_rows
 from xfleet.measures._sweep import SpanType
 from xfleet.measures.calls._plane_calls import PlaneCalls
 from xfleet.measures.dependencies._graph import StepGraph
@@ -73,15 +75,17 @@ class _SharedSteps:
     """Those that the host's workers all run. One that shares few of them has another job."""
 
     def __init__(self, workers: Mapping[str, PlaneTimes]) -> None:
-        keys = {name: _rows_by_key(worker.steps) for name, worker in workers.items()}
-        longest = max(keys, key=lambda name: len(keys[name]))
-        shared, self.devices = keys[longest].keys() & keys[longest], list[str]()
+        timelines = (worker.steps for worker in workers.values())
+        row_of = dict(zip(workers, _rows_by_key(*timelines), strict=True))
+        longest = max(workers, key=lambda name: workers[name].steps.size)
+        is_shared, self.devices = row_of[longest] >= 0, list[str]()
         for name in workers:
-            if 2 * len(both := shared & keys[name].keys()) >= len(shared) > 0:
-                shared = both
+            if 2 * (both := is_shared & (row_of[name] >= 0)).sum() >= is_shared.sum() > 0:
+                is_shared = both
                 self.devices.append(name)
-        in_order = sorted(shared, key=keys[longest].__getitem__)
-        rows = {name: np.array([keys[name][key] for key in in_order]) for name in self.devices}
+        shared = np.flatnonzero(is_shared)
+        shared = shared[np.argsort(row_of[longest][shared])]
+        rows = {name: row_of[name][shared] for name in self.devices}
         steps = workers[longest].steps
         self.steps = steps._replace(place=steps.numbers()).take(rows[longest])
         self.edges = np.array(
@@ -104,8 +108,9 @@ def _edges_on_thread(
     """The thread is through with a step when its mark ends, or else with its last launch."""
     edges = np.append(shared.edges[:, 0].min(), shared.edges[:, 1:].max(axis=0))
     if own and own.size:
-        row_of = _rows_by_key(own)
-        row = np.array([row_of.get(key, -1) for key in _rows_by_key(shared.steps)])
+        own_rows, shared_rows = _rows_by_key(own, shared.steps)
+        row = np.empty(shared.steps.size, np.intp)
+        row[shared_rows[shared_rows >= 0]] = own_rows[shared_rows >= 0]
         origins, ends = np.append(own.origins, MAX_PS), np.append(own.end, MAX_PS)
         edges = np.minimum(edges, np.append(origins[row[0]], ends[row]))
     last_launch = np.full(len(edges) + 1, UNLAUNCHED)
@@ -124,6 +129,12 @@ def _edges_on_thread(
     return np.minimum.accumulate(edges[::-1])[::-1]
 
 
-def _rows_by_key(steps: Steps) -> dict[tuple[str, int], int]:
-    keys = zip(steps.name, steps.numbers().tolist(), strict=True)
-    return {key: row for row, key in enumerate(keys)}
+def _rows_by_key(*timelines: Steps) -> Rows:
+    """For each timeline, and each kind and number that any has: its step with those, or -1."""
+    kinds = pa.array(np.concatenate([steps.name for steps in timelines])).dictionary_encode()
+    numbers = np.concatenate([steps.numbers() for steps in timelines])
+    first, key = distinct_rows(kinds.indices.to_numpy(), np.unique(numbers, return_inverse=True)[1])
+    rows = np.full((len(timelines), len(first)), -1)
+    for own, steps in zip(rows, timelines, strict=True):
+        own[key[: steps.size]], key = np.arange(steps.size), key[steps.size :]
+    return rows

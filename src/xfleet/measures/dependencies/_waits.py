@@ -203,12 +203,10 @@ class WaitFinder:
 
     def _polling(self) -> Waits:
         """For a device, or for Gloo."""
-        ops, on_gpu = self._ops.take(self._ops.is_last), self._has_kernels
-        task = self._streams.task[self._ops.is_last]
-        waits = self._silences(
-            Awaitable(task, np.minimum(ops.launched, ops.start), ops.end), on_gpu
-        )
-        is_for_peers = ops.is_collective.any() and not on_gpu
+        ops, on_gpu, last = self._ops, self._has_kernels, self._ops.is_last
+        issued = np.minimum(ops.launched, ops.start)[last]
+        waits = self._silences(Awaitable(self._streams.task[last], issued, ops.end[last]), on_gpu)
+        is_for_peers = ops.is_collective[last].any() and not on_gpu
         return self._named(waits, Activity.OTHER_HOSTS if is_for_peers else Activity.WAITING)
 
     def _silences(self, tasks: Awaitable, on_gpu: bool) -> Waits:

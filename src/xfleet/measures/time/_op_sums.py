@@ -55,17 +55,19 @@ class OpSums(NamedTuple):
 def ops_by_step(plane: str, times: PlaneTimes, kind: str) -> OpsByStep:
     steps, ops = times.steps, times.plane_ops.ops
     (columns,) = np.nonzero(steps.name == kind)
-    matrices = [matrix.take(columns, axis=1) for matrix in times.by_step(slice(None))]
+    every_own, every_exposed = times.by_step(slice(None))
+    own = every_own.take(columns, axis=1)
+    exposed = own if every_exposed is every_own else every_exposed.take(columns, axis=1)
     if columns[0] == 0:
-        fill_first_gap(matrices, ~times.ran_in_step[:, :-1].any(axis=1))
+        fill_first_gap([own, exposed], own.any(axis=1) & ~times.ran_in_step[:, :-1].any(axis=1))
     rows = [*map(ops.__getitem__, times.detailed.tolist()), OTHER_OPS]
-    return OpsByStep(plane, rows, steps.numbers()[columns], *matrices)
+    return OpsByStep(plane, rows, steps.numbers()[columns], own, exposed)
 
 
 def fill_first_gap(matrices: Iterable[Times], in_gaps: Mask | np.bool_) -> None:
     """The gap before the first step is not recorded, so the ops of gaps get their median there."""
     for matrix in matrices:
-        if matrix.shape[1] > 1:
+        if matrix.shape[1] > 1 and in_gaps.any():
             matrix[in_gaps, 0] = np.median(matrix[in_gaps, 1:], axis=1)
 
 
@@ -117,6 +119,7 @@ def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> 
 
         columns = np.where(np.isin(plane.steps, steps), np.searchsorted(steps, plane.steps), -1)
         keep_what_is_waited_for(by_step, rows, columns, is_collective.view(np.uint8), *plane[3:])
+        del plane  # Before the next one's matrices are made.
 
     (ran,) = np.nonzero((by_step != NOT_RUN).any(axis=1))
     self_ps, exposed_ps, usual_ps, hidden_ps = np.ascontiguousarray(totals[ran].T)

@@ -102,7 +102,7 @@ class PlaneTimes:
         return self.exposed_by_slot[Role.COMPUTE] + self.exposed_by_slot[Role.COLLECTIVE]
 
     def by_step(self, rows: slice) -> tuple[Times, Times]:
-        """The self time and the exposed time of some rows."""
+        """The self time and the exposed time of some rows, which may be one array."""
         self_ps = self._self[rows, :-1]
         return self_ps, self_ps if self._hidden is None else self_ps - self._hidden[rows, :-1]
 
