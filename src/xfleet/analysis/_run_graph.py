@@ -140,8 +140,10 @@ class _Sample:
         self.stalls = np.unique(frame.number[self._rows[frame.is_outlier[self._rows]]])
         """The numbers of the steps in which any of them stalls."""
         self._is_stall = np.isin(frame.number, self.stalls)
-        keys = zip(lane[self._rows].tolist(), frame.number[self._rows].tolist(), strict=True)
-        row_of, steps = dict(zip(keys, self._rows.tolist(), strict=True)), list(draft.steps)
+        steps = list(draft.steps)
+        sampled = self._rows[np.isin(frame.number[self._rows], [number for _, number in steps])]
+        keys = zip(lane[sampled].tolist(), frame.number[sampled].tolist(), strict=True)
+        row_of = dict(zip(keys, sampled.tolist(), strict=True))
         periods = zip(draft.periods.lane.tolist(), draft.periods.step.tolist(), strict=True)
         rows = (
             row_of.get((lane, steps[at][1]), -1) if steps[at][0] == kind.name else -1

@@ -32,7 +32,7 @@ class Graph(NamedTuple):
         cls, source: NDArray[np.integer], target: NDArray[np.integer], recorded: Floats
     ) -> "Graph":
         """`recorded` is about when each node was reached. It decides where a circle is cut."""
-        ends = source.astype(np.int32), target.astype(np.int32)
+        ends = np.asarray(source, np.int32), np.asarray(target, np.int32)
         by_time = np.argsort(recorded, kind="stable").astype(np.int32)
         return cls(*ends, edges_in_order(*ends, by_time))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from xfleet import thresholds
 from xfleet.lockstep._arrays import greatest_by, mean_by, numbered, place_in_run, quantile_by
-from xfleet.lockstep._graph import NO_START, Graph
+from xfleet.lockstep._graph import NO_START, Graph, Ids
 from xfleet.lockstep._matching import Meetings
 from xfleet.lockstep._recording import Floats, Indices, Mask, Recording
 
@@ -123,7 +123,7 @@ class Replay:
         closes = np.flatnonzero(marks.span == NO_SPAN)
         self._closings = closes[1::2].reshape(workers, steps)
         self._firsts = np.append(0, self._closings[:-1, -1] + 1)
-        self._following = np.delete(np.arange(len(marks.span)), self._firsts)
+        self._following = np.delete(np.arange(len(marks.span), dtype=np.int32), self._firsts)
 
         # A span with no peer meets only itself, and so does a step whose spans are known.
         of_span = np.where(meetings.is_matched, meetings.meeting, np.arange(len(spans.step)))
@@ -134,7 +134,11 @@ class Replay:
         self._closing_transfer = np.zeros(len(marks.span))
         self._closing_transfer[closes] = (recording.blocked.min(axis=0) * ~is_detailed)[step]
         self._nodes = len(meeting) + meeting.max() + 1
-        self._graph = self._edges(len(meeting) + meeting, len(meeting) + of_span[marks.queued])
+        del closes, cell, step
+        nodes = (
+            (len(meeting) + each).astype(np.int32) for each in (meeting, of_span[marks.queued])
+        )
+        self._graph = self._edges(*nodes)
 
         start = recording.start - (meetings.offsets[recording.host] if recording.host.any() else 0)
         is_known = is_detailed[0] and np.isfinite(start).all()
@@ -142,11 +146,11 @@ class Replay:
         transfer = transfers(recording, meetings)
         self.recorded = Scenario(recording.work, recording.idle, marks.work, start, transfer)
 
-    def _edges(self, meeting: Indices, queued: Indices) -> Graph:
+    def _edges(self, meeting: Ids, queued: Ids) -> Graph:
         """Along each worker's marks, between each mark and its meeting, and along each queue."""
         marks, steps = self.marks, self.recording.work.shape[1]
-        mark, recorded = np.arange(len(meeting)), np.zeros(self._nodes)
-        recorded[mark] = marks.cell % steps + (marks.work + marks.idle) / 3
+        mark, recorded = np.arange(len(meeting), dtype=np.int32), np.zeros(self._nodes)
+        recorded[: len(mark)] = marks.cell % steps + (marks.work + marks.idle) / 3
         recorded[len(mark) :] = steps  # So it is a worker that goes on, and not its meeting.
         source = [self._following - 1, np.where(marks.is_need, meeting, mark), queued[0]]
         target = [self._following, np.where(marks.is_need, mark, meeting), queued[1]]

@@ -13,6 +13,7 @@ from xfleet.xspace import Mask, Times
 Rows = NDArray[np.intp]  # Indices, usually of a plane's events.
 
 _PIECE = 1 << 16
+_MOST_SORTED = 1 << 20  # Spans. More are joined by halves, which shrink where they overlap.
 
 
 class Intervals(NamedTuple):
@@ -36,6 +37,9 @@ class Intervals(NamedTuple):
         filled = [cover for cover in covers if len(cover.start)]
         if len(filled) <= 1:
             return filled[0] if filled else cls(np.empty(0, np.int64), np.empty(0, np.int64))
+        if len(filled) > 2 and sum(len(cover.start) for cover in filled) > _MOST_SORTED:
+            half = len(filled) // 2
+            filled = [cls.union(filled[:half]), cls.union(filled[half:])]
         starts, ends = zip(*filled, strict=True)
         return cls.of(np.concatenate(starts), np.concatenate(ends))
 

@@ -85,7 +85,7 @@ def _steps(measures: Measures) -> Iterator[Columns]:
                 "working_ps": steps.over_periods(compute + transfer),
                 "blocked_ps": steps.over_periods(collective + on_cpu),
                 "preparing_ps": steps.over_periods(preparing),
-                "strip": as_cells(times.strips.by_step()),
+                "strip": as_cells(times.strips),
                 **{name: pa.array(size, mask=size == UNKNOWN) for name, size in sizes},
             }
 

@@ -33,7 +33,7 @@ class Traces:
     _profile: Profile
     _options: TraceOptions
     _processes: Sequence[Process]
-    _parts: Sequence[Sequence[Rows]]
+    _parts: Sequence[Sequence[Rows | Mask]]  # For each plane. A mask is smaller, if it is the only.
     _refusal: str | None
 
     @property
@@ -103,17 +103,17 @@ def _trimmed(
     over_limit = 0 < options.max_events < events
     kept = selected
     if over_limit and options.trim == "split":
-        parts = _trim.split(planes, selected, options.max_events)
+        parts: Sequence[Sequence[Rows | Mask]] = _trim.split(planes, selected, options.max_events)
     else:
         if over_limit:
             trim = _trim.earliest if options.trim == "earliest" else _trim.longest
             kept = trim(planes, selected, options.max_events)
-        parts = [[_trim.rows_of(mask) for mask in kept]]
+        parts = [kept]
 
-    dropped = events - sum(len(rows) for part in parts for rows in part)
+    dropped = events - sum(int(np.count_nonzero(mask)) for mask in kept)
     dropped_from = _first_dropped(planes, selected, kept) if dropped else None
     processes = lay_out(profile.planes, planes)
-    refusal = why_too_large(profile, (pair for p in parts for pair in zip(planes, p, strict=True)))
+    refusal = why_too_large(profile, zip(planes, map(_trim.rows_of, kept), strict=True))
     return Traces(events, dropped, dropped_from, profile, options, processes, parts, refusal)
 
 
@@ -174,7 +174,7 @@ def dropped_by_viewer(traces: Traces) -> int:
 
 def _with_events(traces: Traces, part: int) -> list[Process]:
     pairs = zip(traces._processes, traces._parts[part], strict=True)
-    return [replace(process, rows=rows) for process, rows in pairs]
+    return [replace(process, rows=_trim.rows_of(chosen)) for process, chosen in pairs]
 
 
 def _first_dropped(planes: Sequence[Plane], selected: Sequence[Mask], kept: Sequence[Mask]) -> int:

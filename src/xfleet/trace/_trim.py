@@ -10,10 +10,12 @@ import numpy as np
 from xfleet.trace._templates import Rows
 from xfleet.xspace import Mask, Plane, Times
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 18
 
 
-def rows_of(mask: Mask) -> Rows:
+def rows_of(mask: Mask | Rows) -> Rows:
+    if mask.dtype != bool:
+        return mask.astype(np.uint32, copy=False)
     if mask.all():
         return np.arange(len(mask), dtype=np.uint32)
     rows = np.empty(np.count_nonzero(mask), np.uint32)
@@ -63,7 +65,7 @@ def _pick(rows: Sequence[Rows], indices: Times) -> list[Rows]:
     return [some[indices[bounds[i] : bounds[i + 1]] - offsets[i]] for i, some in enumerate(rows)]
 
 
-def _chunks(mask: Mask) -> Iterator[slice]:
+def _chunks(mask: Mask | Rows) -> Iterator[slice]:
     return (slice(at, at + _CHUNK) for at in range(0, len(mask), _CHUNK))
 
 

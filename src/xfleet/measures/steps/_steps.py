@@ -61,11 +61,14 @@ class Steps(NamedTuple):
         names = (
             np.array([name], object).repeat(len(order)) if isinstance(name, str) else name[order]
         )
-        numbers = np.full(len(order), NO_NUMBER) if marked_as is None else marked_as[order]
+        no_numbers = np.broadcast_to(NO_NUMBER, len(order))  # There may be a million steps.
+        numbers = no_numbers if marked_as is None else marked_as[order]
         start, end = start[order], end[order]
         start[1:] = np.maximum(start[1:], end[:-1])
-        sizes = np.full((len(order), len(SIZES)), UNKNOWN) if sizes is None else sizes[order]
-        return cls(names, numbers, start, end, sizes, np.full(len(order), NO_NUMBER), source)
+        sizes = (
+            np.broadcast_to(UNKNOWN, (len(order), len(SIZES))) if sizes is None else sizes[order]
+        )
+        return cls(names, numbers, start, end, sizes, no_numbers, source)
 
     def take(self, rows: Rows) -> "Steps":
         return Steps._make([*(column[rows] for column in self[:-1]), self.source])

@@ -105,7 +105,8 @@ def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> 
             is_collective = np.array([ops[row].role for row in found], object) == Role.COLLECTIVE
         if added := len(ops) - len(totals):
             totals = np.vstack([totals, np.zeros((added, 4), np.int64)])
-            by_step = np.vstack([by_step, np.full((added, len(steps)), NOT_RUN)])
+            by_step.resize((len(ops), len(steps)), refcheck=False)  # Which needs no copy.
+            by_step[-added:] = NOT_RUN
 
         is_trusted = np.isin(plane.steps, trusted_anywhere)
         totals[rows, 3] += plane.self_ps @ is_trusted - plane.exposed_ps @ is_trusted

@@ -76,7 +76,7 @@ class PlaneTimes:
         self.busy = Intervals.union([])
         self.busy_by_slot = np.zeros(1, np.int64)
         self.exposed_by_slot: dict[Role, Times] = {}
-        self.strips = Strips(steps)
+        strips = _Strips(steps)
         rows = plane_ops.op_rows(plane_ops.with_role(Role.COLLECTIVE) & (steps.size > 0))
         self.collectives = CollectiveEvents.of(plane_ops, steps, rows)
         self.exposed_by_collective: dict[Role, Times] = {}
@@ -89,10 +89,11 @@ class PlaneTimes:
             self.busy = Intervals.union([self.busy, *chain(*pieces.pop(role).values())])
             if steps.size:
                 self.busy_by_slot = np.pad(self.busy.between(self._edges), 1)
-                self.strips.add(self.busy)
+                strips.add(self.busy)
             self.exposed_by_slot[role] = self.busy_by_slot - sum(self.exposed_by_slot.values())
             covered = self.collectives.covered_by(self.busy)
             self.exposed_by_collective[role] = covered - sum(self.exposed_by_collective.values())
+        self.strips = strips.by_step() if steps.size else np.empty((0, 0), np.uint8)
         if plane_ops.has_own_clock:
             self._retime_ops()
         self._add_aggregates()
@@ -245,7 +246,7 @@ def _cut_ends(ops: Times, busy_ps: Times) -> tuple[bool, bool]:
     return bool(is_cut[0]), bool(is_cut[-1])
 
 
-class Strips:
+class _Strips:
     """A coarse timeline of each step, which lets the report draw it without the trace.
 
     A strip cuts the gap before a step, and then the step, into equally many bins. A bin has a byte
