@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import apache_beam as beam
 
-from xfleet import XfleetError
+from xfleet import XfleetError, heap
 from xfleet.inputs import (
     NO_SUCH_INPUT,
     NODE_FILE,
@@ -97,6 +97,7 @@ def run(
             # Elsewhere the plan would ride in the job graph, whose size is limited.
             build(pipeline, job, start if runner.is_local else None, holding)
         start.catalog.refresh()
+        heap.release()
         findings = write_page(Results(start.catalog)) if report else None
         return summarize(start, fruitless, findings)
 

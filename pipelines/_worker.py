@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 
+from xfleet import heap
 from xfleet.hidden_modules import hide
 
 
@@ -25,6 +26,7 @@ def _exit_when_closed(lifeline: str) -> None:
 
 
 if __name__ == "__main__":
+    heap.tune()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The launcher answers Ctrl-C for us all.
     threading.Thread(target=_exit_when_closed, args=[sys.argv[1]], daemon=True).start()
     hide(sys.argv[2:])

@@ -51,6 +51,8 @@ class Table(Generic[Source]):
     """What users query, given the stored rows. Those of another table are `stored.NAME`."""
     view_columns: Sequence[Column] = ()
     """Those that only the view has."""
+    never_null: Sequence[str] = ()
+    """Stored columns that are so in new rows. Parquet writes those in two thirds of the time."""
     former_parts: Sequence[str] = ()
     """The tables in which earlier releases stored some of these rows."""
 
@@ -69,6 +71,13 @@ class Table(Generic[Source]):
     @cached_property
     def stored_schema(self) -> pa.Schema:
         return pa.schema([*ORIGIN, *self.own_schema])
+
+    @cached_property
+    def written_schema(self) -> pa.Schema:
+        fields = self.stored_schema
+        return pa.schema(
+            [field.with_nullable(field.name not in self.never_null) for field in fields]
+        )
 
     @cached_property
     def plain_schema(self) -> pa.Schema:

@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
+from xfleet import heap
 from xfleet.cli import _beam, _main
 from xfleet.hidden_modules import hide
 
@@ -20,6 +21,7 @@ def main() -> NoReturn:
     # NumPy's idle BLAS threads spin, and Arrow's own allocator holds on to what it frees.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    heap.tune()
     # Arrow, DuckDB and Beam import these if they are installed, which takes most of a second.
     hide(["pandas", "IPython"])
     status = _main.main()

@@ -158,6 +158,8 @@ def batches_of(loaded: LoadedInput, table: Table[Any]) -> Iterator[pa.RecordBatc
     """Its rows in a table, built as they are asked for."""
     # Any profile can give its events, whether its job keeps them or not.
     if (source := loaded._source) and table in tables_of(loaded._entry, with_events=True):
+        if isinstance(source, Measures):
+            source.release_memory()
         yield from table.batches([source] if isinstance(source, Sightings) else source)
 
 

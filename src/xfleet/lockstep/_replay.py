@@ -121,7 +121,7 @@ class Replay:
         self.recording, self.marks = recording, _marks_of(recording, role)
         spans, marks, (workers, steps) = recording.spans, self.marks, recording.work.shape
         closes = np.flatnonzero(marks.span == NO_SPAN)
-        self._closings = closes[1::2].reshape(workers, steps)
+        self._closings = closes[1::2].reshape(workers, steps).astype(np.int32)
         self._firsts = np.append(0, self._closings[:-1, -1] + 1)
         self._following = np.delete(np.arange(len(marks.span), dtype=np.int32), self._firsts)
 
@@ -134,7 +134,6 @@ class Replay:
         self._closing_transfer = np.zeros(len(marks.span))
         self._closing_transfer[closes] = (recording.blocked.min(axis=0) * ~is_detailed)[step]
         self._nodes = len(meeting) + meeting.max() + 1
-        del closes, cell, step
         nodes = (
             (len(meeting) + each).astype(np.int32) for each in (meeting, of_span[marks.queued])
         )
@@ -174,19 +173,21 @@ class Replay:
 
     def _lengths(self, scenario: Scenario) -> tuple[Floats, Floats]:
         """The length of each edge, and the start of each node."""
-        own, marks = scenario.own, self.marks
-        progress = (np.cumsum(own, axis=1) - own).ravel()[marks.cell]
-        progress += scenario.done * scenario.work.ravel()[marks.cell]
-        progress += marks.idle * scenario.idle.ravel()[marks.cell]
-        transfer = np.append(scenario.transfer, 0)[marks.span] + self._closing_transfer
-        lengths = [
-            np.diff(progress)[self._following - 1],
-            transfer * marks.is_need,
-            scenario.transfer[marks.queued[0]],
-        ]
+        own, marks, along = scenario.own, self.marks, len(self._following)
+        progress = (np.cumsum(own, axis=1) - own).take(marks.cell)
+        progress += scenario.done * scenario.work.take(marks.cell)
+        progress += marks.idle * scenario.idle.take(marks.cell)
         start = np.full(self._nodes, NO_START)
         start[self._firsts] = scenario.start + progress[self._firsts]
-        return np.concatenate(lengths), start
+        # Filled in place, since a run may have a million marks.
+        length = np.empty(len(self._graph.source))
+        own_time, transfer, queued = np.split(length, [along, along + len(marks.span)])
+        np.diff(progress).take(self._following - 1, out=own_time, mode="clip")
+        np.append(scenario.transfer, 0).take(marks.span, out=transfer, mode="wrap")
+        transfer += self._closing_transfer
+        transfer *= marks.is_need
+        queued[:] = scenario.transfer[marks.queued[0]]
+        return length, start
 
     def _slack(self, scenario: Scenario) -> Floats:
         """For each mark: how much later its worker could come to it."""

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
-import pyarrow as pa
 
-from xfleet import limits, thresholds
+from xfleet import heap, limits, thresholds
 from xfleet.hlo import HloProtoMap
 from xfleet.measures._devices import Peaks, describe_devices
 from xfleet.measures._doubts import Doubt, Fault, doubts_of_launches, doubts_of_spans
@@ -71,6 +70,10 @@ class Measures:
         }
         doubts = [_NOT_MEASURED] if is_left_out else _doubts_of_profile(profile, self.captures)
         self.doubts = list(dict.fromkeys(doubts))
+
+    def release_memory(self) -> None:
+        """Between two of its tables, if it is large enough for that to be worth the time."""
+        _release_memory(times.plane_ops for times in self.planes.values())
 
 
 class Layer:
@@ -180,7 +183,7 @@ def _add_up(plane_ops: PlaneOps, steps: Steps) -> PlaneTimes:
 
 def _release_memory(planes: Iterable[PlaneOps]) -> None:
     if any(len(each.plane) > _LARGE_PLANE_EVENTS for each in planes):
-        pa.system_memory_pool().release_unused()  # malloc keeps the gaps that NumPy left.
+        heap.release()
 
 
 def _is_working(times: PlaneTimes) -> bool:

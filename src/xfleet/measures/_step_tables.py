@@ -59,12 +59,10 @@ def _step_view(table: str, main_kind_only: bool = False, hidden: str = "") -> st
 def _steps(measures: Measures) -> Iterator[Columns]:
     clock_ns = pa.scalar(measures.profile.wall_clock_ns, INTEGER)
     for layer in measures.layers:
-        for device, idle_time in layer.idle.items():
-            doings, idle = idle_time.doings, idle_time.by_slot()
+        for device, idle in layer.idle.items():
             steps = (times := layer.workers[device]).steps
             compute, collective, transfer = (times.exposed_by_slot[role] for role in BUSY_ROLES)
-            preparing = idle[[doing.activity in _PREPARING for doing in doings]].sum(axis=0)
-            on_cpu = idle[[doing.activity == Activity.OTHER_HOSTS for doing in doings]].sum(axis=0)
+            preparing, on_cpu = idle.spent_on(*_PREPARING), idle.spent_on(Activity.OTHER_HOSTS)
             sizes = zip(SIZES, steps.sizes.T, strict=True)
             yield {
                 "device": repeated(device, steps.size),
@@ -173,6 +171,8 @@ STEP_OPS = Table(
     ],
     build=_step_ops,
     view=_step_view("step_ops", main_kind_only=True),
+    never_null="""path commit_id run device name category role step self_ps exposed_ps
+        step_name""".split(),
     former_parts=["other_step_ops"],
 )
 
@@ -233,10 +233,10 @@ HOST_OPS = Table(
 
 def _step_parts(measures: Measures) -> Iterator[Columns]:
     for layer in measures.layers:
-        for device, idle_time in layer.idle.items():
-            doings, idle = idle_time.doings, idle_time.by_slot()
+        for device, idle in layer.idle.items():
             steps = (times := layer.workers[device]).steps
-            cells = steps.over_periods(np.vstack([*times.exposed_by_slot.values(), idle]))
+            busy = steps.over_periods(np.array([*times.exposed_by_slot.values()]))
+            doings, cells = idle.doings, np.vstack([busy, *map(steps.over_periods, idle.by_slot())])
             parts = [(role, *[None] * len(PART_COLUMNS[1:])) for role in BUSY_ROLES]
             described = zip(
                 *parts, *((IDLE, *doing[:-1], *doing.sync) for doing in doings), strict=True

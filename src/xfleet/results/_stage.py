@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from xfleet import StorageError, explain_bug, store
+from xfleet import StorageError, explain_bug, heap, store
 from xfleet.results._tables import RUN_TABLES
 from xfleet.run import Loader, profiles_by_run
 from xfleet.store import Catalog, DamagedFileError, PendingCommit, Removal, RunEntry
@@ -17,6 +17,7 @@ def changed_runs(catalog: Catalog) -> list[str]:
 
 def store_runs(catalog: Catalog, runs: Sequence[str]) -> None:
     """Commits the results of some runs. A bug in one costs only that run, until the next job."""
+    heap.release()
     pending, loader = PendingCommit(catalog.folder), Loader(catalog, runs)
     cache_keys = _cache_keys(catalog)
     for name in runs:

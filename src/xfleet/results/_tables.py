@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from xfleet import UsageError, analysis, tables
+from xfleet import UsageError, analysis, heap, tables
 from xfleet.measures import DEVICES, PROFILE_TABLES, PROFILE_VIEWS
 from xfleet.models import ESTIMATES, REPLAYS
 from xfleet.nodes import NODES
@@ -305,8 +305,13 @@ CRITICAL_PATH = _table(
 )
 
 
+_LARGE_GRAPH_NODES = 100_000
+
+
 def _run_graph(run: Run) -> Iterator[dict[str, bytes]]:
     if replayable := analysis.replayable(run, analysis.explain(run)):
+        if len(replayable.graph.start) > _LARGE_GRAPH_NODES:
+            heap.release()  # It is copied several times on its way to the shard.
         yield {"replayable": tables.packed(replayable)}
 
 

@@ -129,7 +129,8 @@ class StoredOps:
             by_kind: dict[str, _Planes] = defaultdict(dict)
             for (name, plane), at in grouped(rows, "step_name", "device"):
                 at = at[op[at] >= 0]
-                ops, row = np.unique(op[at], return_inverse=True)
+                ops = np.flatnonzero(has_run := np.bincount(op[at]) > 0)
+                row = (np.cumsum(has_run) - 1)[op[at]]
                 kind = self._steps.kind_called(name)
                 workers = self._steps.on_host.get((entry.key, kind), [])
                 steps = np.unique(np.concatenate([step[at], *(w.times["step"] for w in workers)]))

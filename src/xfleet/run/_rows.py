@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from xfleet.lockstep import Indices, members_of
 from xfleet.measures import (
@@ -26,6 +27,7 @@ _ROWS_IN_A_BATCH = 1_000_000
 _CELLS_A_ROW = 10  # So many cells of `host_ops` take the memory of a row of another table.
 _CELLS_OF_A_POSSIBLE_WAIT = 2000
 
+Number = TypeVar("Number", np.int64, np.float64)
 HostRows = tuple[InputEntry, pa.Table]
 Profiles = Mapping[str, Sequence[InputEntry]]  # By run.
 
@@ -125,6 +127,12 @@ def grouped(rows: pa.Table, *names: str) -> Iterator[tuple[tuple[Any, ...], Indi
 def integers(rows: pa.Table, name: str, if_null: int = 0) -> Times:
     values: Times = rows[name].fill_null(if_null).to_numpy()
     return values
+
+
+def compact(values: NDArray[Number]) -> NDArray[Number]:
+    """Not to be written to. A run may have a million steps, and many columns hold one value."""
+    is_constant = values.size and values.min() == values.max()
+    return np.broadcast_to(values.flat[0], values.shape) if is_constant else values
 
 
 def worker_at(entry: InputEntry, plane: str) -> Worker:

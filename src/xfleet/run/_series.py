@@ -12,7 +12,7 @@ import pyarrow as pa
 from xfleet import measures, thresholds
 from xfleet.measures import STEPS
 from xfleet.run._model import Worker
-from xfleet.run._rows import grouped, integers, worker_at
+from xfleet.run._rows import compact, grouped, integers, worker_at
 from xfleet.store import InputEntry
 from xfleet.xspace import PS_PER_MS, Mask, Times
 
@@ -152,13 +152,10 @@ class Series:
 
 
 def series_in(entry: InputEntry, rows: pa.Table) -> Iterator[Series]:
-    known = (name for name in _TIMES.split() if rows[name].null_count < len(rows))
-    times = {name: integers(rows, name, _UNKNOWN) for name in known}
+    times = {name: integers(rows, name, _UNKNOWN) for name in _TIMES.split()}
     is_complete = rows["is_complete"].fill_null(True).to_numpy()
     for (plane, name, source), at in grouped(rows, "device", "step_name", "source"):
-        # Many columns are null but for serving, and a run may have a million steps.
-        unknown = np.broadcast_to(_UNKNOWN, len(at))
-        own_times = dict.fromkeys(_TIMES.split(), unknown) | {n: v[at] for n, v in times.items()}
+        own_times = {column: compact(values[at]) for column, values in times.items()}
         is_trusted = np.zeros(len(at), bool)  # That depends on the other hosts.
         yield Series(entry, plane, name, source, own_times, is_complete[at], is_trusted)
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from xfleet.measures import (
 )
 from xfleet.run._model import HostGraph, Part, Place, StepJoin, StepKind, Steps, StepTimeline
 from xfleet.run._phases import InSharedPhases, join_phases, shared_steps
-from xfleet.run._rows import Batch, HostRows, distinct, grouped, integers, worker_at
+from xfleet.run._rows import Batch, HostRows, compact, distinct, grouped, integers, worker_at
 from xfleet.run._series import SERIES_COLUMNS, Series, join_numbers, series_in
 from xfleet.store import InputEntry
 from xfleet.tables import Table, unpacked
@@ -116,6 +116,7 @@ class StoredSteps:
             series = [each for each in of_kind if each.is_trusted.any()]
             workers = {w: at for at, w in enumerate(dict.fromkeys(s.worker for s in series))}
             frames = (_frame(s, workers[s.worker]) for s in series)
+            excused_ps = np.concatenate([each.excused_ps[each.is_trusted] for each in series])
             kind = StepKind(
                 name,
                 list(workers),
@@ -125,10 +126,10 @@ class StoredSteps:
                 is_main=name == self.kind_called(None),
                 is_doubted=self._is_doubted,
                 lacks_parts=not all(each.has_parts for each in series),
-                sizes=np.concatenate([each.sizes[each.is_trusted] for each in series]),
-                own_tokens=np.concatenate([s.own_sizes[s.is_trusted, 1] for s in series]),
+                sizes=compact(np.concatenate([each.sizes[each.is_trusted] for each in series])),
+                own_tokens=compact(np.concatenate([s.own_sizes[s.is_trusted, 1] for s in series])),
                 launching=launching.get(name, Launching(name)),
-                excused_ms=np.concatenate([s.excused_ps[s.is_trusted] for s in series]) / PS_PER_MS,
+                excused_ms=compact(excused_ps / PS_PER_MS),
                 late_starts={s.worker.host: s.late_ps / PS_PER_MS for s in of_kind if s.late_ps},
             )
             kinds.append(kind)
@@ -161,9 +162,10 @@ class StoredSteps:
         return found
 
     def graphs(self, hosts: Collection[str]) -> Iterator[HostGraph]:
+        works_in = lru_cache(1)(partial(unpacked, list[Work]))  # Hosts mostly have the same.
         for entry, rows in self.rows(STEP_GRAPHS, "works graph", hosts):
             for works, rest in zip(rows["works"], rows["graph"], strict=True):
-                graph = unpacked(StepGraph, rest)._replace(works=unpacked(list[Work], works))
+                graph = unpacked(StepGraph, rest)._replace(works=works_in(works))
                 as_stored = zip(graph.step_names, graph.step_numbers, strict=True)
                 steps = [self._in_run(entry, graph.devices[0], *step) for step in as_stored]
                 workers = [worker_at(entry, plane) for plane in graph.devices]

@@ -22,6 +22,7 @@ from xfleet.tables import INTEGER, Table, conformed, labels, repeated
 
 _ROW_GROUP_BYTES = 8 << 20
 _BYTES_OF_A_BATCH = 8000  # Roughly, besides its buffers.
+_DISTINCT = "by_step", "graph", "replayable"  # Large cells, which a dictionary would only copy.
 
 Part = TypeVar("Part")
 TableRows = tuple[Table[Any], Iterable[pa.RecordBatch]]
@@ -47,7 +48,7 @@ class PendingCommit:
                 versions[table.name] = table.version
                 for rows in batches:
                     counts[table.name] = counts.get(table.name, 0) + len(rows)
-                    self._spool(table.name, table.stored_schema).add([entry], [len(rows)], rows)
+                    self._spool(table.name, table.written_schema).add([entry], [len(rows)], rows)
                     self._note_modules(table.name, rows)
         except Exception:
             for name in counts.keys() & self._spools.keys():
@@ -74,7 +75,8 @@ class PendingCommit:
 
         `now` has the entries that the rows are to belong to, by the keys that they have had.
         """
-        schema = pa.unify_schemas([shard.schema for shard in shards])
+        fields = pa.unify_schemas([shard.schema for shard in shards])
+        schema = pa.schema([field.with_nullable(True) for field in fields])
         for shard in shards:
             for rows in shard.row_groups():
                 paths = rows["path"].combine_chunks()
@@ -153,7 +155,7 @@ class _Spool:
             write_statistics=["run", "host"],
             write_batch_size=1 << 14,
             store_schema=False,
-            use_dictionary=[name for name in schema.names if name not in integers],
+            use_dictionary=[name for name in schema.names if name not in {*integers, *_DISTINCT}],
         )
         self._empty()
 

@@ -1,6 +1,6 @@
 """What a host was doing at each instant, which is why its devices sat idle then."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ from xfleet.xspace import PS_PER_MS, Mask, Times
 
 _VAGUE_LAYERS = 3  # The spans of the first layers of activity say no more than the cause does.
 _TIME_ZERO = np.zeros(1, np.int64)
+_CELLS_AT_A_TIME = 1 << 17
 _MOST_DOINGS = 64  # Past it, the briefest are told apart only by their activity.
 
 
@@ -176,13 +177,25 @@ class IdleTime(NamedTuple):
 
     doings: list[Doing]
     slots: int
-    cells: Rows  # Of `by_slot`.
+    cells: Rows  # Ascending: a doing times `slots`, plus a slot.
     ps: Times
 
-    def by_slot(self) -> Times:
-        """A row for each doing, and a column for each slot."""
-        times = np.zeros((len(self.doings), self.slots), np.int64)
-        times.ravel()[self.cells] = self.ps
+    def by_slot(self) -> Iterator[Times]:
+        """A row for each doing, and a column for each slot. They come a few rows at a time."""
+        size = len(self.doings) * self.slots
+        at_a_time = max(_CELLS_AT_A_TIME // self.slots, 1) * self.slots
+        for first in range(0, size, at_a_time):
+            times = np.zeros(min(at_a_time, size - first), np.int64)
+            own = slice(*np.searchsorted(self.cells, [first, first + len(times)]))
+            times[self.cells[own] - first] = self.ps[own]
+            yield times.reshape(-1, self.slots)
+
+    def spent_on(self, *activities: Activity) -> Times:
+        """In each slot."""
+        is_chosen = np.array([doing.activity in activities for doing in self.doings])
+        doing, slot = np.divmod(self.cells, self.slots)
+        times = np.zeros(self.slots, np.int64)
+        np.add.at(times, slot, self.ps * is_chosen[doing])
         return times
 
 
