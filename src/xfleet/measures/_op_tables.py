@@ -24,7 +24,18 @@ from xfleet.measures.ops._plane_ops import PlaneOps, add_to_tally, new_tally
 from xfleet.measures.ops._pools import Pools
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.time._plane_times import PlaneTimes
-from xfleet.tables import BOOLEAN, FLOAT, INTEGER, LABEL, TEXT, Column, Columns, Table, repeated
+from xfleet.tables import (
+    BOOLEAN,
+    FLOAT,
+    INTEGER,
+    LABEL,
+    TEXT,
+    Column,
+    Columns,
+    Table,
+    labels_at,
+    repeated,
+)
 from xfleet.xspace import Mask, Times
 
 DEVICE = Column("device", LABEL, "The plane, such as `/device:TPU:0` or `/host:CPU`")
@@ -57,7 +68,9 @@ _EXTREMES = [Column("min_ps", INTEGER, "The shortest"), Column("max_ps", INTEGER
 
 def identify(device: str, plane_ops: PlaneOps, indices: NDArray[np.integer]) -> Columns:
     """The columns `OP` and `ROLE` of some ops. The index after the last is `OTHER_OPS`."""
-    columns = {name: values.take(indices) for name, values in plane_ops.op_table.columns.items()}
+    columns = {
+        name: labels_at(values, indices) for name, values in plane_ops.op_table.columns.items()
+    }
     return {"device": repeated(device, len(indices)), **columns}
 
 

@@ -26,6 +26,7 @@ from xfleet.tables import (
     Table,
     by_column,
     labels,
+    labels_at,
     packed,
     repeated,
 )
@@ -153,7 +154,7 @@ def _ops_in(device: str, times: PlaneTimes) -> Iterator[Columns]:
             "step": numbers.take(step),
             "self_ps": self_ps[has_run],
             "exposed_ps": exposed_ps[has_run],
-            "step_name": names.take(step),
+            "step_name": labels_at(names, step),
         }
 
 

@@ -80,11 +80,12 @@ class PendingCommit:
         for shard in shards:
             for rows in shard.row_groups():
                 paths = rows["path"].combine_chunks()
+                which = paths.indices.to_numpy()
                 entries = [now.get(key) for key in paths.dictionary.to_pylist()]
                 origin = {
-                    "path": labels([e.key if e else None for e in entries], paths.indices),
-                    "run": labels([e.run if e else None for e in entries], paths.indices),
-                    "host": labels([e.host if e else None for e in entries], paths.indices),
+                    "path": labels([e.key if e else None for e in entries], which),
+                    "run": labels([e.run if e else None for e in entries], which),
+                    "host": labels([e.host if e else None for e in entries], which),
                     "commit_id": repeated(self._id, len(rows)),
                 }
                 rows = pa.table({name: rows[name] for name in rows.column_names} | origin)

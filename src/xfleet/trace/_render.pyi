@@ -11,14 +11,17 @@ class Syntax(IntEnum):
     PROTO = ...
     PERFETTO = ...
 
+class Texts:
+    def __init__(self, texts: list[bytes]) -> None: ...
+
 class Renderer:
     def __init__(
         self,
         syntax: Syntax,
         plane: Plane,
-        heads: list[bytes],
+        heads: Texts,
         first_key: NDArray[np.int64],
-        keys: list[bytes],
+        keys: Texts,
         refs: dict[int, bytes],
     ) -> None: ...
     def add_arrows(self, first: NDArray[np.int64], number: NDArray[np.int64]) -> None: ...

@@ -127,12 +127,13 @@ cdef class Renderer:
     cdef const int32_t[::1] kind
     cdef Texts heads, keys, refs
 
-    def __cinit__(self, Syntax syntax, plane, list heads, first_key, list keys, dict refs):
+    def __cinit__(self, Syntax syntax, plane, Texts heads not None, first_key,
+                  Texts keys not None, dict refs):
         self.syntax = syntax
         self.data, self.position, self.kind = plane.data, plane.position, plane.kind
         self.start, self.duration = plane.start_ps, plane.duration_ps
         self.first_key = np.array(first_key, np.int64)
-        self.heads, self.keys = Texts(heads), Texts(keys)
+        self.heads, self.keys = heads, keys
         ids = sorted(refs)
         self.ref_ids, self.refs = np.array(ids, np.int64), Texts([refs[key] for key in ids])
         if self.first_key.shape[0] != len(plane.kinds):

@@ -9,7 +9,7 @@ from msgspec.json import encode as _as_json
 from numpy.typing import NDArray
 
 from xfleet.protos.trace_pb2 import Device, TraceEvent
-from xfleet.trace._render import Renderer, Syntax
+from xfleet.trace._render import Renderer, Syntax, Texts
 from xfleet.xspace import Kind, Kinds, Mask, Plane, Signature, Times, Value
 
 Rows = NDArray[np.uint32]
@@ -74,7 +74,7 @@ def compile_renderer(plane: Plane, spelling: Spelling) -> Renderer:
     return Renderer(spelling.syntax, plane, *templates, refs)
 
 
-def _templates(kinds: Kinds, spelling: Spelling) -> tuple[list[bytes], Times, list[bytes]]:
+def _templates(kinds: Kinds, spelling: Spelling) -> tuple[Texts, Times, Texts]:
     keys: list[bytes] = []
     spelt = cache(lambda name: b"" if name is None else spelling.key(name))
     forms: dict[int, _Form] = {}
@@ -97,7 +97,7 @@ def _templates(kinds: Kinds, spelling: Spelling) -> tuple[list[bytes], Times, li
         return spelling.head(name, args, has_more)
 
     first_keys = np.array([form.first_key for form in of_groups], np.int64)[group]
-    return [*map(head, kinds, group.tolist())], first_keys, keys
+    return Texts([*map(head, kinds, group.tolist())]), first_keys, Texts(keys)
 
 
 def blocks(

@@ -189,7 +189,7 @@ class OpTable:
         self.span_types[self.is_aggregate] = SpanType.MARKER
 
     def with_role(self, *roles: Role) -> Mask:
-        chosen: Mask = np.array([role in roles for role in Role])[self._roles]
+        chosen: Mask = np.array([role in roles for role in _ROLE_NUMBERS]).take(self._roles)
         return chosen
 
     @cached_property

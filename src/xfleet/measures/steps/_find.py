@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from xfleet import thresholds
 from xfleet.measures._intervals import Rows
+from xfleet.measures._search import counts_until
 from xfleet.measures.ops._classify import Role
 from xfleet.measures.ops._launches import Launches
 from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_line
@@ -265,4 +266,4 @@ def _runs_by_recurrence(start: Times, kind: NDArray[np.int32]) -> Rows:
     counts = np.bincount(kind)
     runs = np.bincount(counts[counts > 0]).argmax()  # Most kernels run once in each.
     firsts = np.sort(start[kind == kind[start.argmin()]])
-    return np.searchsorted(firsts[:: max(len(firsts) // runs, 1)], start, side="right") - 1
+    return counts_until(firsts[:: max(len(firsts) // runs, 1)], start) - 1
