@@ -92,7 +92,8 @@ def _ops(measures: Measures) -> Iterator[Columns]:
         if pools := measures.pools.get(device):
             columns["is_pool"] = _are_pools(times.plane_ops, pools)[ran]
         order = times.plane_ops.in_file_order(times.plane_ops.op_of_kind, ran)
-        yield {name: column.take(order) for name, column in columns.items()}
+        rows = pa.record_batch(columns).take(order)
+        yield dict(zip(columns, rows.columns, strict=True))
 
 
 def _are_pools(plane_ops: PlaneOps, pools: Pools) -> Mask:

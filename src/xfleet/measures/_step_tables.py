@@ -14,7 +14,7 @@ from xfleet.measures.runtimes._marks import UNKNOWN
 from xfleet.measures.steps._steps import NO_NUMBER, SIZES
 from xfleet.measures.time._activities import Activity, Doing, Sync
 from xfleet.measures.time._op_sums import OpSums, WorkerSteps, as_cells, ops_by_step, sum_ops
-from xfleet.measures.time._plane_times import PlaneTimes, complete_steps
+from xfleet.measures.time._plane_times import PlaneTimes
 from xfleet.tables import (
     BOOLEAN,
     BYTES,
@@ -77,7 +77,7 @@ def _steps(measures: Measures) -> Iterator[Columns]:
                 "source": repeated(steps.source, steps.size),
                 "transfer_ps": transfer[1::2],
                 "period_ps": steps.periods,
-                "is_complete": complete_steps(times),
+                "is_complete": times.is_complete,
                 "step_num": pa.array(steps.marked_as, mask=steps.marked_as == NO_NUMBER),
                 "step_name": pa.array(steps.name, pa.string()).dictionary_encode(),
                 "clock_ns": pa.repeat(clock_ns, steps.size),
@@ -183,12 +183,7 @@ def _host_ops(measures: Measures) -> Iterator[Columns]:
     workers = [(name, times) for name, times in workers if times.plane_ops.is_chip] or workers
     steps_of: dict[str, dict[str, WorkerSteps]] = defaultdict(dict)
     for name, times in workers:
-        columns = (
-            times.steps.numbers(),
-            times.steps.periods,
-            times.steps.tokens,
-            complete_steps(times),
-        )
+        columns = times.steps.numbers(), times.steps.periods, times.steps.tokens, times.is_complete
         for kind, rows in times.steps.by_kind():
             steps_of[kind][name] = WorkerSteps._make(column[rows] for column in columns)
 

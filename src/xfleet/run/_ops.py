@@ -98,7 +98,7 @@ class StoredOps:
             if series := self._steps.on_host.get((entry.key, kind)):
                 workers = {each.plane: each.worker_steps for each in series}
                 matrices = (
-                    measures.OpsByStep(name, [*map(self._described, plane.op)], *plane[2:])
+                    measures.OpsByStep(name, (*map(self._described, plane.op),), *plane[2:])
                     for name, plane in sorted(planes.items(), key=lambda p: p[0] not in workers)
                 )
                 ops, *sums = measures.sum_ops(matrices, workers)

@@ -87,5 +87,7 @@ def lanes_of(start: Times, end: Times) -> Times:
 
 def _as_perfetto_reads(picoseconds: Times) -> Times:
     """Nanoseconds, by way of microseconds in a double."""
-    nanoseconds: Times = (picoseconds / 1e6 * 1000 + 0.5).astype(np.int64)
-    return nanoseconds
+    nanoseconds = picoseconds / 1e6
+    nanoseconds *= 1000
+    nanoseconds += 0.5
+    return nanoseconds.astype(np.int64)

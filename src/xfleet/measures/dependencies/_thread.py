@@ -85,12 +85,17 @@ class Thread:
 
     def works_of(self, worker: PlaneOps, op: Rows, path: Rows) -> Rows:
         """Of some ops that it launched under those `paths`. -1 is the time between ops."""
-        key = worker.op_table, op.tobytes() + path.tobytes()
-        if key not in self._works:  # A host's devices mostly do the same.
-            self._works[key] = self._graph.numbers(
+
+        def works() -> list[Work]:
+            return [
                 op_work(worker.ops[o], None, self.paths[p]) if o >= 0 else _BETWEEN_OPS
                 for o, p in zip(op.tolist(), path.tolist(), strict=True)
-            )
+            ]
+
+        # The devices and hosts of a job mostly do the same.
+        if (key := (worker.op_table, op.tobytes() + path.tobytes())) not in self._works:
+            found = worker.plane.kinds.once(Thread.works_of, works, given=(key, self.paths))
+            self._works[key] = self._graph.numbers(found)
         return self._works[key]
 
     def ops_around(self, times: Times) -> tuple[Rows, list[tuple[str, ...]]]:

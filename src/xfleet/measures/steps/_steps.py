@@ -106,7 +106,9 @@ class Steps(NamedTuple):
         return np.bincount(self.at(times), minlength=self.size + 1)[:-1]
 
     def by_kind(self) -> Iterator[tuple[str, Rows]]:
-        return ((name, np.flatnonzero(self.name == name)) for name in dict.fromkeys(self.name))
+        if len(kinds := dict.fromkeys(self.name.tolist())) == 1:
+            return zip(kinds, [np.arange(self.size)], strict=True)
+        return ((name, np.flatnonzero(self.name == name)) for name in kinds)
 
     def numbers(self) -> Times:
         """Rising within each kind. Where the job's numbers start again, these count on."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -62,6 +63,7 @@ def _collective_facts(
     )
 
 
+@lru_cache(1 << 12)
 def _kind_called(*clues: str) -> str:
     kinds = names.COLLECTIVE_KINDS.items()
     return next((kind for clue in clues for kind, name in kinds if name.search(clue)), "other")

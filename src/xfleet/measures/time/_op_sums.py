@@ -1,6 +1,7 @@
 """Reduces a host's matrices of ops by steps to what the analyses need, so that they stay small."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xfleet.measures._cells import keep_what_is_waited_for
+from xfleet.measures._intervals import Rows
 from xfleet.measures.ops._classify import OTHER_OPS, Op, Role
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.steps._steps import outliers, trusted_steps
@@ -22,7 +24,7 @@ class OpsByStep(NamedTuple):
     """One kind of step on one plane: a row for each op, and a column for each step."""
 
     plane: str
-    ops: list[Op]
+    ops: tuple[Op, ...]
     steps: Times
     self_ps: Times
     exposed_ps: Times
@@ -60,7 +62,7 @@ def ops_by_step(plane: str, times: PlaneTimes, kind: str) -> OpsByStep:
     exposed = own if every_exposed is every_own else every_exposed.take(columns, axis=1)
     if columns[0] == 0:
         fill_first_gap([own, exposed], own.any(axis=1) & ~times.ran_in_step[:, :-1].any(axis=1))
-    rows = [*map(ops.__getitem__, times.detailed.tolist()), OTHER_OPS]
+    rows = (*map(ops.__getitem__, times.detailed.tolist()), OTHER_OPS)
     return OpsByStep(plane, rows, steps.numbers()[columns], own, exposed)
 
 
@@ -76,6 +78,32 @@ def on_the_host(op: Op) -> Op:
     return op._replace(module=ON_THE_HOST, role=Role.HOST)
 
 
+class _Layout(NamedTuple):
+    """The ops of some planes, each once."""
+
+    ops: tuple[Op, ...] = ()
+    on_devices: frozenset[tuple[str | None, str]] = frozenset()  # PyTorch's.
+
+
+@lru_cache(4)  # The devices and hosts of a job mostly run the same ops.
+def _with_plane(
+    layout: _Layout, own: tuple[Op, ...], is_device: bool
+) -> tuple[_Layout, Rows, Mask]:
+    """Also returns the row of each of that plane's ops, and whether it is a collective."""
+    ops, on_devices = [*layout.ops], layout.on_devices
+    if is_device:
+        on_devices |= {op[:2] for op in own if op.category == names.PYTORCH_OP}
+    else:
+        own = tuple(on_the_host(op) if op[:2] in on_devices else op for op in own)
+    row_of = {op[:2]: row for row, op in enumerate(ops)}
+    for op in own:
+        if row_of.setdefault(op[:2], len(ops)) == len(ops):
+            ops.append(op)
+    rows = [row_of[op[:2]] for op in own]
+    is_collective = np.array([ops[row].role for row in rows], object) == Role.COLLECTIVE
+    return _Layout(tuple(ops), on_devices), np.array(rows, np.intp), is_collective
+
+
 def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> OpSums:
     """`workers` are by the names of their planes, which must come before the other planes."""
     is_complete = [worker.is_complete for worker in workers.values()]
@@ -83,33 +111,19 @@ def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> 
     steps = np.unique(np.concatenate([worker.number for worker in workers.values()]))
     trusted_anywhere = np.concatenate([workers[name].number[trusted[name]] for name in workers])
 
-    row_of: dict[tuple[str | None, str], int] = {}
-    ops: list[Op] = []
+    layout, described = _Layout(), None
     totals, by_step = np.zeros((0, 4), np.int64), np.zeros((0, len(steps)), np.int64)
-    on_devices: set[tuple[str | None, str]] = set()
-    previous: tuple[bool, list[Op]] | None = None
     for plane in planes:
-        is_device = plane.plane.startswith(names.DEVICE_PLANE)
-        if not is_device and on_devices:
-            own = [on_the_host(op) if op[:2] in on_devices else op for op in plane.ops]
-            plane = plane._replace(ops=own)
-        if (is_device, plane.ops) != previous:  # A host's devices mostly run the same ops.
-            previous = is_device, plane.ops
-            if is_device:
-                on_devices.update(op[:2] for op in plane.ops if op.category == names.PYTORCH_OP)
-            found = [row_of.setdefault(op[:2], len(row_of)) for op in plane.ops]
-            for op, row in zip(plane.ops, found, strict=True):
-                if row == len(ops):
-                    ops.append(op)
-            rows = np.array(found, np.intp)
-            is_collective = np.array([ops[row].role for row in found], object) == Role.COLLECTIVE
-        if added := len(ops) - len(totals):
+        if (own := (plane.ops, plane.plane.startswith(names.DEVICE_PLANE))) != described:
+            described, (layout, rows, is_collective) = own, _with_plane(layout, *own)
+        if added := len(layout.ops) - len(totals):
             totals = np.vstack([totals, np.zeros((added, 4), np.int64)])
-            by_step.resize((len(ops), len(steps)), refcheck=False)  # Which needs no copy.
+            by_step.resize((len(layout.ops), len(steps)), refcheck=False)  # Which needs no copy.
             by_step[-added:] = NOT_RUN
 
-        is_trusted = np.isin(plane.steps, trusted_anywhere)
-        totals[rows, 3] += plane.self_ps @ is_trusted - plane.exposed_ps @ is_trusted
+        if plane.exposed_ps is not plane.self_ps:
+            is_trusted = np.isin(plane.steps, trusted_anywhere)
+            totals[rows, 3] += plane.self_ps @ is_trusted - plane.exposed_ps @ is_trusted
         if (worker := workers.get(plane.plane)) and trusted[plane.plane].any():
             numbers, periods, tokens = (each[trusted[plane.plane]] for each in worker[:3])
             is_trusted = np.isin(plane.steps, numbers)
@@ -124,9 +138,8 @@ def sum_ops(planes: Iterable[OpsByStep], workers: Mapping[str, WorkerSteps]) -> 
 
     (ran,) = np.nonzero((by_step != NOT_RUN).any(axis=1))
     self_ps, exposed_ps, usual_ps, hidden_ps = np.ascontiguousarray(totals[ran].T)
-    return OpSums(
-        [ops[at] for at in ran.tolist()], self_ps, exposed_ps, usual_ps, hidden_ps, by_step[ran]
-    )
+    ops = [layout.ops[at] for at in ran.tolist()]
+    return OpSums(ops, self_ps, exposed_ps, usual_ps, hidden_ps, by_step[ran])
 
 
 def as_cells(by_step: NDArray[np.integer]) -> pa.Array:

@@ -1,6 +1,7 @@
 """Adds up the self time of one plane, by op and by step."""
 
 from collections import defaultdict
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -102,6 +103,11 @@ class PlaneTimes:
     def work_by_slot(self) -> Times:
         return self.exposed_by_slot[Role.COMPUTE] + self.exposed_by_slot[Role.COLLECTIVE]
 
+    @cached_property
+    def is_complete(self) -> Mask:
+        """For each step."""
+        return _complete_steps(self)
+
     def by_step(self, rows: slice) -> tuple[Times, Times]:
         """The self time and the exposed time of some rows, which may be one array."""
         self_ps = self._self[rows, :-1]
@@ -197,7 +203,7 @@ class PlaneTimes:
             self.self_ps[op] += time[kind]
 
 
-def complete_steps(worker: PlaneTimes) -> Mask:
+def _complete_steps(worker: PlaneTimes) -> Mask:
     """A host's span is recorded whole or not at all, but ops stop where the capture does."""
     steps, plane_ops = worker.steps, worker.plane_ops
     is_complete = np.ones(steps.size, bool)
