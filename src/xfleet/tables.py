@@ -112,10 +112,18 @@ def labels(values: Sequence[str | None], indices: NDArray[np.integer]) -> pa.Dic
 
 def labels_at(values: pa.DictionaryArray, indices: NDArray[np.integer]) -> pa.DictionaryArray:
     """As `values.take(indices)`, in a third of the time."""
-    if values.null_count:
+    codes = values.indices.fill_null(-1) if values.null_count else values.indices
+    codes = codes.to_numpy().take(indices)
+    if values.null_count and codes.min(initial=0) < 0:
         return values.take(indices)
-    codes = values.indices.to_numpy().take(indices)
     return pa.DictionaryArray.from_arrays(codes, values.dictionary, safe=False)
+
+
+def in_runs(values: Sequence[str | None], lengths: Sequence[int]) -> pa.DictionaryArray:
+    """Each value so many times."""
+    if len(set(values)) == 1:
+        return repeated(values[0], sum(lengths))
+    return labels(values, np.arange(len(lengths)).repeat(lengths))
 
 
 def repeated(value: str | None, times: int) -> pa.DictionaryArray:

@@ -125,15 +125,17 @@ class Scenario:
     def _removable(self, change: Change) -> tuple[Indices, Floats, Floats]:
         """Its pieces, and by lane and step: the time that it scales, of all that they take."""
         graph, edges, shape = self.graph, self.graph.edges, self._saved.shape
-        chosen = np.flatnonzero(change.selection.among(graph.works)[graph.pieces.work])
+        chosen = np.flatnonzero(change.selection.among(graph.works).take(graph.pieces.work))
         if change.is_background:
             is_hosts = np.array([work.part == Role.HOST for work in graph.works])[
                 graph.pieces.work[chosen]
             ]
             chosen = chosen[is_hosts | self._is_thread[edges.lane[graph.pieces.task[chosen]]]]
-        edge = graph.pieces.task[chosen]
-        cell = edges.lane[edge] * shape[1] + edges.step[edge]
-        own = np.bincount(cell, self._ms[chosen], self._saved.size).reshape(shape).astype(float)
+        edge = graph.pieces.task.take(chosen)
+        cell = edges.lane.take(edge) * shape[1] + edges.step.take(edge)
+        own = (
+            np.bincount(cell, self._ms.take(chosen), self._saved.size).reshape(shape).astype(float)
+        )
         removable = own
         if change.portion != "all":
             usual = np.minimum(own, self._usual(change, own))

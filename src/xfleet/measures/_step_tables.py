@@ -148,7 +148,7 @@ def _ops_in(device: str, times: PlaneTimes) -> Iterator[Columns]:
         self_ps, exposed_ps = times.by_step(part)
         has_run = self_ps != 0
         op = np.repeat(ops[part], has_run.sum(axis=1))
-        step = np.broadcast_to(np.arange(len(numbers), dtype=np.int32), has_run.shape)[has_run]
+        step = np.broadcast_to(np.arange(len(numbers)), has_run.shape)[has_run]
         yield {
             **identify(device, times.plane_ops, op),
             "step": numbers.take(step),

@@ -133,7 +133,11 @@ def _without(rows: pa.Table, keys: Collection[str]) -> pa.Table:
         return rows
     paths = rows["path"].combine_chunks()
     is_kept = np.array([path not in keys for path in paths.dictionary.to_pylist()])
-    return rows.filter(is_kept[paths.indices.to_numpy()])
+    is_kept = is_kept.take(paths.indices.to_numpy())
+    edges = np.flatnonzero(np.diff(is_kept, prepend=False, append=False))
+    if len(edges) == 2:  # One stretch, as when one host is wanted, needs no copy.
+        return rows.slice(edges[0], edges[1] - edges[0])
+    return rows.filter(is_kept)
 
 
 def read_shard(folder: Folder, shard: Shard, schema: pa.Schema) -> Iterator[pa.Table]:

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any, TypeVar, cast
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -18,7 +17,7 @@ from xfleet.store._entries import AnyEntry, Entry, SourceEntry
 from xfleet.store._files import FILES
 from xfleet.store._folder import Folder, shard_name
 from xfleet.store._shards import ShardReader
-from xfleet.tables import INTEGER, Table, conformed, labels, repeated
+from xfleet.tables import INTEGER, Table, conformed, in_runs, labels, repeated
 
 _ROW_GROUP_BYTES = 8 << 20
 _BYTES_OF_A_BATCH = 8000  # Roughly, besides its buffers.
@@ -205,8 +204,7 @@ class _Spool:
         for table, parts in self._unbuilt.items():
             self._batches += table.batches(parts)
         if self._batches:
-            source = np.repeat(np.arange(len(self._counts), dtype=np.int32), self._counts)
-            origin = [labels(values, source) for values in zip(*self._origins, strict=True)]
+            origin = [in_runs(values, self._counts) for values in zip(*self._origins, strict=True)]
             own = pa.Table.from_batches(self._batches).columns
             tables.append(pa.table(origin + own, schema=self._schema))
         self._empty()
