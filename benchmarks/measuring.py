@@ -1,5 +1,6 @@
 """Runs a program, and measures its time and its peak memory."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from typing import NamedTuple
 from benchmarks.inputs import CACHE
 
 OUTPUT = CACHE / "output"
+# As in an installed package, nothing is compiled at each start.
+_ENVIRONMENT = {name: v for name, v in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 
 # A child's ru_maxrss starts at its parent's, so the parent has to be small.
 _LAUNCHER = """if True:
@@ -35,9 +38,13 @@ def python(
 ) -> Measured:
     with tempfile.NamedTemporaryFile("r") as usage:
         launcher = [sys.executable, "-S", "-c", _LAUNCHER, usage.name]
+        os.sync()  # Or it would share the machine with the writing out of earlier files.
         began = time.perf_counter()
         done = subprocess.run(
-            [*launcher, executable, *map(str, arguments)], capture_output=True, text=True
+            [*launcher, executable, *map(str, arguments)],
+            capture_output=True,
+            text=True,
+            env=_ENVIRONMENT,
         )
         seconds = time.perf_counter() - began
         if done.returncode not in statuses:

@@ -3,6 +3,7 @@
 import gzip
 import http.client
 import json
+import os
 import re
 import shutil
 import socket
@@ -22,6 +23,7 @@ def xprof_rs(logdir: Path, trace: Path) -> Measured | None:
     scratch = CACHE / "served"  # It may write beside its inputs.
     shutil.rmtree(scratch, ignore_errors=True)
     shutil.copytree(logdir, scratch)
+    os.sync()
     hosts = [path.name.removesuffix(".xplane.pb") for path in scratch.rglob("*.xplane.pb")]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -174,7 +174,7 @@ class _Costs:
         is_odd = steps.is_outlier[rows] | self._is_odd[self._kind.step_of_row[rows]]
         usual = np.setdiff1d(steps.number[rows], steps.number[rows[is_odd]])
         usual = usual if len(usual) else np.unique(steps.number[rows])
-        by_step = host.by_step[np.ix_(ran, np.searchsorted(host.steps, usual))]
+        by_step = host.by_step[ran].take(np.searchsorted(host.steps, usual), axis=1)
         self._longest.offer(op, by_step.max(axis=1), usual[by_step.argmax(axis=1)])
         number = np.full(len(op), self._kind.host_of_row[rows[0]])
         self._most.offer(op, host.exposed_ps[ran] / len(rows), number)
@@ -239,7 +239,7 @@ class _Times:
         is_chosen = host.host in self._hosts
         kept = self._is_kept[group] & (is_chosen | self._is_collective[group])
         np.add.at(self._hidden, group[kept], host.hidden_ps[kept])
-        by_step = host.by_step[kept][:, np.searchsorted(host.steps, steps)]
+        by_step = host.by_step[_cells(np.flatnonzero(kept), np.searchsorted(host.steps, steps))]
         group, by_step = _merged(group[kept], by_step)
         row, columns = self._rows(group), np.searchsorted(self._kind.numbers, steps)
 
@@ -249,7 +249,7 @@ class _Times:
         self._by_step[cells] = np.minimum(self._by_step[cells], least)
         if is_chosen:
             self._hosts_in_step[columns] += 1
-            self._by_step[np.ix_(row[~waits], columns)] += by_step[~waits].clip(0)
+            self._by_step[_cells(row[~waits], columns)] += by_step[~waits].clip(0)
         if is_chosen and len(self._hosts) > 1:
             typical = _median_where_run(by_step[~waits]) / self._kind.count
             self._host_times[:, group[~waits]] += np.vander(typical, 3, increasing=True).T
@@ -289,6 +289,13 @@ class _Times:
             rest = "/".join(op.path), each_ms, _call_shape(op)
             found.append(OpTime(*names, op.scope, op.source, time, hidden_ms, error, *rest))
         return found
+
+
+def _cells(rows: Indices, columns: Indices) -> tuple[Indices, Indices | slice]:
+    """As `np.ix_`, for ascending columns. Those mostly follow on, and a slice is far quicker."""
+    if len(columns) and columns[-1] - columns[0] == len(columns) - 1:
+        return rows, slice(columns[0], columns[-1] + 1)
+    return rows[:, None], columns
 
 
 def _call_shape(op: Op) -> CallShape | None:

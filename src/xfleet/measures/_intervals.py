@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xfleet.measures._search import covered, paint
+from xfleet.measures._search import covered, merge, paint
 from xfleet.measures._sweep import is_in_nesting_order
 from xfleet.xspace import Mask, Times
 
@@ -24,13 +24,12 @@ class Intervals(NamedTuple):
 
     @classmethod
     def of(cls, start: Times, end: Times) -> "Intervals":
-        """The union of spans. Sorts its arguments in place."""
+        """The union of spans. Its arguments are overwritten."""
         # Which end belongs to which start makes no difference to the union.
         start.sort(kind="stable")  # Which is quick on sorted runs.
         end.sort(kind="stable")
-        opens = np.ones(len(start) + 1, bool)
-        opens[1:-1] = start[1:] > end[:-1]
-        return cls(start[opens[:-1]], end[opens[1:]])
+        count = merge(start, end)
+        return cls(start[:count].copy(), end[:count].copy())
 
     @classmethod
     def union(cls, covers: Iterable["Intervals"]) -> "Intervals":

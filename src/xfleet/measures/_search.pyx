@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False
-"""Looks times up among sorted spans, without the GIL.
+"""Merges sorted spans and looks times up among them, without the GIL.
 
 The times may come in any order, but mostly ascend. So each search starts where the last one ended.
 """
@@ -68,3 +68,18 @@ def paint(
             if begun and times[index] < end[begun - 1]:
                 labels[index], is_inside[index] = label[begun - 1], True
     return result
+
+
+def merge(int64_t[:] start, int64_t[:] end):
+    """Joins the spans that touch, in place, and returns how many are left. Both must ascend."""
+    if start.shape[0] != end.shape[0]:
+        raise ValueError("the columns differ in length")
+    cdef Py_ssize_t index, count = min(start.shape[0], 1)
+    cdef bint is_apart
+    with nogil:
+        for index in range(1, start.shape[0]):
+            is_apart = start[index] > end[count - 1]
+            start[count] = start[index]
+            count += is_apart
+            end[count - 1] = end[index]
+    return count

@@ -4,6 +4,7 @@
 Given a `thread` for each event, one pass takes several threads, one after another.
 """
 
+cimport cython
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t
 
 from xfleet.measures._search cimport count_until
@@ -47,6 +48,7 @@ def is_in_nesting_order(
     return is_in_order
 
 
+@cython.final
 cdef class Sweep:
     """Gives each instant of a thread to the innermost op, as segments cut at `edges`.
 

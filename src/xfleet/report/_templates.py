@@ -2,11 +2,14 @@
 
 import operator
 from collections import Counter
+from contextlib import suppress
 from functools import cache
 from importlib import resources
+from pathlib import Path
 from urllib.parse import quote
 
 import jinja2
+from jinja2.bccache import Bucket
 from markupsafe import Markup
 
 from xfleet import wording, words
@@ -23,11 +26,30 @@ def template(name: str) -> jinja2.Template:
     return _environment().get_template(f"{name}.html.jinja")
 
 
+class _CompiledTemplates(jinja2.BytecodeCache):
+    """Compiling them takes longer than drawing the page. They are kept in the user's own temporary
+    folder, by a hash of their text. Where that cannot be, they are compiled each time.
+    """
+
+    def get_cache_key(self, name: str, filename: str | None = None) -> str:
+        # The settings below are compiled in too.
+        return super().get_cache_key(name, Path(__file__).read_text("utf-8"))
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError, RuntimeError):
+            jinja2.FileSystemBytecodeCache().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError, RuntimeError):
+            jinja2.FileSystemBytecodeCache().dump_bytecode(bucket)
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(lambda name: str(asset(name))),
         autoescape=True,
+        bytecode_cache=_CompiledTemplates(),
         finalize=lambda value: _text.shown(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,

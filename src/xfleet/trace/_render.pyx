@@ -2,6 +2,7 @@
 # cython: cdivision=True
 """Renders events from their kind's template, without the GIL."""
 
+cimport cython
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from libc.math cimport isnan
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
@@ -30,6 +31,7 @@ cdef enum:  # Of protos/perfetto.proto.
     USES_INTERNED_TEXT = 2
 
 
+@cython.final
 cdef class Texts:
     """A list of byte strings that can be read without the GIL, and by put_padded."""
 
@@ -113,6 +115,7 @@ def end_packets(const int64_t[::1] end_ps, const uint32_t[::1] tracks, uint32_t 
     return buffer
 
 
+@cython.final
 cdef class Renderer:
     """Renders the events of one plane. Several threads may use it at once.
 
@@ -236,10 +239,14 @@ cdef class Renderer:
         cdef Stat stat
         cdef uint8_t* entry
         cdef uint8_t* value
-        while slot >= 0 and next_stat(&event, &found):
+        cdef bint is_read
+        while slot >= 0:
+            is_read = take_small_stat(&event, &stat)
+            if not (is_read or next_stat(&event, &found)):
+                break
             key = self.keys.get(slot)
             slot += 1
-            if key.at == key.end or not read_stat(found, &stat):
+            if key.at == key.end or not (is_read or read_stat(found, &stat)):
                 continue
             size = key.end - key.at
             if stat.field.tag == STAT_REF:
@@ -281,6 +288,9 @@ cdef class Renderer:
                                Cursor ref) noexcept nogil:
         if stat.field.tag == STAT_REF:
             return put_padded(at, ref.at, ref.end - ref.at)
+        if stat.field.tag & 7 == VARINT and stat.field.value < 10:
+            at[0] = c"0" + stat.field.value
+            return at + 1
         if stat.field.tag == STAT_INT:
             return put_signed(at, stat.field.value)
         if stat.field.tag == STAT_UINT:

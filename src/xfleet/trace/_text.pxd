@@ -48,11 +48,21 @@ cdef inline uint8_t* put_digits(uint8_t* at, uint64_t digits, int count) noexcep
     return at + count
 
 
+cdef inline uint8_t* put_leading(uint8_t* at, uint64_t value) noexcept nogil:
+    """Of up to eight digits."""
+    cdef uint64_t digits = eight_digits(value)
+    return put_digits(at, digits, 8 - (trailing_zeros(digits | 1ULL << 56) >> 3))
+
+
 cdef inline uint8_t* put_unsigned(uint8_t* at, uint64_t value) noexcept nogil:
-    cdef uint64_t digits = eight_digits(value % 100000000U)
-    if value >= 100000000U:
-        return put_digits(put_unsigned(at, value // 100000000U), digits, 8)
-    return put_digits(at, digits, 8 - trailing_zeros(digits | 1ULL << 56) // 8)
+    cdef uint64_t high = value // 100000000U
+    if not high:
+        return put_leading(at, value)
+    if high < 100000000U:
+        at = put_leading(at, high)
+    else:
+        at = put_digits(put_leading(at, high // 100000000U), eight_digits(high % 100000000U), 8)
+    return put_digits(at, eight_digits(value % 100000000U), 8)
 
 
 cdef inline uint8_t* put_signed(uint8_t* at, uint64_t bits) noexcept nogil:
@@ -61,11 +71,21 @@ cdef inline uint8_t* put_signed(uint8_t* at, uint64_t bits) noexcept nogil:
     return put_unsigned(at, bits)
 
 
+cdef inline uint8_t* put_three_digits(uint8_t* at, uint32_t value) noexcept nogil:
+    cdef uint32_t hundreds = value // 100, tens = value // 10
+    cdef uint32_t digits = hundreds | (tens - 10 * hundreds) << 8 | (value - 10 * tens) << 16
+    digits |= <uint32_t>in_each_byte(b"0")
+    memcpy(at, &digits, 4)
+    return at + 3
+
+
 cdef inline uint8_t* put_microseconds(uint8_t* at, uint64_t picoseconds) noexcept nogil:
-    cdef uint32_t fraction = picoseconds % 1000000
-    at = put(put_unsigned(at, picoseconds // 1000000), ".", 1)
-    at = put_digits(at, eight_digits(fraction), 6)
-    return at if fraction % 1000 else at - 3  # Host clocks count nanoseconds.
+    cdef uint64_t nanoseconds = picoseconds // 1000U, microseconds = picoseconds // 1000000U
+    at = put(put_unsigned(at, microseconds), ".", 1)
+    at = put_three_digits(at, nanoseconds - 1000 * microseconds)
+    if picoseconds == 1000 * nanoseconds:  # As host clocks count.
+        return at
+    return put_three_digits(at, picoseconds - 1000 * nanoseconds)
 
 
 cdef inline bint is_plain(uint64_t word) noexcept nogil:

@@ -1,6 +1,7 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False
 """Walks a plane's events into columns, without the GIL."""
 
+cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -114,12 +115,14 @@ cdef inline uint64_t sign(uint64_t state, Stat* stat, StatDictionary* known) noe
 
 cdef inline bint read_event(Cursor body, StatDictionary* known, Event* event) noexcept nogil:
     cdef Field field
-    cdef Stat stat
+    cdef Stat stat, small
     cdef int status
     cdef bint is_aggregate = False
     cdef uint64_t occurrences = 0
     event[0] = Event(0, 0, 0, 0)
     while True:
+        while take_small_stat(&body, &small):
+            event.signature = sign(event.signature, &small, known)
         status = next_field(&body, &field)
         if status != FOUND:
             break
@@ -144,6 +147,7 @@ cdef enum:
     SLOTS_A_ROW = 8  # Sparse, since each collision is a branch that the processor guesses wrong.
 
 
+@cython.final
 cdef class Kinds:
     """Numbers each distinct pair of metadata id and signature, by open addressing."""
 
@@ -345,13 +349,13 @@ def referred_sizes(
         raise ValueError("sizes needs an entry for each id")
     found = np.zeros(positions.shape[0], np.int64)
     cdef int64_t[::1] totals = found
-    cdef Cursor whole = over(plane), event, body
+    cdef Cursor whole = over(plane), event
     cdef Stat stat
     cdef Py_ssize_t row, entry
     with nogil:
         for row in range(positions.shape[0]):
             event = body_at(whole, positions[row])
-            while next_stat(&event, &body) and read_stat(body, &stat):
+            while take_stat(&event, &stat):
                 entry = index_of(stat.id, &stat_ids[0], stat_ids.shape[0])
                 totals[row] += sizes[entry] if entry >= 0 else 0
                 if stat.field.tag == STAT_REF:
@@ -364,7 +368,7 @@ def texts(
     const uint8_t[::1] plane, const uint32_t[::1] positions, const int64_t[::1] stat_ids
 ):
     """The distinct values of a text stat with one of the sorted ids, and each event's, or -1."""
-    cdef Cursor whole = over(plane), event, found
+    cdef Cursor whole = over(plane), event
     cdef Stat stat
     cdef Py_ssize_t row
     cdef dict numbers = {}
@@ -372,7 +376,7 @@ def texts(
     cdef int64_t[::1] which = result
     for row in range(positions.shape[0] if stat_ids.shape[0] else 0):
         event = body_at(whole, positions[row])
-        while next_stat(&event, &found) and read_stat(found, &stat):
+        while take_stat(&event, &stat):
             if stat.field.tag == STAT_TEXT:
                 if index_of(stat.id, &stat_ids[0], stat_ids.shape[0]) >= 0:
                     text = (<const char*>stat.field.body.at)[: stat.field.value]
@@ -389,13 +393,13 @@ def integers(
     """Overwrites `values` where the event has an integer stat with one of the sorted ids."""
     if values.shape[0] != positions.shape[0]:
         raise ValueError("values needs an entry for each position")
-    cdef Cursor whole = over(plane), event, found
+    cdef Cursor whole = over(plane), event
     cdef Stat stat
     cdef Py_ssize_t row
     with nogil:
         for row in range(positions.shape[0]):
             event = body_at(whole, positions[row])
-            while next_stat(&event, &found) and read_stat(found, &stat):
+            while take_stat(&event, &stat):
                 if stat.field.tag in (STAT_INT, STAT_UINT):
                     if index_of(stat.id, &stat_ids[0], stat_ids.shape[0]) >= 0:
                         values[row] = stat.field.value

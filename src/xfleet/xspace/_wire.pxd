@@ -172,6 +172,21 @@ cdef inline bint read_stat(Cursor body, Stat* stat) noexcept nogil:
             stat.field = field
 
 
+cdef inline bint take_small_stat(Cursor* event, Stat* stat) noexcept nogil:
+    """If an event goes on with the commonest form: an id and a number, of one byte each."""
+    cdef const uint8_t* at = event.at
+    cdef uint32_t start
+    if event.end - at < 6:
+        return False
+    memcpy(&start, at, 4)
+    if start & 0x80FFFFFFU != EVENT_STAT | 4 << 8 | STAT_ID << 16 or at[5] >= 0x80:
+        return False
+    if at[4] != STAT_REF and at[4] != STAT_INT and at[4] != STAT_UINT:
+        return False
+    stat.id, stat.field.tag, stat.field.value, event.at = at[3], at[4], at[5], at + 6
+    return True
+
+
 cdef inline bint next_stat(Cursor* event, Cursor* stat) noexcept nogil:
     """Finds the next stat of an event that decoding has already found sound."""
     cdef Field field
@@ -180,6 +195,12 @@ cdef inline bint next_stat(Cursor* event, Cursor* stat) noexcept nogil:
             stat[0] = field.body
             return True
     return False
+
+
+cdef inline bint take_stat(Cursor* event, Stat* stat) noexcept nogil:
+    """Finds and reads it."""
+    cdef Cursor body
+    return take_small_stat(event, stat) or next_stat(event, &body) and read_stat(body, stat)
 
 
 cdef inline double double_of(const Stat* stat) noexcept nogil:

@@ -237,7 +237,9 @@ def idle_time(
         pieces.append(((plain + sync + 1)[due], slot[at][due], for_sync[due]))
     label, slot, idle = map(np.concatenate, zip(*pieces, strict=True))
 
-    labels, which = np.unique(label, return_inverse=True)
+    encoded = pa.array(label).dictionary_encode()  # Which, unlike NumPy, need not sort them all.
+    labels, rank = np.unique(encoded.dictionary.to_numpy(), return_inverse=True)
+    which = rank.take(encoded.indices.to_numpy())
     totals = np.bincount(which, idle, len(labels))
     most = min(_MOST_DOINGS, MOST_CELLS // len(in_program))
     detailed = set(np.argsort(-totals, kind="stable")[:most].tolist())
