@@ -3,17 +3,20 @@
 python -m benchmarks.convert xfleet|xprof PROFILE TRACE [THREADS]
 """
 
+import gc
 import sys
 import time
 from pathlib import Path
 
 
 def with_xfleet(profile: str, trace: str, threads: str) -> float:
+    from xfleet.readers import ProfileFile
+    from xfleet.storage import Storage
     from xfleet.trace import TraceOptions, convert_profile
-    from xfleet.xspace import decode_profile
 
+    gc.collect()  # What the imports have left is no part of it.
     began = time.perf_counter()
-    decoded = decode_profile(Path(profile).read_bytes(), threads=int(threads))
+    decoded = ProfileFile(Storage(), profile, Path(profile).stat().st_size).read(int(threads))
     traces = convert_profile(decoded, TraceOptions(max_events=0))
     with open(trace, "wb") as file:
         traces.write(file, threads=int(threads))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -151,9 +152,12 @@ def _fast_group(ordered: Floats, error: float, chance: float) -> int | None:
 
 def _are_apart(ordered: Floats, size: int, error: float, chance: float) -> bool:
     """Whether all past the first `size` stand out from those. The slow may be alike, or not."""
-    from scipy.special import stdtrit
-
     fast, slow = ordered[:size], ordered[size:]
+    lead, gap = slow[0] - fast.mean(), slow[0] - fast[-1]
+    if not 2 * gap > lead:
+        return False
+    from scipy.special import stdtrit  # Which takes long to import.
+
     margins = []
     for groups in ([fast], [fast, slow]):
         freedom = sum(len(group) - 1 for group in groups) + thresholds.EXPECTED_SPREAD_WEIGHT
@@ -161,8 +165,7 @@ def _are_apart(ordered: Floats, size: int, error: float, chance: float) -> bool:
         variance = (squares + _expected_squares(error)) / freedom
         reach = stdtrit(freedom, 1 - chance / len(ordered))
         margins.append(reach * math.sqrt(variance * (1 + 1 / size)))
-    lead, gap = slow[0] - fast.mean(), slow[0] - fast[-1]
-    return bool(lead > min(margins) and 2 * gap > lead)
+    return bool(lead > min(margins))
 
 
 def _expected_squares(error: float) -> float:
@@ -204,27 +207,36 @@ def _usual(lag: Floats) -> Floats:
 
 def _stand_out(usual: Floats, error: float, chance: float) -> Mask:
     """Goes up from the middle, comparing each with all below it, until one does not fit."""
-    from scipy.special import stdtrit  # Which takes long to import.
-
     ordered, below = np.sort(usual), np.arange(1, len(usual))
     mean = np.cumsum(ordered)[:-1] / below
     squares = np.cumsum(ordered**2)[:-1] - below * mean**2
     freedom = below - 1 + thresholds.EXPECTED_SPREAD_WEIGHT
     variance = (squares + _expected_squares(error)) / freedom
-    limit = mean + stdtrit(freedom, 1 - chance / len(usual)) * np.sqrt(variance * (1 + 1 / below))
-    beyond = ordered[1:][(ordered[1:] > limit) & (2 * below >= len(usual))]
+    scale, level = np.sqrt(variance * (1 + 1 / below)), 1 - chance / len(usual)
+
+    def beyond_reach(reach: Floats | float) -> Floats:
+        return ordered[1:][(ordered[1:] > mean + reach * scale) & (2 * below >= len(usual))]
+
+    # Student's t reaches further than the normal, which often saves importing SciPy.
+    if len(beyond := beyond_reach(NormalDist().inv_cdf(level))):
+        from scipy.special import stdtrit
+
+        beyond = beyond_reach(stdtrit(freedom, level))
     is_late: Mask = usual >= beyond.min(initial=np.inf)
     return is_late
 
 
 def _stall_often(stalls: Mask, machine: Indices) -> Mask:
     """Which workers stall in more steps than the rate on the other machines can explain."""
-    from scipy.special import bdtrc
-
     counts, steps, machines = stalls.sum(axis=1), stalls.shape[1], len(set(machine))
+    often: Mask = counts >= thresholds.FEWEST_FREQUENT_STALLS
+    if not often.any():
+        return often
+    from scipy.special import bdtrc  # Which takes long to import.
+
     worst = np.zeros(machine.max() + 1)
     np.maximum.at(worst, machine, counts)
     rate = (worst.sum() - worst[machine] + 1) / ((machines - 1) * steps + 2)
     is_unlikely = bdtrc(counts - 1, steps, rate) < thresholds.FIRM_ALARM_CHANCE / machines
-    often: Mask = (counts >= thresholds.FEWEST_FREQUENT_STALLS) & is_unlikely
+    often &= is_unlikely
     return often

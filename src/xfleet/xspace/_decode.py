@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -50,10 +51,11 @@ def decode_profile(data: bytes | memoryview, *, threads: int = 1) -> Profile:
     planes, damage = [], []
     warnings = [f"profiler error: {text(error)}" for error in header.errors]
     warnings += [f"profiler warning: {text(warning)}" for warning in header.warnings]
-    # Side by side, so that Python names the events of one while the kernel scans another.
     bodies = [space[_scan.body(space, position)] for position in positions.tolist()]
     work = list(zip(bodies, most_kinds([*map(len, bodies)]), strict=True))
-    decoded = _map(lambda each: _decode_if_whole(*each, threads), work, threads)
+    # Python names the kinds afterwards, since its hold on the GIL would stall the scans.
+    scanned = _map(lambda each: _if_whole(partial(_scan_plane, *each, threads)), work, threads)
+    decoded = (name_kinds and _if_whole(name_kinds) for name_kinds in scanned)
     for position, plane in zip(positions, decoded, strict=True):
         if plane is None:
             damage.append(f"the plane at byte offset {position} is corrupt")
@@ -117,14 +119,15 @@ def _without_field(message: memoryview, number: int) -> tuple[NDArray[np.int64],
     return positions, rest
 
 
-def _decode_if_whole(data: memoryview, most_kinds: int, threads: int) -> Plane | None:
+def _if_whole(decode: Callable[[], T]) -> T | None:
     try:
-        return _decode_plane(data, most_kinds, threads)
+        return decode()
     except (_scan.MalformedError, DecodeError):
         return None
 
 
-def _decode_plane(data: memoryview, most_kinds: int, threads: int) -> Plane:
+def _scan_plane(data: memoryview, most_kinds: int, threads: int) -> Callable[[], Plane]:
+    """Does the kernel's part of decoding it, and returns the rest."""
     if len(data) > limits.PLANE_BYTES:
         raise BadInputError("one of its planes is over 4 GiB, which is the limit")
     line_positions, rest = _without_field(data, XPlane.LINES_FIELD_NUMBER)
@@ -140,26 +143,36 @@ def _decode_plane(data: memoryview, most_kinds: int, threads: int) -> Plane:
     found = len(examples.position)
     if found > most_kinds:
         examples = examples.take(keep_longest(kind, duration, most_kinds))
-    kinds, first_position = describe_kinds(data, source, dictionary, examples), examples.position
-    if unnamed_kinds := found - len(kinds):
-        kinds, first_position = Kinds([*kinds, OTHER_NAMES]), np.append(first_position, len(data))
-    return Plane(
-        id=header.id,
-        name=text(header.name),
-        stats=dictionary.stats(besides, XPlane.STATS_FIELD_NUMBER),
-        lines=lines,
-        kinds=kinds,
-        first_position=first_position,
-        stat_names=dictionary.stat_names,
-        missing_ids=dictionary.missing,
-        unnamed_kinds=unnamed_kinds,
-        header=header,
-        data=data,
-        position=positions,
-        start_ps=offset,
-        duration_ps=duration,
-        kind=kind,
-    )
+
+    def name_kinds() -> Plane:
+        kinds, first_position = (
+            describe_kinds(data, source, dictionary, examples),
+            examples.position,
+        )
+        if unnamed_kinds := found - len(kinds):
+            kinds, first_position = (
+                Kinds([*kinds, OTHER_NAMES]),
+                np.append(first_position, len(data)),
+            )
+        return Plane(
+            id=header.id,
+            name=text(header.name),
+            stats=dictionary.stats(besides, XPlane.STATS_FIELD_NUMBER),
+            lines=lines,
+            kinds=kinds,
+            first_position=first_position,
+            stat_names=dictionary.stat_names,
+            missing_ids=dictionary.missing,
+            unnamed_kinds=unnamed_kinds,
+            header=header,
+            data=data,
+            position=positions,
+            start_ps=offset,
+            duration_ps=duration,
+            kind=kind,
+        )
+
+    return name_kinds
 
 
 def _decode_events(

@@ -1,5 +1,6 @@
 """The kinds of event on a plane. Planes that run one program share them, and all that follows."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -69,6 +70,12 @@ class Kinds(list[Kind]):
         shared = [_letters(k.constants) + _letters(k.signature.labels) for k in examples]
         own = [len(kind.name) + len(kind.display_name) for kind in self]
         return np.array(shared, np.int64)[group] + np.array(own, np.int64)
+
+    @cached_property
+    def repeated_stats(self) -> set[str | None]:
+        """Those that some event has more than once."""
+        forms = {kind.signature.stats for kind in self.alike[0]}
+        return {name for form in forms for name, count in Counter(form).items() if count > 1}
 
     def shortened(self, most: int) -> "Kinds":
         """With no stat longer than that."""

@@ -62,7 +62,7 @@ class Plane:
         positions = self.position[rows]
         values = np.full(len(positions), default, np.int64)
         if len(ids := self._ids_of(stat)):
-            _scan.integers(self.data, positions, ids, values)
+            _scan.integers(self.data, positions, ids, values, stat in self.kinds.repeated_stats)
         return values
 
     def texts(self, stat: str, rows: NDArray[np.integer]) -> tuple[list[str], Times]:

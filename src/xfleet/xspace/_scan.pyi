@@ -34,6 +34,7 @@ def integers(
     positions: NDArray[np.uint32],
     stat_ids: NDArray[np.int64],
     values: NDArray[np.int64],
+    may_repeat: bool,
 ) -> None: ...
 def texts(
     plane: memoryview, positions: NDArray[np.uint32], stat_ids: NDArray[np.int64]

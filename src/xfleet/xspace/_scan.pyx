@@ -389,8 +389,12 @@ def integers(
     const uint32_t[::1] positions,
     const int64_t[::1] stat_ids,
     int64_t[::1] values,
+    bint may_repeat,
 ):
-    """Overwrites `values` where the event has an integer stat with one of the sorted ids."""
+    """Overwrites `values` where the event has an integer stat with one of the sorted ids.
+
+    If an event `may_repeat` that stat, all of it is read, since the last wins.
+    """
     if values.shape[0] != positions.shape[0]:
         raise ValueError("values needs an entry for each position")
     cdef Cursor whole = over(plane), event
@@ -403,3 +407,5 @@ def integers(
                 if stat.field.tag in (STAT_INT, STAT_UINT):
                     if index_of(stat.id, &stat_ids[0], stat_ids.shape[0]) >= 0:
                         values[row] = stat.field.value
+                        if not may_repeat:
+                            break
