@@ -153,6 +153,7 @@ CASES = [
     scale.large_fleet,
     scale.one_more_file,
     scale.odd_profiles,
+    scale.names_and_threads,
     profiling.where_time_goes,
     clicks.clicks,
     watching.watch,

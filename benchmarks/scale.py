@@ -166,5 +166,22 @@ def odd_profiles() -> None:
         report(what, run.megabytes, "MB", f"{300 + 2 * megabytes:.0f}")
 
 
+def names_and_threads() -> None:
+    """The whole job on PyTorch traces of one size: with few names and threads, and with many."""
+
+    def trace(name: str, **shape: int) -> Path:
+        make = partial(odd_files.pytorch_trace, **shape)
+        return inputs.cached(f"{name}.pt.trace.json", partial(_write, make, 200_000))
+
+    traces = trace("few"), trace("names", names=200_000), trace("threads", threads=100_000)
+    few, *others = best_in_turn(*(partial(job, each) for each in traces), tries=3)
+    megabytes = traces[0].stat().st_size / MB
+    cases = [("200,000 op names", "2"), ("100,000 threads", "10")]
+    for (what, target), many in zip(cases, others, strict=True):
+        times = f"{what} in {megabytes:.0f} MB: {many.seconds:.1f} s, against {few.seconds:.1f} s"
+        report(times, many.seconds / few.seconds, "times", target)
+        report(f"{what}: peak memory", many.megabytes, "MB", f"{300 + 2 * megabytes:.0f}")
+
+
 def _write(make, size: int, path: Path) -> None:
     path.write_bytes(make(size))

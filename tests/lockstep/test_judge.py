@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy.special import bdtrc
 
 from benchmarks.stragglers import alarms, outcome
 from tests.support.fleets import work_times
 from tests.support.simulator import KINDS, LAYOUTS, Cause, Design, Job
 from xfleet.lockstep import Recording, Spans, judge
+from xfleet.lockstep._arrays import binomial_tail
 from xfleet.lockstep._lateness import fast_few
 
 
@@ -172,3 +174,13 @@ def test_five_slow_hosts_of_eight_are_priced(layout):
     holdups = judge(Job(design, [cause]).recording()).holdups
     assert sorted(int(worker) for each in holdups for worker in each.workers) == [*cause.workers]
     assert [each.cost_ms for each in holdups] == pytest.approx([truth] * 5, rel=0.2)
+
+
+@pytest.mark.parametrize("trials", [1, 20, 900, 200_000])
+def test_the_binomial_tail_is_scipys(trials):
+    random = np.random.default_rng(trials)
+    rate = 10 ** random.uniform(-5, -0.01, 30)
+    least = (trials * rate + random.uniform(0, 6, 30) * np.sqrt(trials * rate)).astype(int)
+    least = least.clip(1, trials)
+    expected = bdtrc(least - 1, trials, rate)
+    assert binomial_tail(least, trials, rate) == pytest.approx(expected, rel=1e-5)

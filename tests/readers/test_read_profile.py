@@ -81,3 +81,12 @@ def test_an_unknown_scheme_and_a_malformed_flag():
         read_profile("unknown://logs/w.xplane.pb")
     with pytest.raises(UsageError, match="--s3_endpoint_url"):
         read_profile(SAMPLE_PROFILE, ["--s3_endpoint_url"])
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_large_file_is_read_another_way_and_gives_the_same(tmp_path, monkeypatch, name, pack):
+    path = put(tmp_path / "unnamed", pack(FILES[name]))
+    expected = event_names(read_profile(path))
+    monkeypatch.setattr("xfleet.storage._storage._LARGE_FILE_BYTES", 0)
+    assert event_names(read_profile(path)) == expected == ["work"]

@@ -72,3 +72,10 @@ def test_an_entry_that_protobuf_passes_over_is_not_taken_for_one_seen_before(unk
     assert name_with((b"dot", unknown_field)) == "<unknown event 1>"
     for earlier in ("add", "copy"):
         assert name_with((earlier.encode(), b""), (b"dot", unknown_field)) == earlier
+
+
+def test_of_a_stat_that_an_event_has_twice_the_last_counts():
+    twice = plane("/host:CPU", line(event("once", 0, 5, run_id=1), event("twice", 9, 5, run_id=2)))
+    twice.lines[0].events[1].stats.add(metadata_id=1, int64_value=3)
+    (decoded,) = decode_profile(space(twice)).planes
+    assert decoded.integers("run_id", slice(None)).tolist() == [1, 3]

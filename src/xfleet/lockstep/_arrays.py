@@ -13,6 +13,17 @@ def spread(deviations: Floats) -> float:
     return float(np.quantile(np.abs(deviations), 0.75)) / NormalDist().inv_cdf(0.875)
 
 
+def binomial_tail(least: Indices, trials: int, rate: Floats) -> Floats:
+    """The chance of so many successes or more. Importing SciPy for it would slow a small job."""
+    count = np.arange(trials + 1)
+    log_ways = np.append(0, np.cumsum(np.log((trials - count[:-1]) / count[1:])))
+    tails = (
+        np.exp(log_ways[k:] + count[k:] * np.log(p) + (trials - count[k:]) * np.log1p(-p)).sum()
+        for k, p in zip(least.tolist(), rate.tolist(), strict=True)
+    )
+    return np.fromiter(tails, float)
+
+
 def lower_median(values: Floats) -> Floats:
     """Along the first axis, ignoring NaN. Of two hosts in the middle, the faster is normal."""
     middle = (np.isfinite(values).sum(axis=0, keepdims=True) - 1) // 2

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.lockstep._arrays import lower_median, members_of, numbered, spread
+from xfleet.lockstep._arrays import binomial_tail, lower_median, members_of, numbered, spread
 from xfleet.lockstep._matching import PAIRWISE, Meetings
 from xfleet.lockstep._recording import Floats, Indices, Mask, Recording
 
@@ -229,14 +229,10 @@ def _stand_out(usual: Floats, error: float, chance: float) -> Mask:
 def _stall_often(stalls: Mask, machine: Indices) -> Mask:
     """Which workers stall in more steps than the rate on the other machines can explain."""
     counts, steps, machines = stalls.sum(axis=1), stalls.shape[1], len(set(machine))
-    often: Mask = counts >= thresholds.FEWEST_FREQUENT_STALLS
-    if not often.any():
-        return often
-    from scipy.special import bdtrc  # Which takes long to import.
-
     worst = np.zeros(machine.max() + 1)
     np.maximum.at(worst, machine, counts)
     rate = (worst.sum() - worst[machine] + 1) / ((machines - 1) * steps + 2)
-    is_unlikely = bdtrc(counts - 1, steps, rate) < thresholds.FIRM_ALARM_CHANCE / machines
-    often &= is_unlikely
+    often: Mask = counts >= thresholds.FEWEST_FREQUENT_STALLS
+    chance = binomial_tail(counts[often], steps, rate[often])
+    often[often] = chance < thresholds.FIRM_ALARM_CHANCE / machines
     return often

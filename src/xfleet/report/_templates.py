@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from importlib import resources
 from pathlib import Path
+from pickle import UnpicklingError
 from urllib.parse import quote
 
 import jinja2
@@ -36,7 +37,7 @@ class _CompiledTemplates(jinja2.BytecodeCache):
         return super().get_cache_key(name, Path(__file__).read_text("utf-8"))
 
     def load_bytecode(self, bucket: Bucket) -> None:
-        with suppress(OSError, RuntimeError):
+        with suppress(OSError, RuntimeError, EOFError, UnpicklingError):
             jinja2.FileSystemBytecodeCache().load_bytecode(bucket)
 
     def dump_bytecode(self, bucket: Bucket) -> None:

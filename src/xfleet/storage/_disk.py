@@ -8,8 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
 
-import numpy as np
-
 from xfleet.storage._patterns import Pattern, Progress
 from xfleet.storage._protocol import FileInfo, Unreadable, Writer
 
@@ -76,6 +74,8 @@ class Disk:
 
     def view(self, path: str) -> memoryview:
         """All of a large file. NumPy asks for huge pages, which fill three times as fast."""
+        import numpy as np  # Not at the top, where it would slow `--help`.
+
         with open(path, "rb") as file:
             data = np.empty(os.fstat(file.fileno()).st_size, np.uint8).data
             return data[: file.readinto(data)]
