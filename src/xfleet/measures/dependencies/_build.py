@@ -36,7 +36,8 @@ def driving(
     lines = {*host.plane.line_of(launching).tolist()} if launches.host is host else set()
     threads = [t for at, t in enumerate(host.plane.lines) if at in lines or t is host.main_line]
     is_annotation = host.span_types == SpanType.ANNOTATION
-    others = (t for t in host.lines if not (t in threads or names.RUNTIME_THREAD.match(t.name)))
+    driven = {id(thread) for thread in threads}
+    others = (t for t in host.lines if not (id(t) in driven or names.RUNTIME_THREAD.match(t.name)))
     annotated = (t for t in others if is_annotation[host.plane.kind[t.rows]].any())
     background = [*islice(annotated, _MOST_BACKGROUND_THREADS)]
     return Host(host, threads, timeline, calls, bool(lines), background)

@@ -346,7 +346,8 @@ class PlaneOps:
             add_to_tally(tally, op, self.durations(rows)[is_op])
             start, end = (times[is_op] for times in self.spans(rows))
             slot = counts_until(edges, start)
-            slot[np.isin(rows.start + np.flatnonzero(is_op), self.backlog)] = BACKLOG
+            if len(self.backlog):
+                slot[np.isin(rows.start + np.flatnonzero(is_op), self.backlog)] = BACKLOG
             yield Segments(start, end, op, slot)
 
 
