@@ -16,9 +16,10 @@ KIND_TEXT_BYTES = 32 * MIB  # And twice the file.
 # Each kind of event, and each plane, is work for Python. A larger file may have more of them.
 KINDS, BYTES_A_KIND = 250_000, 500
 MEASURED_PLANES, BYTES_A_PLANE = 256, 100_000
-# Past so many kinds on a host, names that differ only in an id are analysed as one op: if there are
-# so many, and but for those with more than that share of their time.
-UNPOOLED_KINDS, FEWEST_IN_A_POOL, POOLED_SHARE = 20_000, 1000, 0.01
+# On a host with more kinds, ops whose names differ only in an id are analysed as one pool.
+UNPOOLED_KINDS = 20_000
+FEWEST_IN_A_POOL = 1000
+POOLED_SHARE = 0.01  # An op with more of its pool's time stays out of it.
 PLANES = 10_000
 LINES = 1_000_000
 JSON_VALUE_BYTES = 64 * MIB  # One event of a JSON trace, or all that comes before the events.

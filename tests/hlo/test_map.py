@@ -45,6 +45,8 @@ def test_modules_on_event_metadata(stat):
     }
     source = plane("/host:metadata", stats={"jax_version": "0.10"}, constants=constants)
     assert modules_in(space(source)).names() == ["a(1)", f"b({2**64 - 2})"]
+    source.lines.add().events.add(metadata_id=1)
+    assert modules_in(space(source)).names() == ["a(1)", f"b({2**64 - 2})"]
 
 
 def test_the_first_module_wins_by_id_and_by_name():

@@ -14,7 +14,6 @@ from xfleet.measures.ops import _plane_ops
 from xfleet.readers._kineto import read_kineto
 from xfleet.xspace import decode_profile
 
-TOTALS = "SELECT name, category, role, occurrences, total_ps, self_ps, min_ps, max_ps, executions"
 REQUESTS = 300
 
 
@@ -29,7 +28,10 @@ def requests(name="request_{}", category="user_annotation"):
     events = [span("user_annotation", f"ProfilerStep#{n}", 3000 * n, 3000) for n in range(10)]
     for at in range(REQUESTS):
         events.append(span(category, name.format(at), 100 * at, 90 if at == 7 else 10 + at % 5))
-        events.append(span("cpu_op", f"custom::op{at // 2}", 100 * at + 1, 2 + at % 3))
+        events.append(span("python_function", f"nn.Module: Linear_{at % 3 // 2}", 100 * at + 1, 8))
+        events.append(span("python_function", f"model.py({at % 5 // 3}): forward", 100 * at + 2, 6))
+        shapes = {"Input Dims": [[8, at % 4]], "Input type": ["float"]}
+        events.append(span("cpu_op", f"custom::op{at // 2}", 100 * at + 3, 2 + at % 3, **shapes))
     return kineto(*events)
 
 
@@ -47,8 +49,9 @@ def test_pooled_ops_keep_their_rows_their_steps_and_their_trace(tmp_path, reques
     ran = xfleet("run", trace, "--output", pooled := tmp_path / "pooled")
 
     assert (ran.status, "449 op names that differ only in an id" in ran.out) == (0, True)
-    ops = query(pooled, f"{TOTALS} FROM ops ORDER BY name")
-    assert len(ops) == 450 and ops == query(whole, f"{TOTALS} FROM ops ORDER BY name")
+    ops = query(pooled, "FROM ops ORDER BY name")
+    assert query(pooled, "SELECT DISTINCT scope FROM ops WHERE name = 'custom::op0'") != [(None,)]
+    assert len(ops) == 450 and ops == query(whole, "FROM ops ORDER BY name")
     before, after = results(whole), results(pooled)
     for name in ["steps", *(name for name in before if name.startswith("traces/"))]:
         assert before[name] == after[name]
@@ -69,6 +72,7 @@ def test_the_library_gives_a_row_for_each_name_too(low_limits):
     [
         ("execute_context_0(0)_generation_{0}({0})", "user_annotation", None),
         ("request_{}", "user_annotation", "request"),
+        ("request_{}", "user_annotation", r"^request_\D"),
         ("model.py({}): forward", "python_function", None),
         ("nn.Module: Linear_{}", "python_function", None),
     ],
@@ -87,6 +91,36 @@ def test_an_op_with_the_very_name_of_a_pool_keeps_its_row(low_limits):
     rows = measure_profile(read_kineto([kineto(*ops, span("cpu_op", "op<id>", 5000, 900))]))["ops"]
     times = dict(zip(rows["name"].to_pylist(), rows["total_ps"].to_pylist(), strict=True))
     assert (len(rows), times["op<id>"]) == (REQUESTS + 1, 900 * 10**6)
+
+
+@pytest.mark.parametrize("fact", ["occurrences", "source"])
+def test_ops_with_facts_of_their_own_are_not_pooled(low_limits, fact):
+    titles = [f"request_{at}" for at in range(REQUESTS)]
+    constants = {title: {"source": "a.py:1"} for title in titles if fact == "source"}
+    events = (event(title, 10 * at, 5) for at, title in enumerate(titles))
+    host = plane("/host:CPU", line(*events), constants=constants)
+    for each in host.lines[0].events if fact == "occurrences" else ():
+        each.num_occurrences = 3
+    values = measure_profile(decode_profile(space(host)))["ops"][fact].to_pylist()
+    assert values == [{"occurrences": 3, "source": "a.py:1"}[fact]] * REQUESTS
+
+
+def test_hosts_and_runs_on_either_side_of_the_limit_do_not_seem_to_differ(tmp_path, low_limits):
+    def put_rank(run, rank, names):
+        steps = (span("user_annotation", f"ProfilerStep#{n}", 3000 * n, 3000) for n in range(10))
+        ops = (span("cpu_op", f"op{at % names}", 10 * at, 9) for at in range(3000))
+        put(tmp_path / f"in/{run}/rank-{rank}.pt.trace.json", kineto(*steps, *ops, rank=rank))
+
+    for run, names in {"under": [180, 180], "over": [220, 220], "both": [180, 220]}.items():
+        for rank, count in enumerate(names):
+            put_rank(run, rank, count)
+    xfleet("run", tmp_path / "in", "--output", out := tmp_path / "out")
+    for runs in (["under", "over"], ["over", "under"], ["both", "over"]):
+        rows = xfleet("diff", out, *runs, "--format", "json").rows
+        assert sum(row["run_ms"] for row in rows) == pytest.approx(3, abs=0.01)
+        assert not [row for row in rows if "<id>" in row["name"]]
+    named = query(out, "SELECT run FROM findings WHERE kind = 'op' AND text LIKE '%<id>%'")
+    assert named == [("over",)]
 
 
 def test_by_default_only_very_many_names_are_pooled():

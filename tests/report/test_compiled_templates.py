@@ -2,6 +2,8 @@
 
 import os
 
+from jinja2.bccache import bc_magic
+
 from tests.support.commands import SAMPLE_PROFILE, xfleet, xfleet_process
 
 
@@ -19,9 +21,10 @@ def test_kept_templates_are_reused_and_a_folder_that_others_may_write_is_not(tmp
     first = kept_after_a_report()
     assert first and kept_after_a_report() == first
 
-    for path in first:
-        path.write_bytes(path.read_bytes()[:20])
-    assert all(path.stat().st_size > 20 for path in kept_after_a_report())
+    for damage in (b"", b"\xff" * 99):
+        for path in first:
+            path.write_bytes(path.read_bytes()[: len(bc_magic) + 20] + damage)
+        assert all(path.stat().st_size > 200 for path in kept_after_a_report())
 
     kept.rename(tmp_path / "set-aside")
     (elsewhere := tmp_path / "elsewhere").mkdir()

@@ -13,7 +13,7 @@ from xfleet.analysis._finding import Evidence, Finding
 from xfleet.analysis._layers import innermost, is_odd_layer, with_layers_joined
 from xfleet.analysis._op_times import OpCost
 from xfleet.analysis._remedies import evidence_of, faster_types, fix_of, groups_in, what_is_lacking
-from xfleet.measures import VARYING, Role, family
+from xfleet.measures import VARYING, Role, family, pools_among
 from xfleet.run import Run
 
 _OP_FACTS = "name source source_from bound efficiency flops_per_second dtype math family phase"
@@ -71,6 +71,9 @@ def costly_ops(run: Run) -> Iterator[Finding]:
     for step in breakdowns(run):
         has_calls = any(cost.op.is_call for cost in step.ops)
         found = [*(_costly_calls if has_calls else _costly_scopes)(run, step)]
+        # A pool that only some hosts have made would show only a part of its ops' time.
+        uneven = pools_among(c.op.name for c in step.ops if c.hosts < len(step.kind.hosts))
+        found = [each for each in found if each.evidence["op"]["name"] not in uneven]
         if found and (lacks := what_is_lacking(run, step)):
             found[0] = replace(found[0], evidence={**found[0].evidence, "lacks": lacks})
         yield from found

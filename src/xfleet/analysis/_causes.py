@@ -9,7 +9,7 @@ import numpy as np
 from xfleet import thresholds
 from xfleet.analysis._statistics import all_grew
 from xfleet.lockstep import Floats, Holdup, Indices, Kind, evenly, members_of, numbered
-from xfleet.measures import Role, family, without_program_id
+from xfleet.measures import Role, family, pool_of, pools_among, without_program_id
 from xfleet.run import Op, Run, StepKind, Worker, per_run
 from xfleet.xspace import PS_PER_MS, Times
 
@@ -89,6 +89,10 @@ def _samples(holdup: Holdup) -> Iterator[tuple[int, int, int]]:
 def _cause(holdup: Holdup, all_ops: Sequence[Op], ms: Floats) -> Cause:
     """`ms` is by side, then exposed or self time, then op."""
     ran = [at for at in np.flatnonzero(ms.any(axis=(0, 1))).tolist() if _may_delay(all_ops[at])]
+    if pools := pools_among(all_ops[at].name for at in ran):
+        # Where only some hosts have pooled their ops, neither those nor the pool can be compared.
+        uneven = {all_ops[at].name for at in ran if not ms[:, 1, at].all()} & pools
+        ran = [at for at in ran if pool_of(all_ops[at].name) not in uneven]
     if not (ran and holdup.excess_ms > 0 and len(holdup.peers)):
         return Cause()
     ops, (late, late_self) = [all_ops[at] for at in ran], ms[0][:, ran]

@@ -12,7 +12,16 @@ from xfleet import thresholds
 from xfleet.analysis._layers import classes_in, shared_scope
 from xfleet.analysis._op_times import OpTime
 from xfleet.analysis._statistics import Mean
-from xfleet.measures import MATRIX_FAMILIES, ON_THE_HOST, VARYING, Family, Role, family
+from xfleet.measures import (
+    MATRIX_FAMILIES,
+    ON_THE_HOST,
+    VARYING,
+    Family,
+    Role,
+    family,
+    pool_of,
+    pools_among,
+)
 
 OpPair = tuple[OpTime | None, OpTime | None]
 Sides = tuple[list[OpTime], list[OpTime]]  # The baseline's ops, and the run's.
@@ -70,7 +79,8 @@ def _take_by(
 
 
 def equally_detailed(old: list[OpTime], new: list[OpTime]) -> Sides:
-    """Without the shapes or the places that only one of the runs recorded."""
+    """Without the shapes or the places that only one of the runs recorded, and without pools."""
+    old, new = _without_pools(old, new), _without_pools(new, old)
 
     def both(has: Callable[[OpTime], object]) -> bool:
         return all(any(op.call and has(op) for op in ops) for ops in (old, new))
@@ -99,6 +109,16 @@ def equally_detailed(old: list[OpTime], new: list[OpTime]) -> Sides:
         return [*map(_sum, groups.values())]
 
     return joined(old), joined(new)
+
+
+def _without_pools(ops: list[OpTime], others: list[OpTime]) -> list[OpTime]:
+    """Each host pools for itself, so a pool says nothing of a change. Nor does what it may hide."""
+    own, theirs = (pools_among(op.name for op in each) for each in (ops, others))
+    if not (own or theirs):
+        return ops
+    named = {op.name for op in others}
+    hidden = {op.name for op in ops if op.name not in named and pool_of(op.name) in theirs - own}
+    return [op for op in ops if op.name not in own and op.name not in hidden]
 
 
 def with_layers_joined(pairs: Iterable[OpPair]) -> list[OpPair]:

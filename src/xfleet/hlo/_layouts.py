@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 
 from xfleet.protos.xplane_pb2 import XPlane
-from xfleet.xspace import Profile
-
-_METADATA_PLANE = "/host:metadata"
+from xfleet.xspace import METADATA_PLANE, Profile
 
 
 def stored_protos(profile: Profile) -> Iterator[tuple[int, bytes]]:
     """Each program id with the bytes that should be its HloProto."""
     for plane in profile.planes:
-        if plane.name == _METADATA_PLANE:
+        if plane.name == METADATA_PLANE:
             yield from _on_the_plane(plane.header)
             yield from _on_event_metadata(plane.header)
 

@@ -61,6 +61,7 @@ from xfleet.measures.dependencies._graph import (
     Work,
 )
 from xfleet.measures.ops._classify import BUSY_ROLES, OTHER_OPS, Op, Role
+from xfleet.measures.ops._pools import pool_of, pools_among
 from xfleet.measures.runtimes._marks import MIXED, NO_REQUESTS, SERVING_PHASES, UNKNOWN
 from xfleet.measures.runtimes._names import (
     ALLOCATING_CALL,

@@ -65,7 +65,7 @@ def _op_calls(measures: Measures) -> Iterator[Columns]:
         yield {
             "device": repeated(device, len(found.calls)),
             **_described([ops[op].name for op in found.op.tolist()], found.calls),
-            **cost_columns(found, np.arange(len(found.calls)), len(found.calls)),
+            **cost_columns(found, found.which, len(found.calls)),
             "math": math_names(found.math),
         }
 

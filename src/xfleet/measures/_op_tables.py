@@ -3,8 +3,9 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +13,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from xfleet.hardware import Math
-from xfleet.measures._intervals import Rows
+from xfleet.measures._intervals import Rows, distinct_rows
 from xfleet.measures._measure import Measures
 from xfleet.measures._roofline import Rates, at_peak, known, math_names, roofline, whole
 from xfleet.measures.calls._formulas import Family
-from xfleet.measures.calls._places import Place
 from xfleet.measures.calls._plane_calls import PlaneCalls, summed
 from xfleet.measures.ops._classify import Role
 from xfleet.measures.ops._facts import kernel_names, op_facts
@@ -123,24 +123,39 @@ def _fact_columns(measures: Measures, device: str, times: PlaneTimes, ran: Rows)
     }
     if calls := measures.calls.get(device):
         has_calls = pa.array(np.isin(ran, calls.op))
-        of_calls = _from_calls(calls, len(times.plane_ops.ops))
+        of_calls = _from_calls(calls, calls.op[calls.which], len(times.plane_ops.ops))
         for name in columns.keys() & of_calls.keys():
             columns[name] = pc.if_else(has_calls, of_calls[name].take(ran), columns[name])
     return columns
 
 
-def _from_calls(found: PlaneCalls, size: int) -> dict[str, pa.Array]:
-    """For each of PyTorch's ops: the totals of its calls, and what those have in common."""
-    places: list[list[Place]] = [[] for _ in range(size)]
-    for op, call in zip(found.op.tolist(), found.calls, strict=True):
-        places[op].append(call.place)
-    scopes = ({place.scope for place in each} for each in places)
-    sources = ({place.source for place in each} for each in places)
+def _from_calls(found: PlaneCalls, op: Rows, size: int) -> dict[str, pa.Array]:
+    """For each of PyTorch's ops: the totals of its calls, and what those have in common.
+
+    `op` has that of each event, or -1.
+    """
+    first = distinct_rows(op, found.which)[0]
+    first = first[op[first] >= 0]
+    of_call, call = op[first], found.which[first]
+
+    def in_common(values: list[str | None], of: Callable[[set[str | None]], str | None]) -> Any:
+        common, has_several = np.full(size, None), np.bincount(of_call, minlength=size) > 1
+        common[of_call] = np.array([of({value}) for value in values], object)[call]
+        several, (at,) = defaultdict(set), np.nonzero(has_several[of_call])
+        for each, index in zip(of_call[at].tolist(), call[at].tolist(), strict=True):
+            several[each].add(values[index])
+        common[[*several]] = [*map(of, several.values())]
+        return pa.array(common, TEXT)
+
     return {
-        **cost_columns(found, found.op, size),
-        "scope": pa.array(map(_outer_scope, scopes), TEXT),
-        "source": pa.array([each.pop() if len(each) == 1 else None for each in sources], TEXT),
+        **cost_columns(found, op, size),
+        "scope": in_common([each.place.scope for each in found.calls], _outer_scope),
+        "source": in_common([each.place.source for each in found.calls], _only_source),
     }
+
+
+def _only_source(sources: set[str | None]) -> str | None:
+    return next(iter(sources)) if len(sources) == 1 else None
 
 
 def _outer_scope(scopes: set[str | None]) -> str | None:
@@ -149,9 +164,10 @@ def _outer_scope(scopes: set[str | None]) -> str | None:
 
 
 def cost_columns(found: PlaneCalls, group: Rows, size: int) -> dict[str, pa.Array]:
-    """The totals of some groups of calls, such as those of each op."""
-    totals = summed(found.amounts, group[found.which], size)
-    convolutions = np.bincount(group, [c.family == Family.CONVOLUTION for c in found.calls], size)
+    """The totals of some groups of events, such as those of each op. -1 is no group."""
+    totals = summed(found.amounts, group, size)
+    is_convolution = np.array([call.family == Family.CONVOLUTION for call in found.calls], bool)
+    convolutions = np.bincount(group + 1, is_convolution[found.which], size + 1)[1:]
     times = totals.computing_ps, totals.moving_ps, totals.total_ps
     counts = {name: whole(getattr(totals, name)) for name in _COUNTS}
     return counts | roofline(*times, convolutions > 0, totals.least_ps)
@@ -177,7 +193,7 @@ _IS_POOL = Column("is_pool", BOOLEAN, "Whether it stands for some rows of `poole
 
 OPS = Table(
     name="ops",
-    version=7,
+    version=6,
     row="An op on a device",
     columns=[
         *OP,
@@ -201,6 +217,9 @@ OPS = Table(
 )
 
 
+_OF_POOLED_CALLS = [column for column in _FACTS[1:] if column.name != "source_from"]
+
+
 def _pooled_ops(measures: Measures) -> Iterator[Columns]:
     for device, pools in measures.pools.items():
         plane_ops = measures.planes[device].plane_ops
@@ -210,7 +229,7 @@ def _pooled_ops(measures: Measures) -> Iterator[Columns]:
         ran = np.flatnonzero(pools.is_member & (tally[:, 0] > 0))
         for some in np.split(ran, range(_ROWS_AT_A_TIME, len(ran), _ROWS_AT_A_TIME)):
             pool = identify(device, plane_ops, op[some])
-            yield {
+            columns = {
                 **{name: pool[name] for name in ("device", "category", "role")},
                 "pool": pool["name"],
                 "name": pools.names.take(some),
@@ -218,11 +237,23 @@ def _pooled_ops(measures: Measures) -> Iterator[Columns]:
                 "self_ps": self_ps[some],
                 "executions": tally[some, 0],
             }
+            if calls := measures.calls.get(device):
+                place = np.full(len(tally), -1)
+                place[some] = np.arange(len(some))
+                columns |= _pooled_calls(
+                    calls, place[pools.name[pools.kind[calls.rows]]], len(some)
+                )
+            yield columns
+
+
+def _pooled_calls(found: PlaneCalls, op: Rows, size: int) -> Columns:
+    has_calls, of_calls = np.isin(np.arange(size), op), _from_calls(found, op, size)
+    return {c.name: pc.if_else(has_calls, of_calls[c.name], None) for c in _OF_POOLED_CALLS}
 
 
 POOLED_OPS = Table(
     name="pooled_ops",
-    version=1,
+    version=0,  # A profile that was read before there were pools need not be read again.
     row="An op that the analyses take for one with others. `ops` shows it in place of their pool",
     columns=[
         DEVICE,
@@ -235,6 +266,7 @@ POOLED_OPS = Table(
         SELF,
         *_EXTREMES,
         _FACTS[0],
+        *_OF_POOLED_CALLS,
     ],
     build=_pooled_ops,
     view=None,

@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import cache
 from importlib import resources
 from pathlib import Path
-from pickle import UnpicklingError
 from urllib.parse import quote
 
 import jinja2
@@ -28,16 +27,14 @@ def template(name: str) -> jinja2.Template:
 
 
 class _CompiledTemplates(jinja2.BytecodeCache):
-    """Compiling them takes longer than drawing the page. They are kept in the user's own temporary
-    folder, by a hash of their text. Where that cannot be, they are compiled each time.
-    """
+    """Keeps them in a private temporary folder, since compiling takes longer than drawing."""
 
     def get_cache_key(self, name: str, filename: str | None = None) -> str:
-        # The settings below are compiled in too.
-        return super().get_cache_key(name, Path(__file__).read_text("utf-8"))
+        # Settings and filters are compiled in too, so each installation has its own.
+        return super().get_cache_key(name, f"{__file__} {Path(__file__).stat().st_mtime_ns}")
 
     def load_bytecode(self, bucket: Bucket) -> None:
-        with suppress(OSError, RuntimeError, EOFError, UnpicklingError):
+        with suppress(Exception):  # A damaged pickle may raise anything.
             jinja2.FileSystemBytecodeCache().load_bytecode(bucket)
 
     def dump_bytecode(self, bucket: Bucket) -> None:

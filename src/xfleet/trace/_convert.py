@@ -33,7 +33,9 @@ class Traces:
     _profile: Profile
     _options: TraceOptions
     _processes: Sequence[Process]
-    _parts: Sequence[Sequence[Rows | Mask]]  # For each plane. A mask is smaller, if it is the only.
+    _parts: Sequence[
+        Sequence[Rows | Mask]
+    ]  # For each plane. A single part has masks, to save room.
     _refusal: str | None
 
     @property

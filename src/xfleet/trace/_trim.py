@@ -14,6 +14,7 @@ _CHUNK = 1 << 18
 
 
 def rows_of(mask: Mask | Rows) -> Rows:
+    """The events that a mask chooses. Given rows in its place, it returns those."""
     if mask.dtype != bool:
         return mask.astype(np.uint32, copy=False)
     if mask.all():

@@ -6,7 +6,16 @@ from xfleet.xspace._decode import decode_profile
 from xfleet.xspace._encode import SPAN_BEGIN, SPAN_END, EventTable, encoded_entries, innermost
 from xfleet.xspace._join import JoinedSpace
 from xfleet.xspace._kinds import Kind, Kinds, Signature, Value
-from xfleet.xspace._model import ENVIRONMENT_PLANE, HOST_PLANE, Line, Mask, Plane, Profile, Times
+from xfleet.xspace._model import (
+    ENVIRONMENT_PLANE,
+    HOST_PLANE,
+    METADATA_PLANE,
+    Line,
+    Mask,
+    Plane,
+    Profile,
+    Times,
+)
 from xfleet.xspace._serialize import (
     Additions,
     Column,

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from xfleet import BadInputError, limits
 from xfleet.protos.xplane_pb2 import XLine, XPlane, XSpace
-from xfleet.xspace import _scan
+from xfleet.xspace import _entries, _scan
 from xfleet.xspace._clock import rebase
 from xfleet.xspace._dictionary import Dictionary, text
 from xfleet.xspace._kinds import Kinds, renumber
-from xfleet.xspace._model import Line, Plane, Profile, Times
+from xfleet.xspace._model import METADATA_PLANE, Line, Plane, Profile, Times
 from xfleet.xspace._recognising import Examples, describe_kinds, distinct_kinds
 from xfleet.xspace._surplus import OTHER_NAMES, keep_longest, most_kinds
 
@@ -137,8 +137,11 @@ def _scan_plane(data: memoryview, most_kinds: int, threads: int) -> Callable[[],
 
     source = memoryview(rest)
     entry_positions, besides = _without_field(source, XPlane.EVENT_METADATA_FIELD_NUMBER)
-    header = XPlane.FromString(besides if len(positions) else rest)
-    dictionary, entries = Dictionary(header), _scan.entries(source, entry_positions)
+    header = XPlane.FromString(besides)
+    if header.name == METADATA_PLANE.encode() or not len(positions):
+        header = XPlane.FromString(rest)
+    dictionary = Dictionary(header)
+    entries = _entries.hashed(source, entry_positions if len(positions) else entry_positions[:0])
     offset, duration, kind, examples = _decode_events(data, positions, dictionary, entries, threads)
     found = len(examples.position)
     if found > most_kinds:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xfleet.protos.xplane_pb2 import XEvent, XEventMetadata, XPlane
-from xfleet.xspace import _scan
+from xfleet.xspace import _entries
 from xfleet.xspace._kinds import Kind, Kinds, Signature, Value
 
 # Stats that say what an event is, rather than how one occurrence of it went.
@@ -33,10 +33,10 @@ class Dictionary:
 
     def stats(self, message: bytes | memoryview, number: int) -> dict[str, Value]:
         """Those in one field of a message that have a value, by name. The last of a name wins."""
-        return dict(filter(None, _scan.stats(message, number, self._stat_name)))
+        return dict(filter(None, _entries.stats(message, number, self._stat_name)))
 
     def signature(self, key: int, event: memoryview) -> Signature:
-        stats = _scan.stats(event, XEvent.STATS_FIELD_NUMBER, self._stat_name)
+        stats = _entries.stats(event, XEvent.STATS_FIELD_NUMBER, self._stat_name)
         labels = dict([stat for stat in stats if stat and stat[0] in self.labels])
         example = XEvent.FromString(bytes(event))
         occurrences = example.num_occurrences if example.HasField("num_occurrences") else None
@@ -50,7 +50,7 @@ class Dictionary:
         signatures: Sequence[Signature],
     ) -> Kinds:
         """`entries` has where each id is in the dictionary of events, or -1."""
-        names, display_names, stats = _scan.described(header, entries)
+        names, display_names, stats = _entries.described(header, entries)
         for at in np.flatnonzero(entries < 0).tolist():
             names[at] = f"<unknown event {ids[at]}>"
         self.missing += len(np.unique(ids[entries < 0]))

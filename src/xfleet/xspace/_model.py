@@ -22,6 +22,7 @@ Times = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 HOST_PLANE = "/host:CPU"
+METADATA_PLANE = "/host:metadata"  # Its dictionary of events holds the HLO modules.
 ENVIRONMENT_PLANE = "Task Environment"
 
 
@@ -42,7 +43,8 @@ class Plane:
     first_position: Times  # For each kind, that of its first event.
     stat_names: Mapping[int, str]
     missing_ids: int  # Of those that it uses, and its dictionaries lack.
-    header: xplane_pb2.XPlane = field(repr=False)  # With no lines, nor their dictionary of events.
+    header: xplane_pb2.XPlane = field(repr=False)
+    """All but the lines. Nor has it the dictionary of events, if that is only for `kinds`."""
     data: memoryview = field(repr=False)
     # One entry an event, in wire order.
     position: NDArray[np.uint32]

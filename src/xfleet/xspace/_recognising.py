@@ -42,7 +42,7 @@ class Examples(NamedTuple):
 def distinct_kinds(
     entries: Times, metadata_id: Times, signature: Times, position: Times
 ) -> tuple[Examples, NDArray[np.int32]]:
-    """The distinct kinds among some, and the number of each given. See `_scan.entries`.
+    """The distinct kinds among some, and the number of each given. See `_entries.hashed`.
 
     The devices of a job run the same ops, but give them other ids and begin at other ops. So the
     kinds are ordered by a hash of what they say, by which they are also known again.

@@ -1,5 +1,3 @@
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,13 +14,6 @@ def events(
     duration: NDArray[np.int64],
     kind: NDArray[np.int32],
 ) -> NDArray[np.int64]: ...
-def entries(plane: memoryview, positions: NDArray[np.int64]) -> NDArray[np.int64]: ...
-def described(
-    plane: memoryview, positions: NDArray[np.int64]
-) -> tuple[list[str], list[str], list[bytes]]: ...
-def stats(
-    message: bytes | memoryview, number: int, name_of: Callable[[int], str]
-) -> list[tuple[str, int | float | str | bytes] | None]: ...
 def referred_sizes(
     plane: memoryview,
     positions: NDArray[np.uint32],

@@ -5,6 +5,7 @@ Traces keep every name, and `ops` has a row for each.
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,6 +35,15 @@ class Pools(NamedTuple):
     kind_now: NDArray[np.int32]  # Likewise.
 
 
+def pool_of(name: str) -> str:
+    """The pool that an op would be in. That of a pool is itself."""
+    return re.sub(_ID, _IN_ITS_PLACE, name)
+
+
+def pools_among(op_names: Iterable[str]) -> set[str]:
+    return {name for name in op_names if _IN_ITS_PLACE in name}
+
+
 def pooled(plane: Plane, step_marker: str | None) -> tuple[Plane, Pools | None]:
     """The plane with a kind for each pool, if it is a host's with very many kinds."""
     if len(plane.kinds) <= limits.UNPOOLED_KINDS or names.is_device(plane):
@@ -58,6 +68,7 @@ def pooled(plane: Plane, step_marker: str | None) -> tuple[Plane, Pools | None]:
         title = stems.dictionary[of_pool[at]].as_py()
         standing[at] = Kind(title, "", example.constants, example.signature)
         is_pool[of_pool[at]] &= _can_stand_for(standing[at], example)
+        is_pool[of_pool[at]] &= not (step_marker and re.search(step_marker, title))
     if not (is_member := is_member & is_pool[stem]).any():
         return plane, None
 
@@ -84,4 +95,7 @@ def _are_many_and_brief(stem: Rows, time: NDArray[np.number]) -> Mask:
 
 def _can_stand_for(pool: Kind, member: Kind) -> bool:
     """Not if the digits mean something, as in a step's mark, a line of code or a layer's op."""
+    has_facts = member.signature.labels or member.constants.keys() - {names.PYTORCH_CATEGORY}
+    if has_facts or member.display_name or member.signature.occurrences is not None:
+        return False  # Its row of `ops` would lack them.
     return (described := plain_host_op(member)) is not None and described == plain_host_op(pool)
