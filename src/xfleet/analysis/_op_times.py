@@ -247,11 +247,12 @@ class _Times:
         cells = np.ix_(row[waits], columns)
         least = np.where(by_step[waits] == NOT_RUN, np.inf, by_step[waits])
         self._by_step[cells] = np.minimum(self._by_step[cells], least)
+        by_step = by_step[~waits] if waits.any() else by_step
         if is_chosen:
             self._hosts_in_step[columns] += 1
-            self._by_step[_cells(row[~waits], columns)] += by_step[~waits].clip(0)
+            self._by_step[_cells(row[~waits], columns)] += by_step.clip(0)
         if is_chosen and len(self._hosts) > 1:
-            typical = _median_where_run(by_step[~waits]) / self._kind.count
+            typical = _median_where_run(by_step) / self._kind.count
             self._host_times[:, group[~waits]] += np.vander(typical, 3, increasing=True).T
 
     def _rows(self, group: Indices) -> Indices:
@@ -308,7 +309,7 @@ def _merged(group: Indices, by_step: Times) -> tuple[Indices, Times]:
     ran = (by_step != NOT_RUN).any(axis=1)
     groups, row = np.unique(group[ran], return_inverse=True)
     if len(groups) == len(row):
-        return group[ran], by_step[ran]
+        return group[ran], by_step if ran.all() else by_step[ran]
     total, runs = np.zeros((2, len(groups), by_step.shape[1]), np.int64)
     np.add.at(total, row, by_step[ran].clip(0))
     np.add.at(runs, row, by_step[ran] != NOT_RUN)

@@ -190,14 +190,10 @@ def enclosing(const int64_t[::1] start, const int64_t[::1] end, const uint8_t[::
 def rows_with(const int32_t[::1] kind, const uint8_t[::1] is_chosen, Py_ssize_t first):
     """The events of the chosen kinds, counted from `first`."""
     cdef Py_ssize_t row, count = 0, kinds = is_chosen.shape[0]
-    with nogil:
-        for row in range(kind.shape[0]):
-            count += 0 <= kind[row] < kinds and is_chosen[kind[row]] != 0
-    result = np.empty(count + 1, np.intp)  # One to spare, so that the loop needs no branch.
+    result = np.empty(kind.shape[0], np.intp)
     cdef Py_ssize_t[::1] rows = result
     with nogil:
-        count = 0
-        for row in range(kind.shape[0] if rows.shape[0] > 1 else 0):
+        for row in range(kind.shape[0]):
             rows[count] = first + row
             count += 0 <= kind[row] < kinds and is_chosen[kind[row]] != 0
-    return result[:count]
+    return result[:count].copy()

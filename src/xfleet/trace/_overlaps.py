@@ -25,8 +25,10 @@ def count_dropped(process: Process) -> int:
     for at in range(0, len(process.rows), _COUNTED_AT_A_TIME):
         rows = process.rows[at : at + _COUNTED_AT_A_TIME]
         thread = first[which].take(plane.line_of(rows))  # Lines may share one.
+        are_all = rows[-1] - rows[0] == len(rows) - 1
+        chosen = slice(rows[0], rows[-1] + 1) if are_all else rows.astype(np.intp)
         start, duration = (
-            _as_perfetto_reads(times.take(rows)) for times in (plane.start_ps, plane.duration_ps)
+            _as_perfetto_reads(t[chosen]) for t in (plane.start_ps, plane.duration_ps)
         )
         if (order := nesting_order(start, duration, thread)) is not None:
             start, duration, thread = start[order], duration[order], thread[order]

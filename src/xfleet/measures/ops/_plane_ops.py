@@ -114,7 +114,7 @@ class PlaneOps:
     def rows_between(self, since: int, until: int, lines: Sequence[Line]) -> Rows:
         """The events on some lines that reach into that time, in ascending order."""
         found = [np.empty(0, np.intp)]
-        for part in _in_chunks(sorted(lines, key=lambda line: line.rows.start)):
+        for part in _in_chunks(sorted(lines, key=lambda line: line.rows.start), _CHUNK):
             start = self.plane.start_ps[part]
             reaches = (start <= until) & (start + self.durations(part) >= since)
             found.append(part.start + np.flatnonzero(reaches))
@@ -135,7 +135,7 @@ class PlaneOps:
     @cached_property
     def time_of_kind(self) -> Times:
         time = np.zeros(len(self.plane.kinds), np.int64)
-        for part in _in_chunks(self.lines):
+        for part in _in_chunks(self.lines, _CHUNK):
             np.add.at(time, self.plane.kind[part], self.durations(part))
         return time
 
@@ -245,7 +245,7 @@ class PlaneOps:
         return users[priorities.index(max(priorities))] if users else None
 
     def _whole_events(self, stream: Line, edges: Times, tally: Times) -> Iterator[Segments]:
-        for rows in _in_chunks([stream]):
+        for rows in _in_chunks([stream], _CHUNK):
             is_op = self.span_types[kind := self.plane.kind[rows]] == SpanType.OP
             op = self.op_of_kind[kind[is_op]].astype(np.int64)
             add_to_tally(tally, op, self.durations(rows)[is_op])
@@ -289,7 +289,9 @@ def rows_of_kinds(plane: Plane, chosen: Mask | Sequence[bool], lines: Sequence[L
     if not chosen.any():
         return np.empty(0, np.intp)
     is_chosen = chosen.view(np.uint8)
-    found = [rows_with(plane.kind[part], is_chosen, part.start) for part in _stretches(lines)]
+    found = [
+        rows_with(plane.kind[part], is_chosen, part.start) for part in _in_chunks(lines, 8 * _CHUNK)
+    ]
     return found[0] if len(found) == 1 else np.concatenate([np.empty(0, np.intp), *found])
 
 
@@ -306,10 +308,10 @@ def _stretches(lines: Iterable[Line]) -> Iterator[slice]:
         yield slice(start, stop)
 
 
-def _in_chunks(lines: Iterable[Line]) -> Iterator[slice]:
+def _in_chunks(lines: Iterable[Line], size: int) -> Iterator[slice]:
     for rows in _stretches(lines):
-        for at in range(rows.start, rows.stop, _CHUNK):
-            yield slice(at, min(at + _CHUNK, rows.stop))
+        for at in range(rows.start, rows.stop, size):
+            yield slice(at, min(at + size, rows.stop))
 
 
 def rows_of_line(plane: Plane, name: str) -> Rows:

@@ -149,4 +149,7 @@ def as_cells(by_step: NDArray[np.integer]) -> pa.Array:
 
 
 def read_by_step(cells: pa.ChunkedArray) -> Times:
-    return np.frombuffer(b"".join(cells.to_pylist()), np.int64).reshape(len(cells), -1)
+    rows = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    _, offsets, data = rows.buffers()
+    first, last = np.frombuffer(offsets, np.int32)[[rows.offset, rows.offset + len(rows)]]
+    return np.frombuffer(memoryview(data)[first:last].toreadonly(), np.int64).reshape(len(rows), -1)

@@ -75,7 +75,7 @@ class PlaneTimes:
         pieces = self._sweep()
         self._hide_side_streams(pieces[Role.COMPUTE])
         self.busy = Intervals.union([])
-        self.busy_by_slot = np.zeros(1, np.int64)
+        self.busy_by_slot = np.zeros(2 * steps.size + 1, np.int64)
         self.exposed_by_slot: dict[Role, Times] = {}
         strips = _Strips(steps)
         rows = plane_ops.op_rows(plane_ops.with_role(Role.COLLECTIVE) & (steps.size > 0))
@@ -87,10 +87,11 @@ class PlaneTimes:
             lines = [line for line in self._lines_with[role] if line.name != names.OP_LINE]
             if len(self.busy.start):
                 self._hide(plane_ops.with_role(role), lines, self.busy)
-            self.busy = Intervals.union([self.busy, *chain(*pieces.pop(role).values())])
-            if steps.size:
+            ran = [*chain(*pieces.pop(role).values())]
+            self.busy = Intervals.union([self.busy, *ran])
+            if adds_time := bool(steps.size and ran):
                 self.busy_by_slot = np.pad(self.busy.between(self._edges), 1)
-                strips.add(self.busy)
+            strips.add(self.busy if adds_time else None)
             self.exposed_by_slot[role] = self.busy_by_slot - sum(self.exposed_by_slot.values())
             covered = self.collectives.covered_by(self.busy)
             self.exposed_by_collective[role] = covered - sum(self.exposed_by_collective.values())
@@ -265,16 +266,19 @@ class _Strips:
         inside = np.outer(end - start, np.arange(bins) / bins).astype(np.int64)
         self._edges = np.append(start[:, None] + inside, end[-1:])
         self._size = steps.size
-        self._busy: list[NDArray[np.uint8]] = []
+        self._busy = [np.zeros(len(self._edges[1:]), np.uint8)]
 
-    def add(self, busy: Intervals) -> None:
-        """Takes when the next role, or any before it, runs."""
-        share = busy.between(self._edges) / np.maximum(np.diff(self._edges), 1)
-        self._busy.append(np.rint(_FULL * share).astype(np.uint8))
+    def add(self, busy: Intervals | None) -> None:
+        """Takes when the next role, or any before it, runs. None if that role never does."""
+        if busy is None:
+            self._busy.append(self._busy[-1])
+        else:
+            share = busy.between(self._edges) / np.maximum(np.diff(self._edges), 1)
+            self._busy.append(np.rint(_FULL * share).astype(np.uint8))
 
     def by_step(self) -> NDArray[np.uint8]:
-        shares = np.diff(np.column_stack(self._busy), prepend=0)
-        return shares.astype(np.uint8).reshape(self._size, -1)
+        busy = np.column_stack(self._busy)
+        return (busy[:, 1:] - busy[:, :-1]).reshape(self._size, -1)
 
 
 def read_strip(strip: bytes) -> NDArray[np.float64]:
