@@ -59,18 +59,21 @@ def whole_job() -> None:
 
 
 def two_workers() -> None:
-    """Two workers against one, on files of uneven size."""
+    """Two workers against one, on 32 files of one size and of uneven sizes."""
     sizes = [420, 170, 170, 170, 85, 85, 85, 85] + [None] * 24
-    logdir = inputs.folder("uneven-hosts", map(inputs.jax_host, range(len(sizes)), sizes))
-    sides = (partial(job, logdir, f"--direct_num_workers={n}", "--max_events=0") for n in (1, 2))
-    one, two = best_in_turn(*sides, tries=3)
-    what = f"one {one.seconds:.1f} s, two {two.seconds:.1f} s"
-    report(what, one.seconds / two.seconds, "times", "1.6")
-    report("one worker keeps busy", one.cpu_seconds / one.seconds, "cores")
-    report("two keep busy", two.cpu_seconds / two.seconds, "cores")
-    report("core-seconds of two, against one", two.cpu_seconds / one.cpu_seconds, "times")
-    terabytes = sum(path.stat().st_size for path in logdir.rglob("*.xplane.pb")) / 1e12
-    report("a terabyte, with no trimming", one.cpu_seconds / 3600 / terabytes, "core-hours")
+    uneven = inputs.folder("uneven-hosts", map(inputs.jax_host, range(len(sizes)), sizes))
+    for files, logdir in {"of one size": inputs.jax_hosts(32), "uneven": uneven}.items():
+        sides = (
+            partial(job, logdir, f"--direct_num_workers={n}", "--max_events=0") for n in (1, 2)
+        )
+        one, two = best_in_turn(*sides, tries=3)
+        what = f"{files}: one {one.seconds:.1f} s, two {two.seconds:.1f} s"
+        report(what, one.seconds / two.seconds, "times", "1.6")
+        report("one worker keeps busy", one.cpu_seconds / one.seconds, "cores")
+        report("two keep busy", two.cpu_seconds / two.seconds, "cores")
+        report("core-seconds of two, against one", two.cpu_seconds / one.cpu_seconds, "times")
+        terabytes = sum(path.stat().st_size for path in logdir.rglob("*.xplane.pb")) / 1e12
+        report("a terabyte, with no trimming", one.cpu_seconds / 3600 / terabytes, "core-hours")
 
 
 def large_files() -> None:
