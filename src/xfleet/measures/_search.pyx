@@ -9,6 +9,11 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 import numpy as np
 
 
+def require_length(Py_ssize_t size, *columns):
+    if any([each is not None and len(each) != size for each in columns]):
+        raise ValueError("the columns differ in length")
+
+
 def counts_until(among, const int64_t[:] times):
     """What `np.searchsorted` gives from the right, several times faster."""
     cdef const int64_t[::1] ascending = np.ascontiguousarray(among)
@@ -26,8 +31,8 @@ def covered(
     const int64_t[::1] start, const int64_t[:] end, const int64_t[:] since, const int64_t[:] until
 ):
     """How much some sorted spans that do not overlap cover, from each `since` to its `until`."""
-    if start.shape[0] != end.shape[0] or since.shape[0] != until.shape[0]:
-        raise ValueError("the columns differ in length")
+    require_length(start.shape[0], end)
+    require_length(since.shape[0], until)
     result = np.empty(since.shape[0], np.int64)
     cdef int64_t[::1] lengths = result, totals = np.empty(start.shape[0] + 1, np.int64)
     cdef Py_ssize_t index, begun = 0
@@ -57,8 +62,8 @@ def paint(
     int32_t[:] labels,
 ):
     """Sets `labels` at the times that some such spans cover, and returns which those are."""
-    if not start.shape[0] == end.shape[0] == label.shape[0] or times.shape[0] != labels.shape[0]:
-        raise ValueError("the columns differ in length")
+    require_length(start.shape[0], end, label)
+    require_length(times.shape[0], labels)
     result = np.zeros(times.shape[0], bool)
     cdef uint8_t[::1] is_inside = result.view(np.uint8)
     cdef Py_ssize_t index, begun = 0
@@ -72,8 +77,7 @@ def paint(
 
 def merge(int64_t[:] start, int64_t[:] end):
     """Joins the spans that touch, in place, and returns how many are left. Both must ascend."""
-    if start.shape[0] != end.shape[0]:
-        raise ValueError("the columns differ in length")
+    require_length(start.shape[0], end)
     cdef Py_ssize_t index, count = min(start.shape[0], 1)
     cdef bint is_apart
     with nogil:

@@ -11,6 +11,8 @@ from xfleet.measures._search cimport count_until
 
 import numpy as np
 
+from xfleet.measures._search import require_length
+
 cpdef enum SpanType:
     MARKER  # Takes no part.
     OP
@@ -21,11 +23,6 @@ cpdef enum SpanType:
 
 cdef enum:
     END, CHARGED, SPAN_TYPE  # The columns of the stack.
-
-
-def require_length(Py_ssize_t size, *columns):
-    if any([each is not None and len(each) != size for each in columns]):
-        raise ValueError("the columns differ in length")
 
 
 def is_in_nesting_order(

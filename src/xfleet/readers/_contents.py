@@ -15,7 +15,7 @@ from isal import igzip, isal_zlib
 from xfleet import BadInputError, limits
 from xfleet.storage import Storage
 
-Data = TypeVar("Data", bytes, memoryview)
+Data = TypeVar("Data", bound=bytes | memoryview)
 Pieces = Iterable[bytes | memoryview]
 
 _GZIP = b"\x1f\x8b\x08"
@@ -50,21 +50,20 @@ def size_of(storage: Storage, path: str) -> int:
 def read_contents(storage: Storage, path: str, size: int | None = None) -> Contents[bytes]:
     """The bytes of a file, decompressed if it is gzipped. Its `size` saves a look at it."""
     _refuse_if_too_large(size_of(storage, path) if size is None else size)
-    data = read_input(storage, path)
-    refuse_pointer(data)
-    return Contents(*_decompress(data)) if data.startswith(_GZIP) else Contents(data, None)
+    return _contents_of(read_input(storage, path))
 
 
-def view_contents(storage: Storage, path: str, size: int) -> Contents[memoryview]:
+def view_contents(storage: Storage, path: str, size: int) -> Contents[bytes | memoryview]:
     """The same, but quicker for a large file."""
     _refuse_if_too_large(size)
     with _opening():
         data = storage.view(path, size)
+    return _contents_of(data)
+
+
+def _contents_of(data: Data) -> Contents[Data | bytes]:
     refuse_pointer(head := bytes(data[: len(_LFS)]))
-    if not head.startswith(_GZIP):
-        return Contents(data, None)
-    whole, damage = _decompress(bytes(data))
-    return Contents(memoryview(whole), damage)
+    return Contents(*_decompress(bytes(data))) if head.startswith(_GZIP) else Contents(data, None)
 
 
 def refuse_pointer(start: bytes) -> None:

@@ -160,7 +160,7 @@ class _Kineto(JsonTrace):
 
     def _name_the_kernels(self) -> None:
         """Each gets the op that launched it. A collective's also gets its sizes and its group."""
-        if not len(kernels := self.of_kinds(self._is_of("kernel"))):
+        if not len(kernels := np.sort(self.of_kinds(self._is_of("kernel")))):
             return
         kind, link = self.columns[Column.KIND], self.columns[Column.LINK]
         launches, ops, calls = [np.array([-1])], [np.array([-1])], [np.array([-1])]
@@ -172,10 +172,7 @@ class _Kineto(JsonTrace):
             launches.append(link[own])
             ops.append(self.around(own, ops_on.get(track, own[:0])))
             calls.append(self.around(own, calls_on.get(track, own[:0])))
-        order, kernels = (
-            np.argsort(ids := np.concatenate(launches), kind="stable"),
-            np.sort(kernels),
-        )
+        order = np.argsort(ids := np.concatenate(launches), kind="stable")
         launch = order[np.searchsorted(ids[order], link[kernels]).clip(max=len(ids) - 1)]
         op, call = np.concatenate(ops)[launch], np.concatenate(calls)[launch]
         is_known = (ids[launch] == link[kernels]) & (link[kernels] >= 0) & (op >= 0)

@@ -33,9 +33,7 @@ class Traces:
     _profile: Profile
     _options: TraceOptions
     _processes: Sequence[Process]
-    _parts: Sequence[
-        Sequence[Rows | Mask]
-    ]  # For each plane. A single part has masks, to save room.
+    _parts: Sequence[Sequence[Rows | Mask]]  # By plane. A single part has masks, to save room.
     _refusal: str | None
 
     @property

@@ -32,7 +32,11 @@ def visible(plane: Plane) -> Mask:
 
 
 def title(kind: Kind) -> str:
-    return (kind.display_name or kind.name) if (name := _step_name(kind)) is None else name
+    return _title(kind, _step_name(kind))
+
+
+def _title(kind: Kind, step_name: str | None) -> str:
+    return (kind.display_name or kind.name) if step_name is None else step_name
 
 
 def _step_name(kind: Kind) -> str | None:
@@ -93,8 +97,7 @@ def _templates(kinds: Kinds, spelling: Spelling) -> tuple[Texts, Times, Texts]:
         step_name, args, has_long_name, has_more = shared[index]
         if kind.display_name and has_long_name:
             args = {"long_name": kind.name, **args}
-        name = (kind.display_name or kind.name) if step_name is None else step_name
-        return spelling.head(name, args, has_more)
+        return spelling.head(_title(kind, step_name), args, has_more)
 
     first_keys = np.array([form.first_key for form in of_groups], np.int64)[group]
     return Texts([*map(head, kinds, group.tolist())]), first_keys, Texts(keys)

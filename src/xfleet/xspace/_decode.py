@@ -148,15 +148,11 @@ def _scan_plane(data: memoryview, most_kinds: int, threads: int) -> Callable[[],
         examples = examples.take(keep_longest(kind, duration, most_kinds))
 
     def name_kinds() -> Plane:
-        kinds, first_position = (
-            describe_kinds(data, source, dictionary, examples),
-            examples.position,
-        )
+        kinds = describe_kinds(data, source, dictionary, examples)
+        first_position = examples.position
         if unnamed_kinds := found - len(kinds):
-            kinds, first_position = (
-                Kinds([*kinds, OTHER_NAMES]),
-                np.append(first_position, len(data)),
-            )
+            kinds = Kinds([*kinds, OTHER_NAMES])
+            first_position = np.append(first_position, len(data))
         return Plane(
             id=header.id,
             name=text(header.name),

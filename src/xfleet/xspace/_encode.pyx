@@ -261,7 +261,7 @@ cdef class EventTable:
         dict stat_ids,
     ):
         """Takes the events of a serialized line, under new ids. Raises ValueError if it is bad."""
-        cdef Cursor whole = Cursor(&line[0], &line[0] + line.shape[0]), event
+        cdef Cursor whole = over(line), event
         cdef int64_t[COLUMNS] row
         cdef Py_ssize_t index
         cdef Field field

@@ -11,10 +11,6 @@ import numpy as np
 from xfleet.xspace._scan import MalformedError
 
 
-cdef inline Cursor over(const uint8_t[::1] data) noexcept nogil:
-    return Cursor(&data[0], &data[0] + data.shape[0])
-
-
 def hashed(const uint8_t[::1] plane, const int64_t[::1] positions):
     """Of a dictionary of events: each one's key, position, and a hash of its value but for its id.
 

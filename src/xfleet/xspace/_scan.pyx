@@ -15,10 +15,6 @@ class MalformedError(ValueError):
     """The argument is the offset of the first field that is not protobuf."""
 
 
-cdef inline Cursor over(const uint8_t[::1] data) noexcept nogil:
-    return Cursor(&data[0], &data[0] + data.shape[0])
-
-
 def separate(const uint8_t[::1] message, int number):
     """Takes a repeated field out of a message, so that protobuf can parse the little that is left.
 

@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False, initializedcheck=False
 # The protobuf wire format. Every byte that the kernel reads from a file is read here,
 # through a Cursor that knows where it must stop.
 
@@ -50,6 +51,10 @@ cdef struct Field:
 cdef struct Stat:
     int64_t id
     Field field  # The value that was set last.
+
+
+cdef inline Cursor over(const uint8_t[::1] data) noexcept nogil:
+    return Cursor(&data[0], &data[0] + data.shape[0])
 
 
 cdef inline bint read_varint(Cursor* cursor, uint64_t* value) noexcept nogil:
