@@ -6,7 +6,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from xfleet.inputs import LoadedInput, convert, measure, read
+from xfleet.inputs import LoadedInput, convert, inputs_at, measure, read
 from xfleet.storage import Storage
 from xfleet.trace import TraceOptions
 from xfleet.transforms._metrics import counted
@@ -20,7 +20,8 @@ class ReadInputs(beam.PTransform):
         The output of `FindInputs` or `ReconcileInputs`, or file paths.
 
     Output:
-        A `LoadedInput` per file. For a bad file, its `status` and `reason` say what is wrong.
+        A `LoadedInput` per file, or per process of an Nsight export. For a bad file, its `status`
+        and `reason` say what is wrong.
     """
 
     def expand(self, inputs: beam.PCollection) -> beam.PCollection:
@@ -65,8 +66,9 @@ class ConvertToTraces(beam.PTransform):
 
 
 def _read(work: Any, storage: Storage) -> Iterator[LoadedInput]:
-    if loaded := read(work, storage):
-        yield counted(loaded)
+    for each in inputs_at(work, storage) if isinstance(work, str) else [work]:
+        if loaded := read(each, storage):
+            yield counted(loaded)
 
 
 def _measure(loaded: LoadedInput) -> LoadedInput:

@@ -23,7 +23,9 @@ POOLED_SHARE = 0.01  # An op with more of its pool's time stays out of it.
 PLANES = 10_000
 LINES = 1_000_000
 JSON_VALUE_BYTES = 64 * MIB  # One event of a JSON trace, or all that comes before the events.
-JSON_KINDS = 2_000_000
+NAMES = 2_000_000  # In a JSON trace, or in one table of an export of Nsight Systems.
+NVTX_LETTERS = 4096  # The rest of a range's text is cut off.
+NSIGHT_PROCESSES = NSIGHT_GPUS = 128  # The file is searched once for each process.
 RECORD_BYTES = 64 * MIB
 CONFIG_BYTES = 1 * MIB
 MODEL_BYTES = 2 * GIB  # Which is protobuf's own limit.

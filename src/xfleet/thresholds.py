@@ -157,6 +157,10 @@ LEAST_TRAINING_MODULE_SHARE = 0.1
 """Of all modules' time. A smaller module that is named like `train` is a helper, not the step."""
 LEAST_UNMARKED_STEP_COVERAGE = 0.75
 """Of the time in which ops ran. With less inside them, steps that nobody marked say little."""
+LEAST_MARKED_LAUNCHES = 0.5
+"""Share of the launches from the first to the last. NVTX ranges with fewer in them are no steps."""
+MOST_KERNELS_OF_A_RANGE = 8
+"""Distinct kernels. An NVTX range that launches more is a part of the job, and not one op."""
 CUT_STEP_SHORTFALL = 0.05
 """Share of a step. In a very steady job, a first or last step is not cut for a tiny difference."""
 CUT_STEP_DEVIATIONS = 5

@@ -204,7 +204,7 @@ def test_in_a_folder_only_traces_are_read_and_never_our_own(tmp_path):
         assert query(ingest(tmp_path), "SELECT parse_filename(path) FROM files") == [("bom.json",)]
 
 
-@pytest.mark.parametrize(("limit", "message"), [("JSON_KINDS", "names"), ("LINES", "threads")])
+@pytest.mark.parametrize(("limit", "message"), [("NAMES", "names"), ("LINES", "threads")])
 def test_limits(monkeypatch, limit, message):
     monkeypatch.setattr(limits, limit, 2)
     with pytest.raises(BadInputError, match=f"more than 2 {message}"):

@@ -34,6 +34,7 @@ from xfleet.inputs._steps import (
     LoadedInput,
     convert,
     entry_of,
+    inputs_at,
     measure,
     plain_rows,
     processed,

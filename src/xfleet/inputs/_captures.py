@@ -232,7 +232,7 @@ class Pairing:
             return _Misfit(True, 0, 0, seconds)
         if not (is_contested and member.header.began and capture.header.began):
             return _Misfit(False, 0, 0, seconds)
-        if not (member.header.is_pytorch or _is_simultaneous_xspace(member, capture)):
+        if not (member.header.is_of_a_process or _is_simultaneous_xspace(member, capture)):
             return _Misfit(True, 0, 0, seconds)
         ours, theirs = sketch(self._storage, member), _sketch_of(self._storage, capture)
         if not (ours and theirs and _overlap(ours, theirs)):

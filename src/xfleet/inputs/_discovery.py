@@ -14,6 +14,7 @@ from xfleet import BadInputError
 from xfleet.inputs._file_names import (
     host_in,
     is_likely_input,
+    is_named_database,
     kind_of,
     may_be_a_graph_capture,
     must_prove_itself,
@@ -23,7 +24,15 @@ from xfleet.inputs._file_names import (
 )
 from xfleet.inputs._input import ARCHIVE, FOLDER, NODE_FILE, PROFILE
 from xfleet.nodes import looks_like_records
-from xfleet.readers import Listing, captured_size, look_into, read_json_head, writer_of
+from xfleet.readers import (
+    Listing,
+    captured_size,
+    is_an_export,
+    look_into,
+    plain_name,
+    read_json_head,
+    writer_of,
+)
 from xfleet.storage import FileInfo, Pattern, Storage, Unreadable, printable, side_by_side
 from xfleet.store import FORMAT_FILE
 
@@ -43,6 +52,7 @@ class FoundFile(NamedTuple):
     host: str | None
     root: str  # The input that it was found in.
     problem: str | None = None
+    process: int | None = None  # Its place, if it stands for one of several in its file.
 
     @property
     def key(self) -> str:
@@ -106,6 +116,14 @@ def _needs_a_look(path: str) -> bool:
 
 @lru_cache(FILES_REMEMBERED)
 def _looks_like_an_input(storage: Storage, file: FileInfo) -> bool:
+    if is_named_database(file.path):
+        verdict = is_an_export(storage, file.path, file.size)
+        # A damaged one cannot prove itself, and Nsight gives every export this ending.
+        return (
+            plain_name(file.path).endswith((".sqlite", ".sqlite.gz"))
+            if verdict is None
+            else verdict
+        )
     head = read_json_head(storage, file.path) if file.size else b""
     if may_be_a_graph_capture(file.path) and captured_size(head) is not None:
         return False  # Nothing runs while a graph is captured.

@@ -9,20 +9,24 @@ from typing import NamedTuple
 
 from xfleet.inputs._input import ARCHIVE, NODE_FILE, PROFILE
 from xfleet.readers import is_named_json, plain_name
+from xfleet.storage import whole_file
 
 TIME_FORMAT = "%Y_%m_%d_%H_%M_%S"
 
 # Of one capture in several formats, the first of these is read.
 _SUFFIXES = (".xplane.pb", ".xplane.riegeli", ".trace.json")
+_NSIGHT_SUFFIXES = (".sqlite", ".sqlite3", ".db", ".nsys-rep", ".qdrep")
+_DATABASE = re.compile(r"\.(sqlite3?|db)(\.gz)?\Z")
 _PROFILE_ENDING = re.compile(
-    r"(?P<suffix>\.(xplane\.pb|xplane\.riegeli|(pt\.)?trace\.json|json))"
+    r"(?P<suffix>\.(xplane\.pb|xplane\.riegeli|(pt\.)?trace\.json|json"
+    r"|sqlite3?|db|nsys-rep|qdrep))"
     r"(?P<shard>(-\d+-of-\d+)?)(\.gz)?\Z"
 )
 _ARCHIVE_ENDING = re.compile(
     r"\.(zip|7z|rar|tar|tgz|tzst|txz|tbz2|tar\.gz|(tar\.)?(zstd?|xz|bz2))\Z", re.IGNORECASE
 )
 _SIDE_FILE = re.compile(r"^\._|\.(txt|md|log|csv|tmp)$")
-_LIKE_A_TRACE = re.compile(r"trace|rank|kineto|profil|xplane", re.IGNORECASE)
+_LIKE_A_TRACE = re.compile(r"trace|rank|kineto|profil|xplane|nsys|nsight", re.IGNORECASE)
 _LIKE_A_GRAPH_CAPTURE = re.compile(r"(capture[^/]*(/[^/]*)?|/bs_\d+_[^/]*)\Z")
 _MACHINE_AND_PID = re.compile(r"(?P<machine>.+)_(?P<pid>\d+)")
 _EPOCH_AT_END = re.compile(r"\.(\d{10})(\d{3}|\d{6}|\d{9})$")
@@ -44,8 +48,8 @@ class RankFolder(NamedTuple):
 
 
 def kind_of(path: str) -> str | None:
-    """For JSON and archives this is only a guess: see `must_prove_itself`."""
-    name = posixpath.basename(path)
+    """For JSON, databases and archives this is only a guess: see `must_prove_itself`."""
+    name = posixpath.basename(whole_file(path))
     if _SIDE_FILE.search(name):
         return None
     if _ARCHIVE_ENDING.search(name):
@@ -58,9 +62,12 @@ def kind_of(path: str) -> str | None:
 
 def must_prove_itself(path: str) -> bool:
     """Whether only its contents can show that it is a trace."""
-    return is_named_json(path) and not plain_name(path).endswith(
-        (".pt.trace.json", ".pt.trace.json.gz")
-    )
+    is_pytorchs = plain_name(path).endswith((".pt.trace.json", ".pt.trace.json.gz"))
+    return (is_named_json(path) and not is_pytorchs) or is_named_database(path)
+
+
+def is_named_database(path: str) -> bool:
+    return _DATABASE.search(plain_name(path)) is not None
 
 
 def may_be_a_graph_capture(path: str) -> bool:
@@ -96,7 +103,7 @@ def host_in(path: str) -> str:
     """The host that a file's name suggests."""
     if below := _BELOW_A_PROCESS.fullmatch(posixpath.dirname(path)):
         return below["process"]
-    return _without_ending(posixpath.basename(path))
+    return _without_ending(posixpath.basename(whole_file(path)))
 
 
 def machine_in(path: str, pid: int | None) -> str | None:
@@ -125,9 +132,10 @@ def without_time(host: str) -> tuple[str, float | None]:
 def capture_and_preference(path: str) -> tuple[str, int] | None:
     """What its twins in other formats have in common with it, and its place among them."""
     found = _PROFILE_ENDING.search(plain_name(path))
-    if not found or found["suffix"] not in _SUFFIXES:
-        return None
-    return _without_ending(path), _SUFFIXES.index(found["suffix"])
+    for suffixes in (_SUFFIXES, _NSIGHT_SUFFIXES):
+        if found and found["suffix"] in suffixes:
+            return _without_ending(path) + suffixes[0], suffixes.index(found["suffix"])
+    return None
 
 
 def rank_folder_of(path: str) -> RankFolder | None:

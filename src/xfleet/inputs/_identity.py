@@ -15,7 +15,7 @@ from xfleet.inputs._file_names import host_in, rank_folder_of, unnumbered
 from xfleet.inputs._input import PROFILE
 from xfleet.inputs._members import header_of, is_another_capture, rank_of
 from xfleet.readers import is_named_json, length_in, likely_length, without_copy_marks
-from xfleet.storage import FileInfo, Storage, printable, side_by_side
+from xfleet.storage import FileInfo, Storage, printable, process_in, process_path, side_by_side
 from xfleet.store import InputEntry, Move, digest_at, find_moves, is_unchanged, twin_of
 
 
@@ -206,4 +206,5 @@ def _of_entry(storage: Storage, entry: InputEntry, *, may_look: bool) -> Candida
 
 def _who(path: str, rank: int | None) -> str:
     name = without_copy_marks(host_in(path)).removesuffix(".gz") if rank is None else f"rank-{rank}"
+    name = process_path(name, process_in(path))
     return f"{ranked.rank}/{name}" if (ranked := rank_folder_of(path)) else name

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,13 +10,20 @@ from typing import NamedTuple
 import msgspec
 
 from xfleet import BadInputError, StorageError
-from xfleet.inputs._discovery import FILES_REMEMBERED
+from xfleet.inputs._discovery import FILES_REMEMBERED, FoundFile
 from xfleet.inputs._file_names import host_in, rank_folder_of, seconds_of, without_time
 from xfleet.inputs._input import PROFILE
 from xfleet.measures import Sketch, sketch_of
-from xfleet.readers import YEAR_2001_SECONDS, Header, ProfileFile, is_named_json, read_header
-from xfleet.storage import FileInfo, Storage
-from xfleet.store import InputEntry
+from xfleet.readers import (
+    YEAR_2001_SECONDS,
+    Header,
+    ProfileFile,
+    is_named_json,
+    may_be_an_export,
+    read_header,
+)
+from xfleet.storage import FileInfo, Storage, printable, process_in, process_path, whole_file
+from xfleet.store import InputEntry, is_unchanged
 
 # Profilers that are started together are further apart than this only if something holds one up.
 MOMENT_SECONDS = 2
@@ -50,13 +58,13 @@ class Member(NamedTuple):
 
     @property
     def is_lone(self) -> bool:
-        """Whether it is a trace of PyTorch's with nothing to say that it has peers."""
-        return self.header.is_pytorch and not self.is_rank
+        """Whether it is PyTorch's or Nsight's, with nothing to say that it has peers."""
+        return self.header.is_of_a_process and not self.is_rank
 
     @property
     def is_unranked_xspace(self) -> bool:
         """Whether it is an XSpace that lies in no rank's folder."""
-        return not (self.header.is_pytorch or self.is_rank)
+        return not (self.header.is_of_a_process or self.is_rank)
 
     @property
     def is_rank(self) -> bool:
@@ -66,9 +74,40 @@ class Member(NamedTuple):
 
 def header_of(storage: Storage, file: FileInfo) -> Header:
     """What a file says of its capture, and where it gives no date, what its path does."""
+    whole = file._replace(path=whole_file(file.path))
     with suppress(LookupError):
-        return _dated_by_path(_header(storage, file), file.path)
+        return _dated_by_path(_header(storage, whole), file.path)
     return _dated_by_path(Header(), file.path)
+
+
+def with_processes(
+    storage: Storage, found: Iterable[FoundFile], known: Mapping[str, InputEntry]
+) -> list[FoundFile]:
+    """In place of a file that holds several processes, one for each."""
+    inputs: dict[str, FoundFile] = {}
+    for each in found:
+        numbers = _processes_of(storage, each, known.get(each.key))
+        for number in numbers:
+            file = each.file._replace(path=process_path(whole_file(each.file.path), number))
+            if each.exists or not number or printable(file.path) in known:
+                inputs[file.path] = each._replace(file=file, process=number)
+        if not numbers:
+            inputs[each.file.path] = each
+    return list(inputs.values())
+
+
+def _processes_of(storage: Storage, found: FoundFile, entry: InputEntry | None) -> Sequence[int]:
+    """None for a file that is one input. To count them takes the whole file, so that is kept."""
+    if found.kind != PROFILE or not may_be_an_export(found.key):
+        return ()
+    if number := process_in(found.key):
+        return [number]
+    header = entry and entry.header
+    is_settled = header and entry and (header.processes or entry.status == "rejected")
+    if found.exists and not (is_settled and entry and is_unchanged(entry, found.file)):
+        header = header_of(storage, found.file)
+    count = (header and header.processes) or 1
+    return range(count if count > 1 else 0)
 
 
 def stored_header(entry: InputEntry) -> Header:
@@ -96,11 +135,13 @@ def is_another_capture(storage: Storage, entry: InputEntry, file: FileInfo) -> b
 
 
 def says_more(storage: Storage, entry: InputEntry, file: FileInfo) -> bool:
-    """Whether a file now has a rank or a clock that it lacked when its entry was named."""
+    """Whether a file has a rank, a clock or processes that it lacked when its entry was named."""
     if (then := entry.header) is None:
         return False
     now = header_of(storage, file)
-    return (then.rank is None and now.rank is not None) or bool(now.began and not then.began)
+    has_a_rank = then.rank is None and now.rank is not None
+    has_processes = (now.processes or 0) > (then.processes or 0)
+    return has_a_rank or has_processes or bool(now.began and not then.began)
 
 
 def seconds_apart(one: Header, other: Header) -> float:

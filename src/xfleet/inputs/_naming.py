@@ -4,7 +4,7 @@ import math
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from itertools import count
@@ -24,7 +24,7 @@ from xfleet.inputs._file_names import (
 )
 from xfleet.inputs._members import Member, header_of, may_be_simultaneous
 from xfleet.readers import YEAR_2001_SECONDS, Header
-from xfleet.storage import Storage, side_by_side
+from xfleet.storage import Storage, side_by_side, whole_file
 from xfleet.store import InputEntry, safe_name
 
 LATEST = "latest"  # To every command it means the newest run.
@@ -69,12 +69,36 @@ class Names:
         profiles = self._unnamed(found)
         near = max((each.file.path for each in profiles), default="")
         places: dict[str, list[Member]] = defaultdict(list)
+        followers = []
         for member in side_by_side(self._member, profiles, near):
-            places[self._place_of(member.key)].append(member)
             self.headers[member.key] = member.header
-        if not places:
-            return
+            if self._follows(member.key):
+                followers.append(member)
+            else:
+                places[self._place_of(member.key)].append(member)
+        if places:
+            self._pair(places)
+        self._follow(followers)
 
+    def _follows(self, key: str) -> bool:
+        """Whether it is a later process of a file whose first decides the run for both."""
+        first = whole_file(key)
+        return first != key and (first in self._roots or first in self._known)
+
+    def _follow(self, new: Sequence[Member]) -> None:
+        """Those that are known follow too, unless they are left from an overwritten capture."""
+        for key, (run, host) in [each for each in self._names.items() if self._follows(each[0])]:
+            first = whole_file(key)
+            is_current = key in self._roots or first not in self._roots
+            if is_current and host and run != (wanted := self._names.get(first, [run])[0]):
+                self._give(key, wanted, host)
+                self.renamed.add(key)
+        for member in new:
+            self._give(
+                member.key, self._names.get(whole_file(member.key), [member.run])[0], member.host
+            )
+
+    def _pair(self, places: Mapping[str, list[Member]]) -> None:
         captures = self._known_captures(places)
         for place, members in places.items():
             is_named = self._run_by_pattern(members[0].key) is not None
@@ -142,7 +166,7 @@ class Names:
 
     def _host_by_pattern(self, found: FoundFile) -> str | None:
         host = (match := self._pattern.search(found.key)) and match.groupdict().get("host")
-        return _safe_host(host) if host else None
+        return _with_process(_safe_host(host), found) if host else None
 
     def _place_of(self, key: str) -> str:
         return self._run_by_pattern(key) or job_folder_of(key)
@@ -152,7 +176,7 @@ class Names:
         if header.is_pytorch:
             host = without_time(host)[0] if header.rank is None else f"rank-{header.rank}"
         run = self._run_by_pattern(found.key) or _safe_run(found.run)
-        host = self._host_by_pattern(found) or _safe_host(host)
+        host = self._host_by_pattern(found) or _with_process(_safe_host(host), found)
         return Member(found.key, found.file, run, host, header)
 
     def _capture_of(self, run: str) -> Capture:
@@ -160,6 +184,7 @@ class Names:
             members = (
                 Member.of(self._known[key])._replace(run=run, host=host)
                 for host, key in sorted(self._hosts[run].items())
+                if not self._follows(key)
             )
             self._captures[run] = Capture.of(members, run)
         return self._captures[run]
@@ -289,6 +314,10 @@ class Names:
 def _is_newer(one: Capture, other: Capture) -> bool:
     is_later = (one.header.began or 0) > (other.header.began or math.inf)
     return is_later and not may_be_simultaneous(one.header, other.header)
+
+
+def _with_process(host: str, found: FoundFile) -> str:
+    return host if found.process is None else f"{host}-process{found.process}"
 
 
 def _variants(name: str) -> Iterator[str]:

@@ -22,6 +22,7 @@ from xfleet.inputs._input import (
 from xfleet.inputs._inspection import Inspection
 from xfleet.inputs._job import Job, settings_of
 from xfleet.inputs._known import KnownInputs, Watch, new_entry
+from xfleet.inputs._members import with_processes
 from xfleet.inputs._naming import Names
 from xfleet.inputs._tags import with_tags
 from xfleet.inputs._twins import lesser_twins
@@ -51,6 +52,7 @@ def reconcile(
     """Without `watch`, `found` is all that the job names. With it, only what may have changed."""
     known, root = KnownInputs(catalog, watch), catalog.folder.root
     found = known.up_to_date(found)
+    found = with_processes(catalog.folder.storage, found, known.forgotten | known.entries)
     copies = known.recognise(found, job)
     known.drop_placeholders(found)
     found = [each for each in found if each.exists or each.problem]
@@ -111,6 +113,7 @@ def reconcile(
 
 def named_inputs(storage: Storage, found: Sequence[FoundFile]) -> list[Input]:
     """For a pipeline with no output folder: every file, named as it would be in an empty one."""
+    found = with_processes(storage, found, {})
     copies = find_copies(storage, {each.key: each for each in found if each.exists}, {}, ())
     left_out = lesser_twins(found, {}).union(copies)
     found = [each for each in found if each.key not in left_out]

@@ -95,10 +95,13 @@ class LoadedInput:
         return _redone, (self._work, self._storage, self._steps)
 
 
-def read(work: Input | str, storage: Storage) -> LoadedInput | None:
+def inputs_at(path: str, storage: Storage) -> list[Input]:
+    """One for a file, or for each process in it."""
+    return named_inputs(storage, [named_outright(storage, absolute(path))])
+
+
+def read(work: Input, storage: Storage) -> LoadedInput | None:
     """None if there is nothing to record: it may still be arriving, or it has just left."""
-    if isinstance(work, str):
-        (work,) = named_inputs(storage, [named_outright(storage, absolute(work))])
     loaded = LoadedInput(work, storage, work.entry)
     if not work.entry.reason:
         loaded = _guarded(_read_profile if work.entry.kind == PROFILE else _read_nodes, loaded)

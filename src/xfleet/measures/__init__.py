@@ -3,7 +3,7 @@
 from xfleet.measures._call_tables import ALLOCATIONS, STEP_CALLS, UNFUSED_ATTENTION, VARYING
 from xfleet.measures._devices import Peaks
 from xfleet.measures._doubts import Fault
-from xfleet.measures._intervals import distinct_rows, nesting_order
+from xfleet.measures._intervals import nesting_order
 from xfleet.measures._likeness import (
     Program,
     Sketch,

@@ -29,6 +29,7 @@ class Fault(StrEnum):
     LOST_KERNELS = "lost_kernels"
     GRAPH_CAPTURE = "graph_capture"
     UNMATCHED_CAPTURE = "unmatched_capture"
+    WHOLE_GRAPHS = "whole_graphs"
     UNKNOWN_EVENTS = "unknown_events"
     MARKER_NOT_FOUND = "marker_not_found"
 
@@ -51,6 +52,9 @@ def doubts_of_launches(launches: Launches) -> Iterator[Doubt]:
         problem = "records the capture of a graph, in which no kernel runs"
         yield Doubt(Fault.GRAPH_CAPTURE, problem, is_grave=True, is_warning=True)
         return
+    if any(names.WHOLE_GRAPH.match(name) for gpu in launches.on for name in gpu.plane.kinds.names):
+        problem = "shows each CUDA graph as one kernel, so any collective in it counts as compute"
+        yield Doubt(Fault.WHOLE_GRAPHS, problem, is_warning=True)
     # Some profilers give a graph's kernels ids of their own.
     if any((launched.call == NOT_RECORDED).any() for launched in launches.on.values()):
         return

@@ -103,16 +103,6 @@ def distinct_times(*arrays: Times) -> Times:
     return distinct
 
 
-def distinct_rows(*columns: NDArray[np.integer] | Mask) -> tuple[Rows, Rows]:
-    """The first row of each distinct combination, and which each row has. No value is below -1."""
-    key, size = np.zeros(len(columns[0]), np.int64), 1
-    for column in columns:
-        if size * (radix := int(column.max(initial=0)) + 2) >= 2**62:
-            key, size = np.unique(key, return_inverse=True)[1], len(key)
-        key, size = key * radix + column + 1, size * radix
-    return np.unique(key, return_index=True, return_inverse=True)[1:]
-
-
 def in_pieces(times: Times, overlap: int = 0) -> Iterator[Times]:
     """Slices of `times`, to bound the memory that working on them takes."""
     return (times[at : at + _PIECE + overlap] for at in range(0, len(times) - overlap, _PIECE))

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from xfleet.hardware import Math
-from xfleet.measures._intervals import Rows, distinct_rows
+from xfleet.measures._intervals import Rows
 from xfleet.measures._measure import Measures
 from xfleet.measures._roofline import Rates, at_peak, known, math_names, roofline, whole
 from xfleet.measures.calls._formulas import Family
@@ -36,7 +36,7 @@ from xfleet.tables import (
     labels_at,
     repeated,
 )
-from xfleet.xspace import Mask, Times
+from xfleet.xspace import Mask, Times, distinct_rows
 
 DEVICE = Column("device", LABEL, "The plane, such as `/device:TPU:0` or `/host:CPU`")
 MODULE = Column("module", LABEL, "The op's module, as `modules` names it")

@@ -13,7 +13,7 @@ import xxhash
 from isal import igzip, isal_zlib
 
 from xfleet import BadInputError, limits
-from xfleet.storage import Storage
+from xfleet.storage import Storage, process_in, process_path, whole_file
 
 Data = TypeVar("Data", bound=bytes | memoryview)
 Pieces = Iterable[bytes | memoryview]
@@ -99,7 +99,8 @@ class Stream:
             hashed.update(piece)
             length += len(piece)
             yield piece
-        self.digest = f"{length}:{hashed.hexdigest()}" if length else None
+        digest = process_path(f"{length}:{hashed.hexdigest()}", process_in(self._path))
+        self.digest = digest if length else None
 
     def _pieces(self) -> Iterator[bytes]:
         piece, start = read_input(self._storage, self._path, _READ_AT_A_TIME), 0
@@ -179,7 +180,7 @@ def digest_of(storage: Storage, path: str, size: int) -> str | None:
 
 def likely_length(storage: Storage, path: str, size: int) -> int:
     """The length of a file's contents modulo 2^32, from at most four of its bytes."""
-    if ".gz" in path[-16:].lower() and size >= 4:
+    if ".gz" in whole_file(path)[-16:].lower() and size >= 4:
         with suppress(BadInputError):
             return int.from_bytes(read_input(storage, path, 4, size - 4), "little")
     return size % (1 << 32)

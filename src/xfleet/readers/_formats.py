@@ -1,28 +1,46 @@
 """The formats of profile: how to know each, and how to read it."""
 
 import os
+import posixpath
 import re
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
 from xfleet import BadInputError, limits
 from xfleet.readers._archives import why_packed
-from xfleet.readers._contents import Pieces, Stream, head_of, refuse_pointer, size_of, view_contents
+from xfleet.readers._contents import (
+    Pieces,
+    Stream,
+    digest_of,
+    head_of,
+    refuse_pointer,
+    size_of,
+    view_contents,
+)
 from xfleet.readers._jax_json import read_jax_json
 from xfleet.readers._json_heads import HEAD_BYTES, is_all_header, is_json, is_utf16, writer_of
 from xfleet.readers._kineto import read_kineto
+from xfleet.readers._nsight import read_nsight
+from xfleet.readers._nsight_tables import Export
 from xfleet.readers._riegeli import SIGNATURE, read_riegeli
+from xfleet.readers._sqlite import SIGNATURE as SQLITE
+from xfleet.readers._sqlite import opened
 from xfleet.readers._xspace import read_xspace
-from xfleet.storage import Storage, absolute, printable
+from xfleet.storage import Storage, absolute, printable, process_in, whole_file
 from xfleet.xspace import Profile
 
 _PEEK_FIRST_ABOVE = 64 * limits.MIB
 # Browsers and file managers mark a second file of one name just before its last dot.
 _COPY_MARK = r"(?: ?\(\d+\)| \d+|(?: -)? copy(?: \d+| \(\d+\))?| \((?:another )?copy\))"
 _ENDINGS = re.compile(
-    rf"(?:\.(?:xplane|pb|riegeli|pt|trace|json|gz){_COPY_MARK}?(?:-\d+-of-\d+)?)+\Z", re.IGNORECASE
+    rf"(?:\.(?:xplane|pb|riegeli|pt|trace|json|sqlite3?|db|nsys-rep|gz){_COPY_MARK}?(?:-\d+-of-\d+)?)+\Z",
+    re.IGNORECASE,
 )
+_OF_ANOTHER_FORMAT = re.compile(r"\.(pb|riegeli|json)(-\d+-of-\d+)?(\.gz)?\Z")
+_NAMED_DATABASE = re.compile(r"\.sqlite(\.gz)?\Z")
+_NSIGHT_REPORT = re.compile(rb"NVIDIA Tegra Profiler Report")
 
 
 class Reader(NamedTuple):
@@ -49,6 +67,11 @@ def is_named_json(path: str) -> bool:
     return plain_name(path).endswith((".json", ".json.gz"))
 
 
+def may_be_an_export(path: str) -> bool:
+    """Whether its name leaves open that it is Nsight Systems' SQLite export."""
+    return not _OF_ANOTHER_FORMAT.search(plain_name(whole_file(path)))
+
+
 def _whole(read: Callable[[memoryview, int], Profile]) -> Callable[[Pieces, int], Profile]:
     def read_whole(pieces: Pieces, threads: int) -> Profile:
         first, *rest = pieces
@@ -72,16 +95,29 @@ class ProfileFile:
         self.digest: str | None = None
         """Once it has been read, even if it was no profile."""
 
-    def read(self, threads: int = 1) -> Profile:
-        """Raises BadInputError if it is no profile."""
+    def read(self, threads: int = 1, *, every_process: bool = False) -> Profile:
+        """Raises BadInputError if it is no profile. Of several processes, its path says which."""
         if is_named_json(self._path):
             return self._read_in_pieces(threads)
-        if _PEEK_FIRST_ABOVE < self._size <= limits.FILE_BYTES:
-            _reader_for(self._path, head_of(self._storage, self._path, HEAD_BYTES))
+        if may_be_an_export(self._path) or _PEEK_FIRST_ABOVE < self._size <= limits.FILE_BYTES:
+            head = head_of(self._storage, self._path, HEAD_BYTES)
+            if head.startswith(SQLITE) and may_be_an_export(self._path):
+                process = process_in(self._path)
+                return self._read_export(process or (None if every_process else 0), threads)
+            _reader_for(self._path, head)
         contents = view_contents(self._storage, self._path, self._size)
         head = bytes(contents.data[:HEAD_BYTES])
         self.digest, reader = contents.digest, _reader_for(self._path, head)
         return _with_damage(lambda: reader.read([contents.data], threads), lambda: contents.damage)
+
+    def _read_export(self, process: int | None, threads: int) -> Profile:
+        """A database is queried where it lies, and not read from end to end."""
+        stream = Stream(self._storage, self._path, self._size)
+        try:
+            with opened(self._storage, self._path, stream) as database:
+                return read_nsight(Export(database), process, threads)
+        finally:
+            self.digest = stream.digest or digest_of(self._storage, self._path, self._size)
 
     def _read_in_pieces(self, threads: int) -> Profile:
         """JSON is many times the size of its events, so it is never held whole."""
@@ -102,7 +138,9 @@ class ProfileFile:
 def read_profile(path: str | os.PathLike[str], flags: Sequence[str] = ()) -> Profile:
     """Reads one profile, in any format that the job reads.
 
-    The formats are XSpace, Riegeli, PyTorch's JSON and JAX's JSON, each gzipped or not.
+    The formats are XSpace, Riegeli, PyTorch's JSON, JAX's JSON and Nsight Systems' SQLite export,
+    each gzipped or not. Of an export, it has the planes of every process, or of the one that the
+    path ends in, as in `report.sqlite#process1`.
 
     Args:
         path: A local path, or a `gs://` or `s3://` URL.
@@ -119,7 +157,7 @@ def read_profile(path: str | os.PathLike[str], flags: Sequence[str] = ()) -> Pro
     storage, location = Storage.from_flags(flags), absolute(path)
     try:
         if file := storage.stat(location):
-            return ProfileFile(storage, location, file.size).read()
+            return ProfileFile(storage, location, file.size).read(every_process=True)
         is_folder = storage.is_folder(location)
         reason = "it is a folder: pass one profile in it" if is_folder else "there is no such file"
     except BadInputError as error:
@@ -147,14 +185,23 @@ def _with_damage(read: Callable[[], Profile], outer: Callable[[], str | None]) -
 
 def _reader_for(path: str, head: bytes) -> Reader:
     refuse_pointer(head)
+    name = plain_name(whole_file(path))
+    if name.endswith((".nsys-rep", ".qdrep")) or _NSIGHT_REPORT.match(head):
+        command = f"nsys export --type sqlite {shlex.quote(posixpath.basename(path))}"
+        raise BadInputError(f"it is a report of Nsight Systems: export it with `{command}`")
     if not head:
         cause = ", as happens when a capture is over 2 GB: capture fewer steps"
-        raise BadInputError(f"it is empty (0 bytes){'' if is_named_json(path) else cause}")
+        is_xspace = not (is_named_json(path) or _NAMED_DATABASE.search(name))
+        raise BadInputError(f"it is empty (0 bytes){cause if is_xspace else ''}")
+    if head.startswith(SQLITE):
+        raise BadInputError("it is an SQLite database: if Nsight exported it, name it *.sqlite")
     if reason := why_packed(head):
         raise BadInputError(reason)
     if is_utf16(head):
         raise BadInputError("it is text in UTF-16: save it as UTF-8")
-    if plain_name(path).endswith(".riegeli") and not _is_riegeli(head):
+    if _NAMED_DATABASE.search(name):
+        raise BadInputError("it is not an SQLite database: it is corrupt from byte offset 0")
+    if name.endswith(".riegeli") and not _is_riegeli(head):
         raise BadInputError("it is not in Riegeli format: it is corrupt from byte offset 0")
     if is_named_json(path) and not is_json(head):
         raise BadInputError('it is not a JSON trace: it does not begin with "{"')

@@ -19,6 +19,7 @@ from xfleet import BadInputError, limits
 from xfleet.protos.xplane_pb2 import XLine, XPlane, XSpace
 from xfleet.readers._contents import (
     READ_ERRORS,
+    Stream,
     UnreadableInputError,
     decompression_limit,
     head_of,
@@ -26,7 +27,7 @@ from xfleet.readers._contents import (
     read_input,
     tail_of,
 )
-from xfleet.readers._formats import is_named_json, plain_name
+from xfleet.readers._formats import is_named_json, may_be_an_export, plain_name
 from xfleet.readers._json_heads import (
     HEAD_BYTES,
     base_time_ns,
@@ -35,7 +36,10 @@ from xfleet.readers._json_heads import (
     writer_of,
 )
 from xfleet.readers._loose_json import value_of
+from xfleet.readers._nsight_tables import OWN_TABLE, Export
 from xfleet.readers._riegeli import SIGNATURE, read_riegeli
+from xfleet.readers._sqlite import SIGNATURE as SQLITE
+from xfleet.readers._sqlite import first_definitions, opened
 from xfleet.storage import Storage
 from xfleet.xspace import ENVIRONMENT_PLANE, stray_events
 
@@ -60,6 +64,13 @@ class Header(msgspec.Struct, frozen=True, omit_defaults=True):
     rank: int | None = None
     world_size: int | None = None
     pid: int | None = None
+    processes: int | None = None
+    """Only for an export of Nsight Systems: how many it holds. They share this header."""
+
+    @property
+    def is_of_a_process(self) -> bool:
+        """Whether its profiler is started for each rank or node, and not for a whole job."""
+        return self.is_pytorch or self.processes is not None
 
 
 def read_header(storage: Storage, path: str, size: int) -> Header:
@@ -76,6 +87,8 @@ def read_header(storage: Storage, path: str, size: int) -> Header:
             if start.startswith(SIGNATURE):
                 profile = read_riegeli(head_of(storage, path, _FIRST_RECORDS_BYTES))
                 return Header(began=profile.wall_clock_ns / 1e9 if profile.wall_clock_ns else None)
+            if start.startswith(SQLITE) and may_be_an_export(path):
+                return _of_export(storage, path, size)
             if is_json(start):
                 return _of_json(storage, path, size)
             return _of_xspace(file, max(size, decompression_limit(size)))
@@ -83,6 +96,23 @@ def read_header(storage: Storage, path: str, size: int) -> Header:
         raise
     except READ_ERRORS:
         return Header()
+
+
+def is_an_export(storage: Storage, path: str, size: int) -> bool | None:
+    """Whether a database is Nsight Systems', from a page or two. None for a damaged one."""
+    with suppress(*READ_ERRORS), open_contents(storage, path, size) as file:
+        if page := first_definitions(file):
+            return OWN_TABLE.search(page.decode("latin-1")) is not None
+    return None
+
+
+def _of_export(storage: Storage, path: str, size: int) -> Header:
+    with opened(storage, path, Stream(storage, path, size)) as database:
+        export = Export(database)
+        first, last = export.time_range() or (0, 0)
+        zero, epoch_ns = export.clock(first)
+        began, ended = ((epoch_ns + ns - zero) / 1e9 if epoch_ns else None for ns in (first, last))
+        return Header(began=began, ended=ended, processes=len(export.processes))
 
 
 def _of_json(storage: Storage, path: str, size: int) -> Header:

@@ -4,6 +4,7 @@ import io
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -17,7 +18,6 @@ from xfleet.readers._loose_json import LooseJson
 from xfleet.xspace import (
     SPAN_BEGIN,
     SPAN_END,
-    Additions,
     Column,
     EventTable,
     LineOfRows,
@@ -139,7 +139,8 @@ class JsonTrace:
 
         This trace is spent afterwards.
         """
-        file, additions = io.BytesIO(), Additions(self._addition, list(self._additions))
+        file, extras = io.BytesIO(), list(self._additions)
+        encode = partial(self.table.encoded_events, extra=self._addition, extras=extras)
         for plane, lines in planes:
             is_used = np.zeros(len(names) + 1, bool)
             for line in lines:
@@ -147,7 +148,7 @@ class JsonTrace:
             for name, key in self.table.stat_ids.items():
                 plane.stat_metadata[key].name = name.encode()
             entries = encoded_entries(np.flatnonzero(is_used), names, besides)
-            write_plane(file, plane.SerializeToString() + entries, lines, self.table, additions)
+            write_plane(file, plane.SerializeToString() + entries, lines, encode)
         vars(self).clear()
         return file.getbuffer()
 
@@ -238,8 +239,8 @@ class JsonTrace:
         metadata = self.table.add_json(events, *self._dialect)
         if len(self.table.tracks) > limits.LINES:
             raise BadInputError(f"it has more than {limits.LINES:,} threads, which is the limit")
-        if len(self.table.kinds) + len(self.table.stat_ids) > limits.JSON_KINDS:
-            raise BadInputError(f"it has more than {limits.JSON_KINDS:,} names, which is the limit")
+        if len(self.table.kinds) + len(self.table.stat_ids) > limits.NAMES:
+            raise BadInputError(f"it has more than {limits.NAMES:,} names, which is the limit")
         for event in (event for event in metadata if event.args):
             name = str(event.args.get("name", "")).strip()
             if event.name == "process_name":

@@ -16,12 +16,11 @@ from xfleet.measures import (
     POSSIBLE_WAITS,
     PROFILE_TABLES,
     STEP_OPS,
-    distinct_rows,
 )
 from xfleet.run._model import Worker
 from xfleet.store import Catalog, InputEntry, rows_by_entry
 from xfleet.tables import Table
-from xfleet.xspace import Times
+from xfleet.xspace import Times, distinct_rows
 
 _ROWS_IN_A_BATCH = 1_000_000
 _CELLS_A_ROW = 10  # So many cells of `host_ops` take the memory of a row of another table.

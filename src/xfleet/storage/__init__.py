@@ -12,7 +12,10 @@ from xfleet.storage._storage import (
     is_url,
     place_of,
     printable,
+    process_in,
+    process_path,
     side_by_side,
+    whole_file,
 )
 
 __all__: list[str] = []

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ R = TypeVar("R")
 
 _DISK = Disk()
 _LARGE_FILE_BYTES = 4 << 20
+_PROCESS = re.compile(r"#process([1-9][0-9]{0,3})\Z")
 _EXTRAS = {"gs": "gcp", "s3": "aws"}
 
 
@@ -44,6 +46,21 @@ def absolute(path: str | os.PathLike[str]) -> str:
     return path if is_url(path) else os.path.abspath(os.path.expanduser(path))
 
 
+def process_path(path: str, number: int) -> str:
+    """A file may hold several processes, each an input of its own. The first has its path."""
+    return f"{path}#process{number}" if number else path
+
+
+def process_in(path: str) -> int:
+    """The `number` that a path was given by `process_path`."""
+    return int(found[1]) if (found := _PROCESS.search(path)) else 0
+
+
+def whole_file(path: str) -> str:
+    """The path of the file that holds a process."""
+    return _PROCESS.sub("", path) if "#" in path else path
+
+
 def printable(path: str) -> str:
     """A path as valid text, even if the bytes of its name are not."""
     return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
@@ -62,7 +79,7 @@ class Storage:
     """Reaches disks and buckets alike. It can be pickled, and shared between threads.
 
     An OSError from it is about one file, such as its absence. Any other failure has been tried
-    again, and is a StorageError.
+    again, and is a StorageError. A `process_path` is read as its whole file.
     """
 
     access: BucketAccess = field(default_factory=BucketAccess)
@@ -87,7 +104,9 @@ class Storage:
 
     def stat(self, path: str) -> FileInfo | None:
         """None unless there is a regular file at `path`."""
-        return retried(lambda: self._backend(path).stat(path), f"look at {path}")
+        whole = whole_file(path)
+        file = retried(lambda: self._backend(path).stat(whole), f"look at {whole}")
+        return file._replace(path=path) if file and whole != path else file
 
     def is_folder(self, path: str) -> bool:
         return retried(lambda: self._backend(path).is_folder(path), f"list {path}")
@@ -112,13 +131,14 @@ class Storage:
 
     def read(self, path: str, size: int | None = None, *, start: int = 0) -> bytes:
         """All of a file from `start`, or at most `size` bytes."""
+        path = whole_file(path)
         return retried(lambda: self._backend(path).read(path, start, size), f"read {path}")
 
     def view(self, path: str, size: int) -> memoryview:
         """All of a file of about that size. If it is large, this is quicker than `read`."""
         if is_url(path) or size < _LARGE_FILE_BYTES:
             return memoryview(self.read(path))
-        return retried(lambda: _DISK.view(path), f"read {path}")
+        return retried(lambda: _DISK.view(whole_file(path)), f"read {path}")
 
     def write(self, path: str, writer: Writer, *, durable: bool = False) -> int:
         """Makes the file appear whole or not at all, and returns its size.

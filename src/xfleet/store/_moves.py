@@ -7,7 +7,15 @@ from functools import cache, lru_cache, partial
 from typing import Generic, NamedTuple, TypeVar
 
 from xfleet.readers import digest_of, length_in, likely_length
-from xfleet.storage import FileInfo, Storage, place_of, side_by_side
+from xfleet.storage import (
+    FileInfo,
+    Storage,
+    place_of,
+    process_in,
+    process_path,
+    side_by_side,
+    whole_file,
+)
 from xfleet.store import _format_1
 from xfleet.store._entries import SourceEntry
 
@@ -45,7 +53,9 @@ def digest_at(storage: Storage, file: FileInfo) -> str | None:
 
 def twin_of(path: str) -> str:
     """The path that gzip or gunzip would give a file."""
-    return path.removesuffix(".gz") if path.endswith(".gz") else f"{path}.gz"
+    whole = whole_file(path)
+    twin = whole.removesuffix(".gz") if whole.endswith(".gz") else f"{whole}.gz"
+    return process_path(twin, process_in(path))
 
 
 def find_moves(
@@ -100,13 +110,13 @@ def find_moves(
     }
     entries = {e.key: e for clue in set().union(*suspects.values()) for e in departed(clue)}
     # Renaming a folder leaves the fingerprints as they were, and then nothing has to be read.
-    digest_by_fingerprint = {e.fingerprint: e.digest for e in entries.values()}
+    digests = {(e.fingerprint, process_in(e.path)): e.digest for e in entries.values()}
     needs_digest = {clue for e in entries.values() if e.digest for clue in _clues_of_entry(e)}
 
     def identities(file: FileInfo) -> list[object]:
         if needs_digest.isdisjoint(suspects[file]):
             return suspects[file]
-        known_digest = digest_by_fingerprint.get(file.fingerprint) or digest(file)
+        known_digest = digests.get((file.fingerprint, process_in(file.path))) or digest(file)
         return [*filter(None, [known_digest]), *suspects[file]]
 
     files = list(suspects)

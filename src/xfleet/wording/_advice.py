@@ -133,6 +133,7 @@ _ADVICE: dict[str, Advice] = {
     "suggest, as a sparse product does.",
     "replay_misfit": "Look at the gaps in its timeline: another process may use the device, or the "
     "profile may lack some of the work.",
+    "whole_graphs": "Record with `nsys profile --cuda-graph-trace node`.",
     "unmatched_capture": "Use the capture trace of this very model and build.",
     "marker_not_found": "Check the pattern against the names in its trace.",
     "missing_ranks": RECORD_ALL_HOSTS,

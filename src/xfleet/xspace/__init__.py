@@ -1,5 +1,6 @@
 """XSpace profiles, decoded once into columns."""
 
+from xfleet.xspace._build import Events, SpaceBuilder, Title
 from xfleet.xspace._captures import captures_in
 from xfleet.xspace._clock import CLAMPED, MAX_PS, PS_PER_MS, stray_events
 from xfleet.xspace._decode import decode_profile
@@ -15,9 +16,9 @@ from xfleet.xspace._model import (
     Plane,
     Profile,
     Times,
+    distinct_rows,
 )
 from xfleet.xspace._serialize import (
-    Additions,
     Column,
     LineOfRows,
     in_track_order,

@@ -14,7 +14,7 @@ LABELS = frozenset(
     "allocator_name cpu_op graph_type hlo_category hlo_module hlo_op program_id step_name".split()
 )
 # On the host, the others are on allocations too.
-DEVICE_LABELS = LABELS | {"level 0", "name", "tf_op"}
+DEVICE_LABELS = LABELS | {"level 0", "name", "scope", "tf_op"}
 DEVICE_LABELS |= {"Collective name", "Process Group Ranks", "dtype", "autograd_phase"}  # PyTorch's.
 
 

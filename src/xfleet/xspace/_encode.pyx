@@ -6,7 +6,7 @@ from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from libc.math cimport fabs, floor, llround
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
 from xfleet.xspace._wire cimport *
@@ -329,6 +329,39 @@ cdef class EventTable:
         if not 0 <= row < self.rows.size // (COLUMNS * 8):
             raise IndexError(row)
         return <const int64_t*>self.rows.data + row * COLUMNS
+
+
+def encoded_columns(
+    const int64_t[::1] start,
+    const int64_t[::1] duration,
+    const int32_t[::1] title,
+    const int64_t[::1] link,
+    const int64_t[:, ::1] ids,
+    list stats,
+):
+    """The field `events` of a line, with times in picoseconds.
+
+    A title has `stats`, and two `ids`: of its kind, and of the stat for an event's link, or 0.
+    """
+    if not start.shape[0] == duration.shape[0] == title.shape[0] == link.shape[0]:
+        raise ValueError("the columns differ in length")
+    cdef Buffer out = Buffer(), event = Buffer()
+    cdef Py_ssize_t row, at
+    cdef bytes shared
+    for row in range(start.shape[0]):
+        at = title[row]
+        if not (0 <= at < min(ids.shape[0], len(stats)) and ids.shape[1] == 2):
+            raise IndexError(at)
+        shared, event.size = stats[at], 0
+        event.put_field(EVENT_METADATA_ID, ids[at, 0])
+        event.put_field(EVENT_OFFSET, start[row])
+        event.put_field(EVENT_DURATION, duration[row])
+        if ids[at, 1] and link[row] >= 0:
+            event.put_stat(ids[at, 1], STAT_INT, link[row], NULL)
+        event.put(<const char*>shared, len(shared))
+        out.put_field(LINE_EVENT, event.size)
+        out.put(event.data, event.size)
+    return out.contents()
 
 
 def encoded_entries(const int64_t[::1] keys, list names, list besides):

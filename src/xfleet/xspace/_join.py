@@ -2,8 +2,10 @@
 
 import io
 from collections.abc import Container, Iterable
+from functools import partial
 from itertools import count
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from xfleet import BadInputError, limits
@@ -13,7 +15,6 @@ from xfleet.xspace._clock import MAX_PS
 from xfleet.xspace._decode import split_field
 from xfleet.xspace._encode import EventTable
 from xfleet.xspace._serialize import (
-    Additions,
     LineOfRows,
     in_track_order,
     rows_by_track,
@@ -87,7 +88,8 @@ class _JoinedPlane:
             LineOfRows(line.SerializeToString(), rows.get(track, none))
             for track, line in self._lines.values()
         )
-        write_plane(file, self._header.SerializeToString(), lines, self._events, Additions())
+        encode = partial(self._events.encoded_events, extra=np.empty(0, np.int64), extras=[])
+        write_plane(file, self._header.SerializeToString(), lines, encode)
 
     def _stat_id(self, key: int, name: bytes) -> int:
         if name not in self._stat_ids:

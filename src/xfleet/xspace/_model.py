@@ -26,6 +26,16 @@ METADATA_PLANE = "/host:metadata"  # Its dictionary of events holds the HLO modu
 ENVIRONMENT_PLANE = "Task Environment"
 
 
+def distinct_rows(*columns: NDArray[np.integer] | Mask) -> tuple[Times, Times]:
+    """The first row of each distinct combination, and which each row has. No value is below -1."""
+    key, size = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns:
+        if size * (radix := int(column.max(initial=0)) + 2) >= 2**62:
+            key, size = np.unique(key, return_inverse=True)[1], len(key)
+        key, size = key * radix + column + 1, size * radix
+    return np.unique(key, return_index=True, return_inverse=True)[1:]
+
+
 class Line(NamedTuple):
     id: int  # The display id, where there is one.
     name: str

@@ -1,7 +1,7 @@
-"""Writes an XSpace whose events are in an EventTable."""
+"""Writes the planes of an XSpace whose events are rows of a table."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from itertools import pairwise
@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet.protos.xplane_pb2 import XPlane, XSpace
-from xfleet.xspace._encode import EventTable
 from xfleet.xspace._model import Times
 
 _EVENTS_AT_A_TIME = 1 << 16
@@ -32,13 +31,6 @@ class LineOfRows(NamedTuple):
     rows: Times
 
 
-class Additions(NamedTuple):
-    """Further stats for some events: for each row of the table, one of `stats` or -1."""
-
-    of_row: Times = np.empty(0, np.int64)
-    stats: Sequence[bytes] = ()
-
-
 def in_track_order(columns: Times) -> Times:
     """The rows by track, then by time, and the longer of two that start together first."""
     return np.lexsort((-columns[Column.DURATION], columns[Column.START], columns[Column.TRACK]))
@@ -53,22 +45,19 @@ def rows_by_track(columns: Times, rows: Times) -> dict[int, Times]:
 
 
 def write_plane(
-    file: io.BytesIO,
-    header: bytes,
-    lines: Iterable[LineOfRows],
-    table: EventTable,
-    additions: Additions,
+    file: io.BytesIO, header: bytes, lines: Iterable[LineOfRows], encode: Callable[[Times], bytes]
 ) -> None:
-    """Appends one to a serialized XSpace. `header` is all of it but its lines."""
-    stats = list(additions.stats)
+    """Appends one to a serialized XSpace.
+
+    `header` is all of it but its lines, and `encode` gives the field `events` for some rows.
+    """
     with _field(file, XSpace.PLANES_FIELD_NUMBER):
         file.write(header)
         for line, rows in lines:
             with _field(file, XPlane.LINES_FIELD_NUMBER):
                 file.write(line)
                 for at in range(0, len(rows), _EVENTS_AT_A_TIME):
-                    some = np.ascontiguousarray(rows[at : at + _EVENTS_AT_A_TIME])
-                    file.write(table.encoded_events(some, additions.of_row, stats))
+                    file.write(encode(np.ascontiguousarray(rows[at : at + _EVENTS_AT_A_TIME])))
 
 
 @contextmanager

@@ -55,6 +55,11 @@ class Arguments:
             for at, (sizes, name) in enumerate(zip(self._dims, self._types, strict=False))
             if (dtype := _dtype_called(str(name))) and (shape := _sizes(sizes)) is not None
         }
+        self.has_types = bool(self._types) or not self._dims
+        """NVTX has only the shapes, among which a scalar and a flag look alike."""
+        if not self.has_types:
+            shapes = enumerate(map(_sizes, self._dims))
+            self.by_position = {at: Tensor(shape, "") for at, shape in shapes if shape}
         self.has_sparse = any(
             tensor.shape and all_strides.get(at) == [] for at, tensor in self.by_position.items()
         )

@@ -309,7 +309,7 @@ def cost_of(op: str, args: Arguments) -> Cost:
         if (formula := formula_of(op)[1]) and not args.has_sparse:
             cost = formula(args)
             if all(0 <= amount < 2**63 for amount in cost[:2] if amount):
-                return cost
+                return cost if args.has_types else Cost(cost.flops)
     except (LookupError, ValueError, ArithmeticError):
         pass
-    return Cost(dtype=next((tensor.dtype for tensor in args.tensors if tensor.shape), None))
+    return Cost(dtype=next((tensor.dtype for tensor in args.tensors if tensor.shape), "") or None)

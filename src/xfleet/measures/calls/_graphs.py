@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.measures._intervals import Rows, distinct_rows
+from xfleet.measures._intervals import Rows
 from xfleet.measures.calls._formulas import MATRIX_FAMILIES, Cost, Family
 from xfleet.measures.calls._host_calls import Call, Calls, HostCalls
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.runtimes._marks import UNKNOWN
-from xfleet.xspace import Kind, Kinds, Plane, Profile, Times
+from xfleet.xspace import Kind, Kinds, Plane, Profile, Times, distinct_rows
 
 
 class Graph(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from xfleet.measures._intervals import Rows, distinct_rows
+from xfleet.measures._intervals import Rows
 from xfleet.measures.calls._arguments import Arguments
 from xfleet.measures.calls._formulas import (
     MATRIX_FAMILIES,
@@ -23,7 +23,7 @@ from xfleet.measures.calls._formulas import (
 from xfleet.measures.calls._places import Nesting, Place, Places
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.runtimes._marks import UNKNOWN, Mark, serving_mark
-from xfleet.xspace import Mask, Plane, Times
+from xfleet.xspace import Mask, Plane, Times, distinct_rows
 
 _FAMILIES = [None, *Family]
 _NESTING_FAMILIES = [MATRIX_FAMILIES, *({f} for f in Family if f not in MATRIX_FAMILIES)]

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet import limits
-from xfleet.measures._intervals import Rows, distinct_rows
+from xfleet.measures._intervals import Rows
 from xfleet.measures.calls._host_calls import HostCalls
 from xfleet.measures.calls._places import Place
 from xfleet.measures.runtimes import _names as names
-from xfleet.xspace import HOST_PLANE
+from xfleet.xspace import HOST_PLANE, distinct_rows
 
 
 class Allocation(NamedTuple):

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xfleet.measures._intervals import Rows, distinct_rows
+from xfleet.measures._intervals import Rows
 from xfleet.measures._sweep import enclosing
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.runtimes._user_code import source_line
-from xfleet.xspace import MAX_PS, Kind, Mask, Plane, Times
+from xfleet.xspace import MAX_PS, Kind, Mask, Plane, Times, distinct_rows
 
 Around = NDArray[np.int32]  # For each event of a plane: the row of another, or -1.
 _DEEPEST_PATH = 64  # Of modules. A recursive one could make a path as long as the trace.
@@ -74,6 +74,7 @@ class Places:
     def __init__(self, nesting: Nesting) -> None:
         self._nesting, plane = nesting, nesting.plane
         ops = np.flatnonzero(nesting.is_op)
+        self._has_ops = len(ops) > 0
         self._sequence, self._forward_thread = np.full((2, len(plane)), -1)
         self._sequence[ops] = plane.integers(names.SEQUENCE_NUMBER, ops)
         self._forward_thread[ops] = plane.integers(names.FORWARD_THREAD, ops, 0)
@@ -106,7 +107,8 @@ class Places:
         """The distinct places of some events, and which each has."""
         columns = [column[rows] for column in (self._scope, self._source, self._phase)]
         first, which = distinct_rows(*columns)
-        texts, phases = list(self._texts), list(Phase)
+        # Only ops show which pass it is.
+        texts, phases = list(self._texts), [p if self._has_ops else None for p in Phase]
         found = zip(*(column[first].tolist() for column in columns), strict=True)
         return [Place(texts[a], texts[b], phases[c]) for a, b, c in found], which
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xfleet import thresholds
-from xfleet.measures._intervals import Rows, distinct_rows
+from xfleet.measures._intervals import Rows
 from xfleet.measures._roofline import Floats, Rates, at_peak, math_code
 from xfleet.measures.calls._formulas import (
     ELEMENTWISE_FAMILIES,
@@ -24,7 +24,7 @@ from xfleet.measures.ops._launches import Launches
 from xfleet.measures.ops._plane_ops import PlaneOps
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.runtimes._marks import DECODE
-from xfleet.xspace import Kinds, Mask, Times
+from xfleet.xspace import Kinds, Mask, Times, distinct_rows
 
 T = TypeVar("T")
 
@@ -106,7 +106,22 @@ def calls_on_gpu(
         context[launch >= 0] = np.where(np.less(sizes, 0), np.nan, sizes)[mark]
     start, end = gpu.spans(rows)
     times = gpu.durations(rows), end - start
-    return _added_up(gpu, rows, Calls(distinct, which, execution), *times, context, rates)
+    calls = _in_nvtx_scopes(Calls(distinct, which, execution), plane.kinds, plane.kind[rows])
+    return _added_up(gpu, rows, calls, *times, context, rates)
+
+
+def _in_nvtx_scopes(calls: Calls, kinds: Kinds, kind: NDArray[np.int32]) -> Calls:
+    """Nsight has no modules. Each kernel says which ranges were open at its launch."""
+    scopes = [each.signature.labels.get(names.NVTX_SCOPE) for each in kinds]
+    if not any(scopes):
+        return calls
+    first, which = distinct_rows(calls.which, kind)
+    pairs = ((calls.distinct[calls.which[at]], scopes[kind[at]]) for at in first.tolist())
+    placed = [
+        call._replace(place=call.place._replace(scope=str(scope))) if scope else call
+        for call, scope in pairs
+    ]
+    return Calls(placed, which, calls.execution)
 
 
 def _labelled_place(labels: Mapping[str, object]) -> Place:

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from xfleet.measures._intervals import Rows, distinct_rows
+from xfleet.measures._intervals import Rows
 from xfleet.measures._sweep import SpanType
 from xfleet.measures.calls._plane_calls import PlaneCalls
 from xfleet.measures.dependencies._graph import StepGraph
@@ -21,7 +21,7 @@ from xfleet.measures.steps._marked import marker_rows
 from xfleet.measures.steps._steps import EXECUTIONS, WHOLE_CAPTURE, Steps, outliers
 from xfleet.measures.time._activities import Timeline
 from xfleet.measures.time._plane_times import PlaneTimes
-from xfleet.xspace import MAX_PS, Times
+from xfleet.xspace import MAX_PS, Times, distinct_rows
 
 _MOST_BACKGROUND_THREADS = 16
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.measures._intervals import Intervals, Labelled, Rows, distinct_rows, distinct_times
+from xfleet.measures._intervals import Intervals, Labelled, Rows, distinct_times
 from xfleet.measures._search import counts_until
 from xfleet.measures.calls._plane_calls import PlaneCalls
 from xfleet.measures.dependencies._graph import Builder, Work
@@ -16,7 +16,7 @@ from xfleet.measures.ops._launches import Launches
 from xfleet.measures.ops._plane_ops import PlaneOps, innermost, rows_of_kinds, rows_of_line
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.steps._find import runs_by_module
-from xfleet.xspace import MAX_PS, PS_PER_MS, Mask, Times
+from xfleet.xspace import MAX_PS, PS_PER_MS, Mask, Times, distinct_rows
 
 UNLAUNCHED = -1  # The profile does not show that the thread launched it.
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.measures._intervals import Rows, distinct_rows
+from xfleet.measures._intervals import Rows
 from xfleet.measures.dependencies._graph import EARLIER, Builder
 from xfleet.measures.dependencies._issued import UNLAUNCHED, Ops
 from xfleet.measures.dependencies._thread import Host, Thread
 from xfleet.measures.time._activities import Activity
-from xfleet.xspace import PS_PER_MS, Mask, Times
+from xfleet.xspace import PS_PER_MS, Mask, Times, distinct_rows
 
 SLOP_PS = int(thresholds.TIMESTAMP_ERROR_MS * PS_PER_MS)
 LONGEST_LATENCY_PS = int(thresholds.LONGEST_LAUNCH_DELAY_MS * PS_PER_MS)

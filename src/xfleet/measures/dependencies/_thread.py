@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xfleet.measures._intervals import NO_SPANS, Labelled, Rows, distinct_rows, distinct_times
+from xfleet.measures._intervals import NO_SPANS, Labelled, Rows, distinct_times
 from xfleet.measures._search import counts_until
 from xfleet.measures._sweep import SpanType, enclosing
 from xfleet.measures.calls._plane_calls import PlaneCalls
@@ -15,7 +15,7 @@ from xfleet.measures.ops._classify import BUSY_ROLES, Op, OpTable, Role
 from xfleet.measures.ops._plane_ops import PlaneOps, innermost
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.time._activities import Activity, Timeline
-from xfleet.xspace import Line, Mask, Times
+from xfleet.xspace import Line, Mask, Times, distinct_rows
 
 _DEEPEST_PATH = 16  # Of annotations, and of ops.
 _BETWEEN_OPS = Work(Role.COMPUTE, activity=Activity.IN_PROGRAM)

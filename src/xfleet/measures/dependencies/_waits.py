@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xfleet import thresholds
-from xfleet.measures._intervals import Intervals, Labelled, Rows, distinct_rows
+from xfleet.measures._intervals import Intervals, Labelled, Rows
 from xfleet.measures.dependencies._graph import Builder, Work
 from xfleet.measures.dependencies._issued import UNLAUNCHED
 from xfleet.measures.dependencies._streams import (
@@ -20,7 +20,7 @@ from xfleet.measures.ops._classify import Role
 from xfleet.measures.ops._launches import Launches
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.time._activities import Activity
-from xfleet.xspace import MAX_PS, PS_PER_MS, Mask, Times
+from xfleet.xspace import MAX_PS, PS_PER_MS, Mask, Times, distinct_rows
 
 _USUAL_CALL_PS = int(thresholds.LONGEST_USUAL_CALL_MS * PS_PER_MS)
 _UNBLOCKED_LAUNCH_PS = int(thresholds.UNBLOCKED_LAUNCH_MS * PS_PER_MS)

@@ -229,7 +229,7 @@ class PlaneOps:
 
     @cached_property
     def main_line(self) -> Line | None:
-        """The thread that marks the steps, else one that calls programs, else the busiest."""
+        """The thread that marks the steps, else the process's first, a caller, or the busiest."""
         is_marker = (self.span_types == SpanType.MARKER) & ~self.is_aggregate
         is_call = np.array([names.framework_of(k.name) is not None for k in self.plane.kinds], bool)
 
@@ -241,7 +241,9 @@ class PlaneOps:
 
         users = [line for line in self.lines if not _is_runtimes(line)]
         first, end = np.array([(t.rows.start, t.rows.stop) for t in users]).reshape(-1, 2).T
-        priorities = [*zip(has_early(is_marker), has_early(is_call), end - first, strict=True)]
+        is_stated = [line.id == self.plane.stats.get(names.MAIN_THREAD) for line in users]
+        signs = has_early(is_marker), is_stated, has_early(is_call), end - first
+        priorities = [*zip(*signs, strict=True)]
         return users[priorities.index(max(priorities))] if users else None
 
     def _whole_events(self, stream: Line, edges: Times, tally: Times) -> Iterator[Segments]:

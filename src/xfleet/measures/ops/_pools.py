@@ -15,10 +15,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from xfleet import limits
-from xfleet.measures._intervals import Rows, distinct_rows
+from xfleet.measures._intervals import Rows
 from xfleet.measures.ops._classify import plain_host_op
 from xfleet.measures.runtimes import _names as names
-from xfleet.xspace import Kind, Kinds, Mask, Plane
+from xfleet.xspace import Kind, Kinds, Mask, Plane, distinct_rows
 
 _ID = "0x[0-9a-f]+|[0-9a-f]{8}[0-9a-f-]*|[0-9]+"  # An address, a hash or a number.
 _IN_ITS_PLACE = "<id>"

@@ -86,7 +86,7 @@ ALLOCATING_OP = re.compile(r"aten::(empty\w*|new_empty\w*|resize_\w*|_to_copy|cl
 COLLECTIVE_NAME, GROUP_RANKS, GROUP_SIZE = "Collective name", "Process Group Ranks", "Group size"
 ELEMENTS_IN, ELEMENTS_OUT = "In msg nelems", "Out msg nelems"
 GLOO_SPAN, GLOO_SEND, NCCL_SPAN = "gloo:", "gloo:send", "nccl:"
-PROFILER_OVERHEAD, NOT_OVERHEAD = "overhead", re.compile("Loading|Command Buffer Full|Compil")
+PROFILER_OVERHEAD, NOT_OVERHEAD = "overhead", re.compile("(?i)loading|buffer full|compil")
 FRAMEWORK_OP = re.compile("aten::")
 KNOWN_HOST_CATEGORY = _any_of(
     r"cpu_op|user_annotation|python_function|overhead|(\w+_)?(runtime|driver)|collective_comm",
@@ -114,6 +114,9 @@ OPTIMIZER_OP = _any_of(
 )
 # A weaker sign of the same, since clipping the gradients uses such kernels too.
 OPTIMIZER_KERNEL = _any_of(r"multi_tensor_apply|triton_for_fused|optimizer|adam", any_case=True)
+
+# What Nsight Systems' exports have besides.
+NVTX_SCOPE, MAIN_THREAD, WHOLE_GRAPH = "scope", "main_thread", re.compile(r"CUDA graph -?\d+$")
 
 # Calls of a GPU's runtime, anywhere in their name.
 GRAPH_LAUNCH, KERNEL_LAUNCH = re.compile("GraphLaunch"), re.compile(r"Launch\w*Kernel")
@@ -230,7 +233,7 @@ RUNTIME_SPAN = _any_of(
 )
 COMPILING_SPAN = _any_of(
     r"backend_compile\w*|lower_sharding_computation|trace_to_jaxpr\w*|XlaCompiler::Compile\w*",
-    r"tf\.function-graph_building",
+    r"tf\.function-graph_building|XlaCompile",
     DYNAMO_SPAN.pattern,
 )
 EXECUTING_SPAN = _any_of(
@@ -443,7 +446,7 @@ def stated_scope(kind: Kind, of_hlo: str | None) -> str | None:
     stated = str(kind.label(TF_OP_STAT) or "")
     if stated and not stated.startswith("XlaModule"):
         return re.sub(r":\w*$", "", stated) or of_hlo
-    return of_hlo or str(kind.label("name") or "") or None
+    return of_hlo or str(kind.label("name") or kind.label(NVTX_SCOPE) or "") or None
 
 
 def stated_source(kind: Kind) -> str | None:
