@@ -8,10 +8,12 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from tests.support import nsight
 from xfleet.nodes import frame_record
 from xfleet.nodes._records import split_records
 from xfleet.protos.node_pb2 import NodeDef
@@ -37,6 +39,12 @@ def cached(name: str, build: Callable[[Path], object]) -> Path:
         build(unfinished := CACHE / f"unfinished-{name}")
         unfinished.rename(path)
     return path
+
+
+def nsight_export(megabytes: int, processes: int) -> Path:
+    """A real recording of a training step, with PyTorch's ops, repeated in time."""
+    build = partial(nsight.lengthened, size=megabytes * MB, processes=processes)
+    return cached(f"nsight-{megabytes}-{processes}.sqlite", build)
 
 
 def profile(shape: str, megabytes: int | None = None) -> Path:

@@ -93,6 +93,7 @@ def _priced(run: Run, finding: Finding) -> Finding:
     share = round(kind.share_of(finding.cost_ms or 0), 6) if kind else None
     facts: dict[str, Any] = {"run": run.name, "cost_ms": cost, "gain_ms": gain, "share": share}
     evidence = {**facts, "framework": run.framework, "hosts": finding.hosts or None}
+    evidence["profiler"] = run.profiler
     if kind:
         evidence |= {"step_name": kind.name, "run_steps": kind.count, "overall_ms": kind.overall_ms}
         evidence |= {"is_serving": kind.is_serving or None}

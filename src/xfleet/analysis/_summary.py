@@ -73,6 +73,7 @@ class Summary(NamedTuple):
     peak_bytes: int  # On the fullest.
     programs: dict[str, ProgramSize]  # That ran, the largest first.
     conclusion: Conclusion | None
+    profiler: str | None = None
 
 
 def summarize(run: Run) -> Summary:
@@ -90,6 +91,7 @@ def summarize(run: Run) -> Summary:
         peak_bytes=max((device.peak_bytes or 0 for device in run.trusted_devices), default=0),
         programs=dict(sorted(programs.items(), key=lambda item: (-item[1].instructions, item[0]))),
         conclusion=conclusion(run),
+        profiler=run.profiler,
     )
 
 

@@ -125,7 +125,8 @@ def _say_what_is_lacking(
     findings = results.findings(names)
     for name in names:
         lacks = {what for finding in findings[name] for what in finding.evidence.get("lacks", ())}
-        advice = how_to_record([*lacks & {"stacks", "capture"}])
+        profiler = next((finding.evidence.get("profiler") for finding in findings[name]), None)
+        advice = how_to_record([*lacks & {"stacks", "capture"}], profiler)
         of_run = f" of {name}" if is_one_of_many else ""
         say(f"The profiles{of_run} give no {by} for any op. {advice}".strip())
 

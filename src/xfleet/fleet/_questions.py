@@ -286,7 +286,8 @@ def _diff_by_call(results: Results, before: Summary, after: Summary) -> Diff:
 
 
 def _has_no_steps(run: Summary) -> str:
-    return f"{run.name} has no steps to compare. {wording.how_to_mark_steps(run.framework)[:-1]}"
+    advice = wording.how_to_mark_steps(run.framework, run.profiler)
+    return f"{run.name} has no steps to compare. {advice[:-1]}"
 
 
 def _require_step(before: Summary, after: Summary, step: str | None) -> None:

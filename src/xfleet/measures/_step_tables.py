@@ -250,7 +250,7 @@ def _step_parts(measures: Measures) -> Iterator[Columns]:
 
 STEP_PARTS = Table(
     name="step_parts",
-    version=3,
+    version=4,
     row="A part of a step's period, on a device. The parts add up to it",
     columns=[
         DEVICE,

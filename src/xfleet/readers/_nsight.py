@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xfleet import BadInputError, limits
+from xfleet import BadInputError, limits, thresholds
 from xfleet.readers import _nsight_tables as tables
 from xfleet.readers._nsight_tables import ID_MASK, STREAM_BITS, Export
 from xfleet.readers._nvtx import BESIDE_THREAD, Ranges
@@ -28,6 +28,7 @@ _LINK = "correlation_id"
 _LOST_EVENTS = "profiler error: Nsight Systems could not process some events, and dropped them"
 _API_VERSION = re.compile(r"(_v\d+|_ptsz|_ptds)+$")
 _GRAPH_LAUNCH, _LAUNCH = re.compile("GraphLaunch"), re.compile(r"LaunchKernel|GraphLaunch")
+_FETCH = re.compile("^Memcpy DtoH")
 _BACKWARD_THREAD = "pt_autograd"  # The start of its name.
 _KERNEL_COLUMNS = """demangledName shortName gridX gridY gridZ blockX blockY blockZ
     registersPerThread staticSharedMemory dynamicSharedMemory""".split()
@@ -97,6 +98,12 @@ class _Process:
         has_launches = calls.is_named(_LAUNCH).any()
 
         parts = [_Titled(ranges.events, [*ranges.titles()]), calls]
+        if ranges.runs_xla:
+            fetches = work.events.take(work.is_named(_FETCH))
+            thread = np.append(calls.events.track, ABSENT)[_launch_of(fetches, calls.events)]
+            ran = work.events.take(kernels)._replace(track=launches.track)
+            waits = _waits_for_results(fetches._replace(track=thread), ran, parts)
+            parts.append(_Titled(waits, [Title("wait for a result (inferred)", "runtime")]))
         del calls, ranges, launches, launch, kernels
         threads = np.concatenate([np.unique(part.events.track) for part in parts])
         parts += self._overheads(threads)
@@ -189,6 +196,31 @@ def _launch_of(work: Events, calls: Events) -> Times:
     ids = np.append(calls.link[order[:-1]], ABSENT)
     at = np.searchsorted(ids[:-1], work.link)
     return np.where((ids[at] == work.link) & (work.link != ABSENT), order[at], -1)
+
+
+def _waits_for_results(fetches: Events, kernels: Events, host: Sequence[_Titled]) -> Events:
+    """JAX waits in no call of CUDA's. Another thread copies the result as its kernel ends.
+
+    The thread that launched the kernel has waited, if it shows nothing from before then until after
+    the copy. The tracks of `fetches` and `kernels` are the threads that launched them.
+    """
+    prompt_ns, waits = thresholds.PROMPT_WAKE_MS * 1e6, []
+    kernels = kernels.take(np.argsort(kernels.end))
+    last = np.searchsorted(kernels.end, fetches.start, "right") - 1
+    fetches, kernels = fetches.take(last >= 0), kernels.take(last[last >= 0])
+    is_awaited = (fetches.start - kernels.end < 2 * prompt_ns) & (fetches.track != kernels.track)
+    for thread in np.unique(kernels.track[is_awaited]).tolist():
+        own = (part.events.take(part.events.track == thread) for part in host)
+        moments = np.sort(np.concatenate([times for events in own for times in events[:2]]))
+        chosen = is_awaited & (kernels.track == thread)
+        at, copied = np.searchsorted(moments, kernels.end[chosen]), fetches.end[chosen]
+        woke = np.append(moments, copied.max())[at]
+        is_silent = (woke >= copied) & (at > 0)
+        at, first = np.unique(at[is_silent], return_index=True)
+        end = np.where(woke - copied < prompt_ns, woke, copied)[is_silent][first]
+        track, title, link = (np.full(len(at), value) for value in (thread, 0, ABSENT))
+        waits.append(Events(moments[at - 1], end, track, title.astype(np.int32), link))
+    return Events.joined(waits)
 
 
 def _stream(track: int) -> tuple[int, str]:

@@ -149,7 +149,7 @@ class Export:
         return {thread: texts[key] for thread, key in ids.items() if key in texts}
 
     def strings(self, ids: Collection[int]) -> dict[int, str]:
-        wanted, found = sorted(ids) if self._has_strings else [], {}
+        wanted, found = sorted(ids) if self._has_strings else [], dict[int, str]()
         for at in range(0, len(wanted), _IDS_AT_A_TIME):
             some = ", ".join(map(str, wanted[at : at + _IDS_AT_A_TIME]))
             sql = f"SELECT id, CAST(value AS TEXT) FROM StringIds WHERE id IN ({some})"

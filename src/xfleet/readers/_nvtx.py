@@ -35,7 +35,7 @@ class _Is(IntEnum):
     STEP_MARK = 2
     XLA_MODULE = 3
     XLA_OP = 4
-    RUNTIME = 5  # NCCL's calls, and the rest of XLA's.
+    RUNTIME = 5  # NCCL's calls, the rest of XLA's ranges, and the parts of ops.
     INSTANT = 6
 
 
@@ -57,6 +57,8 @@ class Ranges:
         is_apart = np.array([each.form == START_END for each in ranges], bool)
         events.track[(is_apart & (self._is != _Is.STEP_MARK))[events.title]] += BESIDE_THREAD
         events.sort()
+        self._is[self._parts_of_ops()] = _Is.RUNTIME
+        self.runs_xla = _Is.XLA_MODULE in self._is
         self._nodes = {
             each.name.removeprefix(_BACKWARD_NODE)
             for each in ranges
@@ -76,6 +78,13 @@ class Ranges:
                 name, stats["details"] = found.groups()
             category = _CATEGORIES.get(role, "runtime")
             yield Title(name or "(no name)", category, "Sequence number", stats)
+
+    def _parts_of_ops(self) -> Mask:
+        """A library's ranges that are mostly inside PyTorch's ops, such as `cub::DeviceScan`."""
+        is_library = np.array([each.is_of_a_library for each in self._ranges], bool)
+        ranges = self.events.take((is_library & (self._is == _Is.ANNOTATION))[self.events.title])
+        votes = np.where(self._title_at(ranges, self._is == _Is.OP) >= 0, 1, -1)
+        return np.bincount(ranges.title, votes, len(self._ranges)) > 0
 
     def _step_marks(self, launches: Times) -> Iterator[int]:
         """`step` may be only the optimizer's, and `batch` its loading. A mark holds the work."""
@@ -125,15 +134,9 @@ class Ranges:
         return stats
 
     def _ops(self, launches: Events, kernels: Times, is_users: Mask) -> Times:
-        """The innermost range, unless it is a library's inside an op, or a part of the job."""
+        """The innermost range, unless that is a whole part of the job."""
         is_op = self._is == _Is.OP
-        is_default = np.array([not each.is_of_a_library for each in self._ranges], bool)
-        pytorchs = self._title_at(launches, is_op)
-        op = np.where(
-            pytorchs < 0,
-            self._title_at(launches, is_users),
-            self._title_at(launches, is_op | (is_users & is_default)),
-        )
+        pytorchs, op = (self._title_at(launches, each) for each in (is_op, is_op | is_users))
         is_direct, size = (kernels >= 0) & (op >= 0), len(self._ranges)
         pairs = np.unique(kernels[is_direct] * size + op[is_direct])
         distinct_kernels = np.bincount(pairs % max(size, 1), minlength=size)
@@ -147,7 +150,8 @@ class Ranges:
         scopes = self.events.take((is_users & ~self._named(_NO_SCOPE.match))[self.events.title])
         paths = Numbering[tuple[int, ...]]({(): 0})
         path_of, stack, thread = [], list[tuple[int, tuple[int, ...]]](), None
-        for start, end, track, title in zip(*map(memoryview, scopes[:4]), strict=True):
+        columns = scopes.start.data, scopes.end.data, scopes.track.data, scopes.title.data
+        for start, end, track, title in zip(*columns, strict=True):
             while stack and (track != thread or stack[-1][0] <= start):
                 stack.pop()
             path, thread = (*(stack[-1][1] if stack else ()), title)[:_DEEPEST_SCOPE], track

@@ -138,7 +138,7 @@ def _findings(run: Run) -> Iterator[dict[str, Any]]:
 
 FINDINGS = _table(
     "findings",
-    8,
+    9,
     "Something that slows a run down, or a reason to doubt that",
     _findings,
     [
@@ -275,7 +275,7 @@ def _summary(run: Run) -> Iterator[dict[str, bytes]]:
 
 SUMMARIES = _table(
     "summaries",
-    4,
+    5,
     "What the questions and the report need of a run, as MessagePack",
     _summary,
     [

@@ -124,10 +124,12 @@ class Loader:
 
 
 def _host(entry: InputEntry) -> model.Host:
-    world_size, rank = (
-        (entry.header.world_size, entry.header.rank) if entry.header else (None, None)
+    if not (header := entry.header):
+        return model.Host(str(entry.host), entry.wall_clock_ns)
+    profiler = "nsight" if header.processes else None
+    return model.Host(
+        str(entry.host), entry.wall_clock_ns, header.world_size, header.rank, profiler
     )
-    return model.Host(str(entry.host), entry.wall_clock_ns, world_size, rank)
 
 
 def _fault_in(problem: str) -> Fault:

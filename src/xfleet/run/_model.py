@@ -40,6 +40,7 @@ class Host(NamedTuple):
     wall_clock_ns: int | None = None  # Of its time zero.
     world_size: int | None = None  # How many ranks it says that its job has.
     rank: int | None = None
+    profiler: str | None = None  # `nsight`, or None for its framework's own.
 
 
 class Worker(NamedTuple):
@@ -406,6 +407,10 @@ class Run:
     @property
     def fullest_device(self) -> Device | None:
         return fullest(self.devices)
+
+    @property
+    def profiler(self) -> str | None:
+        return next(filter(None, (host.profiler for host in self.hosts)), None)
 
     @property
     def framework(self) -> str | None:

@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 from xfleet import thresholds
 from xfleet.analysis import Evidence, Finding
 
-Advice = str | dict[str | None, str]  # By framework, where None stands for any other.
+Advice = str | dict[str | None, str]  # By profiler or framework. None is any other.
 
 _TF_DATA = (
     "End the `tf.data` pipeline with `prefetch(tf.data.AUTOTUNE)`, give `map` "
     "`num_parallel_calls`, and `cache` what does not change."
 )
 _MARK_STEPS: Advice = {
+    "nsight": "Put an NVTX range such as `step 7` around each step, or name your own with "
+    "`--step_marker`.",
     "jax": "Wrap each step in `jax.profiler.StepTraceAnnotation`.",
     "keras": "Profile with the TensorBoard callback, or wrap each step in "
     "`tf.profiler.experimental.Trace`.",
@@ -78,6 +80,7 @@ _ADVICE: dict[str, Advice] = {
         None: "Fetch results and wait for other hosts less often, so that the host runs ahead.",
     },
     "untraced": {
+        "nsight": "Put NVTX ranges around the code between launches, to see what runs.",
         "jax": "Wrap the code around the step in `jax.profiler.TraceAnnotation`, or record with "
         "`python_tracer_level=1`, to see what runs.",
         "tensorflow": "Wrap the code around the step in `tf.profiler.experimental.Trace`, or "
@@ -133,6 +136,7 @@ _ADVICE: dict[str, Advice] = {
     "suggest, as a sparse product does.",
     "replay_misfit": "Look at the gaps in its timeline: another process may use the device, or the "
     "profile may lack some of the work.",
+    "hidden_waits": "Record with `jax.profiler` too, which shows them.",
     "whole_graphs": "Record with `nsys profile --cuda-graph-trace node`.",
     "unmatched_capture": "Use the capture trace of this very model and build.",
     "marker_not_found": "Check the pattern against the names in its trace.",
@@ -366,18 +370,22 @@ _BY_EVIDENCE: dict[str, Callable[[Evidence], str | None]] = {
 
 def advice_for(finding: Finding) -> str:
     lacks = finding.evidence.get("lacks", ()) if finding.kind == "op" else ()
-    return f"{_remedy(finding)} {how_to_record(lacks)}".strip()
+    return f"{_remedy(finding)} {how_to_record(lacks, finding.evidence.get('profiler'))}".strip()
 
 
-def how_to_record(lacks: Sequence[str]) -> str:
+def how_to_record(lacks: Sequence[str], profiler: str | None) -> str:
     """For a profile that lacks `shapes`, `stacks`, the `capture` of its graphs, or `peaks`."""
+    if profiler == "nsight":  # It has no stacks, and nothing gives a graph's kernels their ops.
+        lacks = [each for each in lacks if each in ("shapes", "peaks")]
     if "capture" in lacks:
         return (
             "A graph's kernels have no ops, shapes or modules. For those, put a whole capture "
             "trace beside this one, or label them with `mark_kernels`."
         )
     options = {
-        "shapes": "`record_shapes=True` for FLOPs and rates",
+        "shapes": "`emit_nvtx(record_shapes=True)` for the shapes and FLOPs of PyTorch's ops"
+        if profiler == "nsight"
+        else "`record_shapes=True` for FLOPs and rates",
         "stacks": "`with_stack=True` for modules and lines",
     }
     wanted = [option for what, option in options.items() if what in lacks]
@@ -403,7 +411,8 @@ def _remedy(finding: Finding) -> str:
     is_about_many = finding.reason == "all_ops" and finding.kind not in ("slow_host", "slow_device")
     if finding.reason not in _ADVICE or is_about_many:
         return _BY_KIND[finding.kind]
-    return _for_framework(_ADVICE[finding.reason], evidence.get("framework"))
+    setting = evidence.get("framework"), evidence.get("profiler")
+    return _for_framework(_ADVICE[finding.reason], *setting)
 
 
 def how_to_settle(finding: Finding) -> str:
@@ -412,12 +421,12 @@ def how_to_settle(finding: Finding) -> str:
     return _for_framework(_ADVICE[why], None) if why else finding.advice
 
 
-def how_to_mark_steps(framework: str | None) -> str:
-    return _for_framework(_MARK_STEPS, framework)
+def how_to_mark_steps(framework: str | None, profiler: str | None) -> str:
+    return _for_framework(_MARK_STEPS, framework, profiler)
 
 
-def _for_framework(advice: Advice, framework: str | None) -> str:
+def _for_framework(advice: Advice, framework: str | None, profiler: str | None = None) -> str:
     if isinstance(advice, str):
         return advice
-    closest = [framework, "tensorflow" if framework == "keras" else None, None]
-    return next(advice[each] for each in closest if each in advice)
+    closest = filter(None, [profiler, framework, framework == "keras" and "tensorflow"])
+    return next(advice[each] for each in (*closest, None) if each in advice)

@@ -94,7 +94,7 @@ def blind_spots(summary: Summary, findings: Sequence[Finding]) -> Iterator[tuple
             yield 100 * share, f"{summary.name}: {how_to_settle(finding)}"
     remedies = {
         "one_host": RECORD_ALL_HOSTS,
-        "no_steps": how_to_mark_steps(summary.framework),
+        "no_steps": how_to_mark_steps(summary.framework, summary.profiler),
         "no_sound_profile": RECORD_AGAIN,
     }
     if summary.conclusion and summary.conclusion.reason in remedies:

@@ -173,7 +173,8 @@ def setup_sentences(baseline: Summary, run: Summary) -> Iterator[str]:
 
     if _workers(baseline) != _workers(run):
         yield f"The workers differ: {against(_workers(run), _workers(baseline))}."
-    elif others := sorted(set(run.hosts).difference(baseline.hosts)):
+    # An export's hosts are named after its file, which says nothing of where it ran.
+    elif not run.profiler and (others := sorted(set(run.hosts).difference(baseline.hosts))):
         yield f"{run.name} ran on {listed(others)}, and {baseline.name} did not."
 
     less, more = sorted([baseline.peak_bytes, run.peak_bytes])

@@ -1,5 +1,6 @@
 """What a fix would gain, what a replay cannot tell, and what a fix did gain."""
 
+import re
 from collections.abc import Iterator
 
 from xfleet import thresholds
@@ -116,7 +117,8 @@ def together_sentence(name: str, findings: int, gain_ms: float) -> str:
 
 
 def _step(name: str) -> str:
-    return "the capture" if name == WHOLE_CAPTURE else f"a {step_called(name)}"
+    article = "an" if re.match(r"`[aeio]", called := step_called(name), re.IGNORECASE) else "a"
+    return "the capture" if name == WHOLE_CAPTURE else f"{article} {called}"
 
 
 def prediction_sentences(

@@ -117,6 +117,7 @@ OPTIMIZER_KERNEL = _any_of(r"multi_tensor_apply|triton_for_fused|optimizer|adam"
 
 # What Nsight Systems' exports have besides.
 NVTX_SCOPE, MAIN_THREAD, WHOLE_GRAPH = "scope", "main_thread", re.compile(r"CUDA graph -?\d+$")
+NVTX_XLA_MODULE = "XlaModule"
 
 # Calls of a GPU's runtime, anywhere in their name.
 GRAPH_LAUNCH, KERNEL_LAUNCH = re.compile("GraphLaunch"), re.compile(r"Launch\w*Kernel")
@@ -243,7 +244,7 @@ EXECUTING_SPAN = _any_of(
 LAUNCHING_SPAN = _any_of(r"^(Pjit|Pmap)Function\(", r"Executable::Execute", r"^ExecuteReplicated")
 FETCHING_SPAN = _any_of(
     r"^np\.asarray\(|^ArrayImpl\.|::(Await|BlockHostUntil|ToLiteral)",
-    r"^(cuda|cu|hip)\w+Synchronize$|\bblock_until_ready$",
+    r"^(cuda|cu|hip)\w+Synchronize$|\bblock_until_ready$|^wait for a result \(inferred\)$",
 )
 PROFILER_FRAME = re.compile(
     r"torch/(profiler/profiler|autograd/profiler)\.py\(\d+\): (st|_transit)"
@@ -272,6 +273,12 @@ SURE_INPUT_WORD = _words(_SURE_INPUT)
 INPUT_WORD = _words(f"{_SURE_INPUT} inputs? fetch read next")
 TRAINING = _words(r"(pre|re|p)?train\w*")
 CHECKPOINT_WORD = _words(r"checkpoint\w* ckpt save saving")
+# FSDP names its spans after modules, and activations are checkpointed to save memory.
+MISLEADING_WORDS = _any_of(
+    r"^FSDP::.*|checkpoint_?(wrap|function)|(activation|gradient)\w?[ _]?checkpoint",
+    r"torch\.utils\.checkpoint.*",
+    any_case=True,
+)
 # Other things are saved too, as in `save_predictions`.
 SURE_CHECKPOINT = _any_of(
     SAVING_SPAN.pattern, r"(?i:checkpoint|ckpt|save_?(model|state|weights|params|pretrained))"

@@ -136,8 +136,8 @@ class HostSpans:
         def matches(kind: int) -> bool:
             if frame := self._frames[kind]:
                 return frame.type == SpanType.PYTHON and bool(search(frame.function))
-            is_annotation = self._types[kind] == SpanType.ANNOTATION
-            return bool(is_annotation and search(self._kinds[kind].name))
+            name, is_annotation = self._kinds[kind].name, self._types[kind] == SpanType.ANNOTATION
+            return bool(is_annotation and search(names.MISLEADING_WORDS.sub("", name)))
 
         plane = self._host.plane
         rows = rows_of_kinds(plane, self._chosen_on_main(matches), self._main)
