@@ -141,6 +141,8 @@ class Capture:
         self.doubts += pytorch.doubts
         workers, self.memory = self.main.workers, pytorch.memory(ops)
         self.calls = dict(pytorch.calls(ops, workers, launches, peaks))
+        del pytorch
+        _release_memory(every)
         self.devices = [
             *describe_devices(self.planes, self.main.planes, workers, peaks, self.memory)
         ]
@@ -151,7 +153,7 @@ class Capture:
             for layer in self.layers
             for graph in step_graphs(layer.planes, layer.with_steps, driver, launches, self.calls)
         ]
-        del timeline, launches, pytorch, driver
+        del timeline, launches, driver
         _release_memory(ops.values())
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xfleet import BadInputError, limits, thresholds
+from xfleet import BadInputError, heap, limits, thresholds
 from xfleet.readers import _nsight_tables as tables
 from xfleet.readers._nsight_tables import ID_MASK, STREAM_BITS, Export
 from xfleet.readers._nvtx import BESIDE_THREAD, Ranges
@@ -67,6 +67,7 @@ def read_nsight(export: Export, which: int | None, threads: int = 1) -> Profile:
         (process := _Process(export, key, zero)).add_to(space)
         warnings += process.warnings
     profile = decode_profile(space.serialized(), threads=threads)
+    heap.release()
     profile.warnings += warnings
     profile.machine = export.machine()
     return profile

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from xfleet import heap
 from xfleet.protos.xplane_pb2 import XEvent, XEventMetadata, XLine, XPlane
 from xfleet.xspace._encode import EventTable, encoded_columns, encoded_entries
 from xfleet.xspace._model import Mask, Times
 from xfleet.xspace._serialize import LineOfRows, write_plane
+
+_MANY_EVENTS = 500_000
 
 
 class Title(NamedTuple):
@@ -38,7 +41,10 @@ class Events(NamedTuple):
         none = np.empty(0, np.int64)
         columns = [*zip(cls(none, none, none, none.astype(np.int32), none), *parts, strict=True)]
         parts.clear()
-        return cls._make([np.concatenate(columns.pop(0)) for _ in cls._fields])
+        joined = cls._make([np.concatenate(columns.pop(0)) for _ in cls._fields])
+        if len(joined.start) > _MANY_EVENTS:
+            heap.release()
+        return joined
 
     def take(self, rows: Times | Mask) -> "Events":
         return Events._make(column[rows] for column in self)

@@ -1,6 +1,5 @@
 """Where in the model a PyTorch host's events come from: their module, line and phase."""
 
-from collections import Counter, defaultdict
 from collections.abc import Callable
 from enum import StrEnum
 from functools import cached_property
@@ -13,7 +12,7 @@ from xfleet.measures._intervals import Rows
 from xfleet.measures._sweep import enclosing
 from xfleet.measures.runtimes import _names as names
 from xfleet.measures.runtimes._user_code import source_line
-from xfleet.xspace import MAX_PS, Kind, Mask, Plane, Times, distinct_rows
+from xfleet.xspace import MAX_PS, Kind, Mask, Plane, distinct_rows
 
 Around = NDArray[np.int32]  # For each event of a plane: the row of another, or -1.
 _DEEPEST_PATH = 64  # Of modules. A recursive one could make a path as long as the trace.
@@ -75,9 +74,11 @@ class Places:
         self._nesting, plane = nesting, nesting.plane
         ops = np.flatnonzero(nesting.is_op)
         self._has_ops = len(ops) > 0
-        self._sequence, self._forward_thread = np.full((2, len(plane)), -1)
+        self._sequence = np.full(len(plane), -1)
+        self._forward_thread = np.full(len(plane), -1, np.int32)
         self._sequence[ops] = plane.integers(names.SEQUENCE_NUMBER, ops)
-        self._forward_thread[ops] = plane.integers(names.FORWARD_THREAD, ops, 0)
+        self._forward_thread[ops] = plane.integers(names.FORWARD_THREAD, ops, 0).clip(0, 2**31 - 1)
+        del ops
         # A node of the backward pass. Those that only add up gradients have no forward op.
         self._is_node = (self._forward_thread > 0) | nesting.named(names.UNNUMBERED_NODE.match)
         self._node = nesting.at_or_around(self._is_node)
@@ -91,17 +92,18 @@ class Places:
         forward = self._forward_ops()[self._node[is_backward]]
         scope[is_backward] = np.where(forward >= 0, scope[forward], 0)
         source[is_backward] = np.where(forward >= 0, source[forward], source[is_backward])
+        del self._sequence, self._forward_thread, forward
         phases = {
             Phase.RECOMPUTE: is_recomputed,
             Phase.BACKWARD: is_backward,
             Phase.OPTIMIZER: self._updating() & (scope == 0),
         }
         codes = [*map(list(Phase).index, phases)]  # The rest is forward, which is 0.
-        self._phase = np.select([*phases.values()], codes).astype(np.int8)
+        self._phase = np.select([*phases.values()], [*map(np.int8, codes)], np.int8(0))
         self._scope, self._source = scope, source  # Numbers of texts, where 0 is none.
         self.cut_short = self._cut_short(np.flatnonzero(is_recomputed & nesting.is_op))
         """The ops in which checkpointing stops, as soon as it has the last tensor that it needs."""
-        del self._sequence, self._forward_thread, self._node
+        del self._node
 
     def of(self, rows: Rows) -> tuple[list[Place], Rows]:
         """The distinct places of some events, and which each has."""
@@ -119,8 +121,10 @@ class Places:
         """In a backward node, the frames that called `backward` say nothing."""
         plane = self._nesting.plane
         lines = np.array([self._number(source_line(kind.name)) for kind in plane.kinds], np.int32)
-        frame = self._nesting.around(lines[plane.kind] > 0)
-        source: Around = np.where(frame > self._node, lines[plane.kind[frame]], 0)
+        source: Around = np.zeros(len(plane), np.int32)
+        if lines.any():
+            frame = self._nesting.around(lines[plane.kind] > 0)
+            source = np.where(frame > self._node, lines[plane.kind[frame]], 0)
         if names.CALL_STACK in plane.stat_names.values():  # Before 2022, each op had its stack.
             stacks, which = plane.texts(names.CALL_STACK, np.arange(len(plane)))
             nearest = (next(filter(None, map(source_line, s.split(";"))), None) for s in stacks)
@@ -133,6 +137,8 @@ class Places:
         """A module that is run again lacks its callers, so it takes those of its first call."""
         nesting, kind = self._nesting, self._nesting.plane.kind
         is_module = nesting.named(lambda name: name.startswith(names.MODULE_FRAME))
+        if not is_module.any():
+            return np.zeros(len(kind), np.int32), source
         module, spans = nesting.around(is_module), np.flatnonzero(is_module)
         module[module < self._node] = -1
         paths: dict[int, tuple[str, ...]] = {-1: ()}
@@ -166,38 +172,47 @@ class Places:
         step = self._nesting.at_or_around(self._nesting.named(names.OPTIMIZER_STEP.match))
         is_inside, nodes = step >= 0, np.append(np.sort(start[self._is_node]), MAX_PS)
         next_node = nodes[np.searchsorted(nodes[:-1], start[is_inside])]
-        is_inside[is_inside] = next_node >= (start + duration)[step[is_inside]]
+        is_inside[is_inside] = next_node >= start[step[is_inside]] + duration[step[is_inside]]
         return is_inside
 
     def _cut_short(self, recomputed: Rows) -> Rows:
         plane, node = self._nesting.plane, self._node[recomputed]
         last_start = np.zeros(len(plane), np.int64)
         np.maximum.at(last_start, node, plane.start_ps[recomputed])
-        is_last = (plane.start_ps + plane.duration_ps)[recomputed] > last_start[node]
+        is_last = plane.start_ps[recomputed] + plane.duration_ps[recomputed] > last_start[node]
         runs_to_its_end = self._nesting.named(names.REENTRANT_NODE.search)[node]
         return recomputed[is_last & ~runs_to_its_end]
 
-    def _forward_ops(self) -> Times:
+    def _forward_ops(self) -> Around:
         """For each backward node, the last op with its sequence number, or -1.
 
         Each thread counts on its own, and a node names its thread by a number that no event has.
         """
-        plane, forward = self._nesting.plane, np.full(len(self._node), -1)
-        ops = np.flatnonzero(self._records_gradient)
-        threads: dict[int, dict[int, int]] = defaultdict(dict)
-        columns = plane.line_of(ops), self._sequence[ops], ops
-        for line, number, row in zip(*(column.tolist() for column in columns), strict=True):
-            threads[line][number] = row
+        forward, ops = (
+            np.full(len(self._node), -1, np.int32),
+            np.flatnonzero(self._records_gradient),
+        )
+        new_thread = np.flatnonzero(np.diff(self._nesting.plane.line_of(ops))) + 1
+        threads = [
+            own[np.argsort(self._sequence[own], kind="stable")]
+            for own in np.split(ops, new_thread[:_MOST_THREADS])[:_MOST_THREADS]
+        ]
+
+        def last_with_number(thread: Rows, nodes: Rows) -> Rows:
+            numbers = self._sequence[nodes]
+            last = thread[np.searchsorted(self._sequence[thread], numbers, "right") - 1]
+            return np.where(self._sequence[last] == numbers, last, -1)
+
+        def likeness(thread: Rows, nodes: Rows) -> int:
+            pairs = zip(nodes.tolist(), last_with_number(thread, nodes).tolist(), strict=True)
+            return sum(self._likeness(node, op) for node, op in pairs if op >= 0)
+
         nodes = np.flatnonzero((self._forward_thread > 0) & (self._sequence >= 0))
-        for counter in np.unique(self._forward_thread[nodes])[:_MOST_THREADS] if threads else ():
+        for counter in np.unique(self._forward_thread[nodes])[:_MOST_THREADS] if len(ops) else ():
             own = nodes[self._forward_thread[nodes] == counter]
-            voters, votes = own[:: len(own) // _VOTERS + 1].tolist(), Counter[int]()
-            for line, by_number in list(threads.items())[:_MOST_THREADS]:
-                pairs = ((node, by_number.get(int(self._sequence[node]))) for node in voters)
-                votes[line] = sum(self._likeness(n, op) for n, op in pairs if op is not None)
-            ((line, likeness),) = votes.most_common(1)
-            if likeness:
-                forward[own] = [threads[line].get(n, -1) for n in self._sequence[own].tolist()]
+            votes = [likeness(thread, own[:: len(own) // _VOTERS + 1]) for thread in threads]
+            if max(votes):
+                forward[own] = last_with_number(threads[votes.index(max(votes))], own)
         return forward
 
     def _likeness(self, node: int, op: int) -> int:

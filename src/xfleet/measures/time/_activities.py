@@ -96,7 +96,11 @@ def host_timeline(
     if host is None:
         return Timeline(_TIME_ZERO, np.zeros(1, np.int32), [Doing(Activity.UNTRACED)])
     spans = HostSpans(host, planes, launches, steps)
-    calls, syncs = spans.on_main(spans.is_runtimes), spans.syncs()
+    syncs = spans.syncs()
+    around = np.full((4, len(syncs.start)), -1, np.int32)  # The kinds of each sync's `Sync`.
+    if len(syncs.start):  # Before the layers take their room.
+        spans.anywhere(names.FRAMEWORK_OP.match).paint(syncs.start, around[1])
+    calls = spans.on_main(spans.is_runtimes)
     compiling = spans.anywhere(names.COMPILING_SPAN.fullmatch)
     loading = NO_SPANS
     if not steps.is_serving:  # An engine has no input to wait for.
@@ -149,10 +153,8 @@ def host_timeline(
         for number, cause, detail, function in numbers
     ]
     edges, label = map(np.concatenate, zip(*pieces, strict=True))
-    around = np.full((4, len(syncs.start)), -1, np.int32)
-    framework_ops = spans.anywhere(names.FRAMEWORK_OP.match) if len(syncs.start) else NO_SPANS
-    for kinds, layer in zip(around, [syncs, framework_ops, annotations, functions], strict=True):
-        layer.paint(syncs.start, kinds)
+    for row, layer in [(0, syncs), (2, annotations), (3, functions)]:
+        layer.paint(syncs.start, around[row])
     distinct, place = np.unique(around, axis=1, return_inverse=True)
     places = [
         Sync._make([*map(spans.name_of, kinds), spans.source_of(at)]) for *kinds, at in distinct.T
