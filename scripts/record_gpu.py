@@ -6,8 +6,10 @@ Given a folder, the framework's own profiler records into it. Without one, the j
 Systems to record: `scripts/record_nsight.py` runs it so.
 """
 
+import gzip
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -193,6 +195,16 @@ def with_xprof(job: Job, fixed: bool, folder: Path) -> None:
                 next(steps)
 
 
+def publish(scratch: Path, folder: Path) -> None:
+    """Gzipped, and without the path that Kineto notes."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in scratch.glob("*.json"):
+        trace = path.read_text().replace(f"{scratch}/", "").encode()
+        (folder / f"{path.name}.gz").write_bytes(gzip.compress(trace, mtime=0))
+    for path in scratch.rglob("*.xplane.pb"):
+        (folder / "host.xplane.pb.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
+
+
 @contextmanager
 def no_span(name: str) -> Iterator[None]:
     yield
@@ -215,8 +227,9 @@ if __name__ == "__main__":
     os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     name, when, *folders = sys.argv[1:]
     if folders:
-        Path(folders[0]).mkdir(parents=True, exist_ok=True)
         record = with_xprof if name.startswith("jax") else with_kineto
-        record(JOBS[name], when == "after", Path(folders[0]))
+        with tempfile.TemporaryDirectory() as scratch:
+            record(JOBS[name], when == "after", Path(scratch))
+            publish(Path(scratch), Path(folders[0], name, when))
     else:
         for_nsight(JOBS[name], when == "after")

@@ -2,11 +2,10 @@
 
 import gzip
 import json
-import sqlite3
-from contextlib import closing
 
 import pytest
 
+from tests.support import nsight
 from tests.support.captures import NOON, jax_capture, job, pytorch_capture, save
 from tests.support.commands import put, query, results, xfleet
 from tests.support.serving import serving
@@ -42,9 +41,20 @@ def write_inputs(logs):
     save(logs / "cut", cut, "{}.pt.trace.json")
     stats = plane("Task Environment", stats={"command_line_args": f"train --token={TOKEN}"})
     save(logs / "jax", [jax_capture(NOON)[0] + space(stats)], "{}.xplane.pb")
-    with closing(sqlite3.connect(logs / "nsight.sqlite")) as export, export:
-        export.execute("CREATE TABLE META_DATA_CAPTURE AS SELECT ? AS value", [TOKEN])
-    return logs, logs / "nsight.sqlite"
+    script = f"""
+        INSERT INTO META_DATA_CAPTURE VALUES ('PROCESS_0:ENVIRONMENT_VARIABLE', 'T="{TOKEN}"'),
+            ('PROCESS_0:ARGUMENT_0', '--token={TOKEN}');
+        INSERT INTO TARGET_INFO_SYSTEM_ENV VALUES (0, '', 'DeviceEnvironment', 0, 'T={TOKEN}');
+        INSERT INTO StringIds VALUES (999999, 'The job printed {TOKEN}');
+        UPDATE PROCESSES SET name = 'train {TOKEN}';
+        UPDATE DIAGNOSTIC_EVENT SET text = text || '{TOKEN}';
+    """
+    export = nsight.edited(nsight.TWO_PROCESSES, logs / "nsight/report.sqlite", script)
+    schema = (
+        f"PRAGMA writable_schema = 1; UPDATE sqlite_master SET name = '{TOKEN}', sql = '{TOKEN}'"
+    )
+    nsight.edited(export, logs / "damaged/report.sqlite", f"{schema} WHERE name = 'PROCESSES'")
+    return logs, export
 
 
 @pytest.mark.parametrize("trace_format", ["json", "perfetto", "proto"])
@@ -53,8 +63,8 @@ def test_no_output_has_the_jobs_environment(tmp_path, trace_format, caplog):
     output = tmp_path / "made/out"
     flags = "--events", f"--trace_format={trace_format}", "--direct_num_workers=1"
     said = [xfleet("run", logs, export, "--output", output, *flags), xfleet("explain", output)]
-    assert query(output, "SELECT count(*) FROM files WHERE status = 'ok'")[0][0] >= 9
-    for run in ("whole", "invalid", "jax"):
+    assert query(output, "SELECT count(*) FROM files WHERE status = 'ok'")[0][0] >= 11
+    for run in ("whole", "invalid", "jax", "nsight"):
         merged = tmp_path / f"made/{run}.trace"
         said.append(xfleet("merge", output, "--run", run, "--to", merged, flags[1]))
         assert merged.exists()

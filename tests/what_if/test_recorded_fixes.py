@@ -60,6 +60,36 @@ def test_our_own_fixes(own, job):
     assert predicted == pytest.approx(real_gain_ms(own, job), rel=0.15, abs=1)
 
 
+@pytest.fixture(scope="module", params=["gpu-fixes", "nsight"])
+def on_a_gpu(request, tmp_path_factory):
+    """The same jobs on an H100, as their frameworks recorded them and as Nsight Systems did."""
+    return read(OWN.parent / request.param, tmp_path_factory)
+
+
+@pytest.mark.parametrize(
+    ("job", "change"),
+    [
+        ("torch-kernel", {"scale": {"rank_scores": 0}}),
+        ("torch-graphs", {"scale": {"host": 0}}),
+        ("jax-sync", {"no_sync": ["log_loss"]}),
+    ],
+)
+def test_fixes_on_a_gpu(on_a_gpu, job, change):
+    predicted = predicted_gain_ms(on_a_gpu, job, **change)
+    assert predicted == pytest.approx(real_gain_ms(on_a_gpu, job), rel=0.15)
+
+
+def test_a_host_that_becomes_the_limit_gains_less_than_predicted(on_a_gpu):
+    predicted = predicted_gain_ms(on_a_gpu, "torch-sync", no_sync=["log_loss"])
+    assert 1 < predicted / real_gain_ms(on_a_gpu, "torch-sync") < 1.35
+
+
+@pytest.mark.parametrize("on_a_gpu", ["gpu-fixes"], indirect=True)
+def test_diff_of_jaxs_fixes_on_a_gpu(on_a_gpu):
+    closes_the_loop(on_a_gpu, "jax-kernel", "in `rank_scores`, has shrunk")
+    closes_the_loop(on_a_gpu, "jax-graphs", "the host's dispatching")
+
+
 def test_a_side_effect_is_not_predicted_until_it_is_asked_about(own):
     """With fewer layers in `mlp`, the unchanged ops of `embed` also ran twice as fast."""
     job, asked = "jax-fewer-layers", {"mlp": 0.25}

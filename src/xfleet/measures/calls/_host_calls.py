@@ -40,6 +40,8 @@ class Call(NamedTuple):
     """Of one execution."""
     place: Place = Place()
     is_unfused_attention: bool = False
+    is_bare_launch: bool = False
+    """Whether the trace shows its launch, in no op."""
 
 
 class Calls(NamedTuple):
@@ -80,7 +82,7 @@ class HostCalls:
         first, which = distinct_rows(cost, place)
         numbers: dict[Call, int] = {}
         pairs = zip(cost[first].tolist(), place[first].tolist(), strict=True)
-        costed.append(Call())  # For the launches that are in no op.
+        costed.append(Call(is_bare_launch=True))
         calls = (costed[at]._replace(place=places[where]) for at, where in pairs)
         number = np.array([numbers.setdefault(call, len(numbers)) for call in calls], np.intp)
         return Calls(
