@@ -159,6 +159,8 @@ LEAST_UNMARKED_STEP_COVERAGE = 0.75
 """Of the time in which ops ran. With less inside them, steps that nobody marked say little."""
 LEAST_MARKED_LAUNCHES = 0.5
 """Share of the launches from the first to the last. NVTX ranges with fewer in them are no steps."""
+LEAST_WORK_OF_A_RANK = 0.2
+"""Of the busiest process's in an export. One with less, in kernels and in time, only helps."""
 MOST_KERNELS_OF_A_RANGE = 8
 """Distinct kernels. An NVTX range that launches more is a part of the job, and not one op."""
 CUT_STEP_SHORTFALL = 0.05

@@ -5,6 +5,7 @@ import random
 import shutil
 import sqlite3
 import tempfile
+import time
 from contextlib import closing
 
 import apache_beam as beam
@@ -13,9 +14,9 @@ from apache_beam.testing.util import assert_that, equal_to
 
 from tests.support.buckets import bucket_folder
 from tests.support.commands import as_a_user, put, query, xfleet
-from tests.support.nsight import KERNELS, ONE_PROCESS, TWO_PROCESSES, edited, later
+from tests.support.nsight import CALLS, KERNELS, ONE_PROCESS, TWO_PROCESSES, edited, later
 from xfleet import BadInputError
-from xfleet.inputs import _members
+from xfleet.inputs import _members, _twins
 from xfleet.readers import read_profile
 from xfleet.transforms import ReadInputs
 
@@ -51,13 +52,15 @@ def rejected(tmp_path):
 def other_database(path):
     path.parent.mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(path)) as database:  # Its schema takes several pages.
-        database.executescript("".join(f"CREATE TABLE t{n} ({'x' * 99});" for n in range(99)))
+        database.executescript(
+            "".join(f"CREATE TABLE t{n} (StringIds{'x' * 99});" for n in range(99))
+        )
     return path
 
 
 def test_files_of_nodes_that_ran_together_are_one_run(logs, job, runs):
     edited(TWO_PROCESSES, logs / "a.sqlite")
-    edited(TWO_PROCESSES, logs / "b.sqlite", later(3))
+    edited(TWO_PROCESSES, logs / "b.sqlite", later(1))
     assert job().status == 0
     assert runs() == {"logs": [*BOTH, "b-process0", "b-process1"]}
 
@@ -68,6 +71,55 @@ def test_captures_in_turn_are_runs_of_their_own(logs, job, runs, seconds):
     edited(TWO_PROCESSES, logs / "a.sqlite", later(seconds))
     assert job().status == 0
     assert runs() == {"logs": ["z-process0", "z-process1"], "logs~2": BOTH}
+
+
+def test_captures_that_one_process_made_in_turn_are_runs_of_their_own(logs, job, runs):
+    edited(ONE_PROCESS, logs / "a.1.sqlite")
+    edited(ONE_PROCESS, logs / "a.2.db", later(1))
+    job()
+    assert runs() == {"logs": ["a.1"], "logs~2": ["a.2"]}
+
+
+def test_nodes_that_began_apart_are_one_run_if_they_share_collectives(shared, logs, job, runs):
+    """A first kernel that is long before the others stands for a node that started sooner."""
+    source = shared / "nsight/mfu-2gpu-before/mfu_2gpu_before.sqlite"
+    early = f"UPDATE {KERNELS} SET start = start - 5e9, end = end - 5e9 WHERE rowid <= 2"
+    edited(source, logs / "a.sqlite", early)
+    edited(source, logs / "b.sqlite")
+    edited(TWO_PROCESSES, logs / "sweep/a.sqlite")
+    edited(TWO_PROCESSES, logs / "sweep/b.sqlite", later(3))
+    job()
+    assert {run: len(hosts) for run, hosts in runs().items()} == {
+        "logs": 4,
+        "sweep": 2,
+        "sweep~2": 2,
+    }
+
+
+def test_in_a_folder_for_each_node_every_process_has_its_folders_name(logs, job, runs):
+    for node in (0, 1):
+        edited(TWO_PROCESSES, logs / f"rank{node}/a.sqlite", later(node / 100))
+    job()
+    assert [*runs().values()] == [[f"rank{node}-{host}" for node in (0, 1) for host in BOTH]]
+
+
+def test_a_process_that_is_cut_out_of_its_file_loses_its_rows(logs, job, runs):
+    edited(TWO_PROCESSES, logs / "a.sqlite")
+    job()
+    second = "(SELECT max(globalPid) >> 24 FROM PROCESSES WHERE pid < 3125)"
+    script = f"""DELETE FROM {KERNELS} WHERE globalPid >> 24 = {second};
+        DELETE FROM {CALLS} WHERE globalTid >> 24 = {second}"""
+    edited(TWO_PROCESSES, logs / "a.sqlite", script)
+    for _ in range(2):
+        assert job().status == 0 and runs() == {"logs": ["a"]}
+
+
+def test_a_report_that_is_newer_than_its_export_is_refused(logs, job, rejected, monkeypatch):
+    monkeypatch.setattr(_twins, "_COPYING_SECONDS", 0)
+    edited(ONE_PROCESS, logs / "a.sqlite")
+    time.sleep(0.02)
+    put(logs / "a.nsys-rep", b"NVIDIA Tegra Profiler Report")
+    assert job().status == 3 and [*rejected()] == ["a.nsys-rep"]
 
 
 def test_a_rerun_opens_nothing(logs, job, monkeypatch):
@@ -93,8 +145,9 @@ def test_the_processes_follow_their_file(tmp_path, logs, job, runs, name):
     assert rows == [(BOTH[0], name), (BOTH[1], f"{name}#process1")]
 
 
-def test_a_copy_counts_once(logs, job, runs):
-    shutil.copy(edited(TWO_PROCESSES, logs / "a.sqlite"), logs / "a (1).sqlite")
+@pytest.mark.parametrize("name", ["a (1).sqlite", "a.db"])
+def test_a_copy_counts_once(logs, job, runs, name):
+    shutil.copy(edited(TWO_PROCESSES, logs / name), logs / "a.sqlite")
     job()
     assert runs() == {"logs": BOTH}
 
@@ -155,6 +208,7 @@ def test_another_database_is_passed_over_unless_it_is_named(logs, job, runs, rej
     ("damage", "reason"),
     [
         (lambda data: data[:-5000], "cut short or damaged"),
+        (lambda data: data[:-10], "cut short or damaged"),
         (lambda data: data[:100], "cut short or damaged"),
         (lambda data: data[:4096] + bytes(len(data) - 4096), "cut short or damaged"),
         (lambda data: bytes(16) + data[16:], "not an SQLite database"),

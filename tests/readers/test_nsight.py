@@ -271,14 +271,14 @@ def test_a_step_mark_may_be_a_range_that_does_not_nest(after):
     assert query(output, STEPS) == [("iteration", 8)]
 
 
-@pytest.mark.parametrize("name", ["step", "batch"])
+@pytest.mark.parametrize("name", ["step", "batch", "train_iter"])
 def test_a_range_that_holds_little_of_the_work_is_no_step(after, name):
     script = renamed("loss", f"'{name}'") + "DELETE FROM NVTX_EVENTS WHERE text LIKE 'iteration%';"
     assert query(after(NO_OPS + script), STEPS) == []
 
 
 def test_a_users_range_is_an_op_unless_it_is_a_whole_part_of_the_job(after):
-    others = "DELETE FROM NVTX_EVENTS WHERE text NOT LIKE 'iteration%' AND text != 'loss';"
+    others = "DELETE FROM NVTX_EVENTS WHERE (text LIKE 'iteration%' OR text = 'loss') IS NOT 1;"
     script = others + renamed("iteration %", "'loop'") + renamed("loss", "'loss, in fp32'")
     output = after(script, RECORDINGS / "torch-kernel/before/report.sqlite.gz")
     assert query(output, "SELECT DISTINCT op FROM kernels WHERE op != name") == [("loss, in fp32",)]
@@ -339,8 +339,8 @@ def test_what_is_left_out_is_counted(after):
         UPDATE NVTX_EVENTS SET end = NULL WHERE text = 'iteration 11'""")
     ((warnings,),) = query(output, "SELECT warnings FROM files")
     assert warnings == [
-        "3 events with impossible times were left out",
-        "1 NVTX ranges that never ended were left out",
+        "it leaves out 3 events with impossible times",
+        "it leaves out 1 NVTX range that never ended",
     ]
 
 
@@ -358,11 +358,53 @@ def test_an_export_that_lacks_its_work_gets_no_verdict(after, script, reason):
     assert reason in [each.reason for each in findings(after(script), "logs")]
 
 
+def second_process(rows, delay_ns=0):
+    """A script that adds one, with the first rows of each table."""
+    return "".join(
+        f"""CREATE TEMP TABLE more AS SELECT * FROM {table} LIMIT {rows};
+        UPDATE more SET {owner} = {owner} - (1 << 24), start = start + {delay_ns},
+            end = end + {delay_ns};
+        INSERT INTO {table} SELECT * FROM more; DROP TABLE more;"""
+        for table, owner in {KERNELS: "globalPid", CALLS: "globalTid"}.items()
+    )
+
+
+@pytest.mark.parametrize(("rows", "delay_ns"), [(1, 0), (33, 0), (250, 60 * 10**9)])
+def test_a_helper_or_a_later_program_is_counted_but_not_judged(own, after, rows, delay_ns):
+    output = after(second_process(rows, delay_ns))
+    found = findings(output, "logs")
+    (doubt,) = (each for each in found if each.reason == "side_process")
+    alone = findings(own, "torch-sync/before")
+    assert [(f.kind, f.cost_ms) for f in found if f.kind != "doubt"] == [
+        (f.kind, f.cost_ms) for f in alone
+    ]
+    sql = f"SELECT sum(occurrences)::INT FROM kernels WHERE host = '{doubt.hosts[0]}'"
+    assert query(output, sql) == [(rows,)]
+
+
+def test_a_rank_whose_kernels_were_lost_is_still_a_host(after):
+    second = f"(SELECT max(globalPid) FROM {KERNELS})"
+    output = after(f"DELETE FROM {KERNELS} WHERE globalPid = {second}", TWO_PROCESSES)
+    doubts = [each for each in findings(output, "logs") if each.reason == "no_device_ops"]
+    assert [each.hosts for each in doubts] == [["report-process1"]]
+
+
+def test_an_event_long_after_the_others_of_its_table_is_kept(after):
+    output = after(f"UPDATE {COPIES} SET start = start + 1e12, end = end + 1e12 WHERE rowid = 1")
+    copies = "SELECT sum(occurrences)::INT FROM kernels WHERE name LIKE 'Memcpy%'"
+    assert query(output, copies) == [(16,)]
+
+
+def test_missing_names_are_counted(after):
+    output = after(f"DELETE FROM StringIds WHERE id = (SELECT min(nameId) FROM {CALLS})")
+    assert query(output, "SELECT warnings FROM files") == [(["its table StringIds lacks 1 name"],)]
+
+
 def test_odd_texts_stay_text(after):
     odd = "'a' || char(31) || 'b ' || CAST(x'ff' AS TEXT)"
-    output = after(renamed("mlp", odd) + renamed("loss", "NULL") + renamed("backward", "17"))
+    output = after(renamed("mlp", odd) + renamed("loss", "NULL") + renamed("backward", "'a:#3#'"))
     names = {name for (name,) in query(output, "SELECT DISTINCT name FROM events")}
-    assert names >= {"a b \ufffd", "(no name)", "17"}
+    assert names >= {"a b \ufffd", "(no name)", "a:#3#"}
 
 
 def test_read_profile_gives_every_process_or_one():

@@ -74,16 +74,16 @@ class Capture:
     def has_room_for(self, member: Member) -> bool:
         """No process records twice at once."""
         header, namesake = member.header, self.namesake_of(member)
-        if namesake and (header.is_pytorch or member.is_rank):
+        if namesake and (header.is_of_a_process or member.is_rank):
             return False
-        if header.is_pytorch and header.rank is None and header.pid is not None:
+        if header.is_of_a_process and header.rank is None and header.pid is not None:
             earlier = self._by_pid.get(header.pid)
             return earlier is None or overlap(earlier.header, header) is not False
         # Every host may call its XSpace `localhost`.
         return namesake is None or may_be_simultaneous(namesake.header, header)
 
     def is_near(self, header: Header, seconds: float = _FURTHEST_APART_SECONDS) -> bool:
-        is_long = not header.is_pytorch and overlap(self.header, header)
+        is_long = not header.is_of_a_process and overlap(self.header, header)
         return bool(is_long) or seconds_apart(self.header, header) <= seconds
 
 

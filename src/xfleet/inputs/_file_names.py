@@ -15,7 +15,7 @@ TIME_FORMAT = "%Y_%m_%d_%H_%M_%S"
 
 # Of one capture in several formats, the first of these is read.
 _SUFFIXES = (".xplane.pb", ".xplane.riegeli", ".trace.json")
-_NSIGHT_SUFFIXES = (".sqlite", ".sqlite3", ".db", ".nsys-rep", ".qdrep")
+_NSIGHT_SUFFIXES = (".sqlite", ".nsys-rep", ".qdrep")
 _DATABASE = re.compile(r"\.(sqlite3?|db)(\.gz)?\Z")
 _PROFILE_ENDING = re.compile(
     r"(?P<suffix>\.(xplane\.pb|xplane\.riegeli|(pt\.)?trace\.json|json"

@@ -16,11 +16,12 @@ from xfleet.inputs._members import (
     header_of,
     is_another_capture,
     may_be_simultaneous,
+    processes_in,
     rank_of,
     says_more,
     stored_header,
 )
-from xfleet.storage import FileInfo, place_of, printable
+from xfleet.storage import FileInfo, place_of, printable, process_in, whole_file
 from xfleet.store import (
     Catalog,
     Entry,
@@ -141,6 +142,7 @@ class KnownInputs:
         for key in self.new & known.keys() - leaving:
             self._make_way_for(files[key], known[key])
         self._move(moves)
+        self._drop_departed_processes(files)
         self._drop_superseded([files[key] for key in self.new])
         for key, original in copies.items():
             self._copies[original][key] = files[key].file.fingerprint
@@ -242,6 +244,19 @@ class KnownInputs:
             self.revise(key, results.overwritten())
         else:
             self.remove([key])
+
+    def _drop_departed_processes(self, files: Mapping[str, FoundFile]) -> None:
+        """A file with new contents may hold fewer."""
+        for key in [key for key in self.entries if process_in(key) and key not in files]:
+            if (first := whole_file(key)) not in self.new:
+                continue
+            if not processes_in(self._storage, files[first], None):
+                continue  # It cannot be read, and all its processes keep their results.
+            results = self.results_of(key)
+            if results and is_another_capture(self._storage, results, files[first].file):
+                self.revise(key, results.overwritten())
+            else:
+                self.remove([key])
 
     def _drop_superseded(self, new: Sequence[FoundFile]) -> None:
         """A rank records one capture at a time, so a second trace of that moment replaces it."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from xfleet.readers import (
     may_be_an_export,
     read_header,
 )
-from xfleet.storage import FileInfo, Storage, printable, process_in, process_path, whole_file
+from xfleet.storage import FileInfo, Storage, process_in, process_path, whole_file
 from xfleet.store import InputEntry, is_unchanged
 
 # Profilers that are started together are further apart than this only if something holds one up.
@@ -86,28 +86,28 @@ def with_processes(
     """In place of a file that holds several processes, one for each."""
     inputs: dict[str, FoundFile] = {}
     for each in found:
-        numbers = _processes_of(storage, each, known.get(each.key))
-        for number in numbers:
-            file = each.file._replace(path=process_path(whole_file(each.file.path), number))
-            if each.exists or not number or printable(file.path) in known:
-                inputs[file.path] = each._replace(file=file, process=number)
-        if not numbers:
-            inputs[each.file.path] = each
+        if number := process_in(each.key):
+            inputs[each.key] = each._replace(process=number)
+        elif (count := processes_in(storage, each, known.get(each.key)) or 1) == 1:
+            inputs[each.key] = each
+        else:
+            for number in range(count):
+                file = each.file._replace(path=process_path(each.file.path, number))
+                process = each._replace(file=file, process=number)
+                if each.exists or process.key in known:
+                    inputs[process.key] = process
     return list(inputs.values())
 
 
-def _processes_of(storage: Storage, found: FoundFile, entry: InputEntry | None) -> Sequence[int]:
-    """None for a file that is one input. To count them takes the whole file, so that is kept."""
+def processes_in(storage: Storage, found: FoundFile, entry: InputEntry | None) -> int | None:
+    """None unless it is an export that can be read. To count them takes the whole file."""
     if found.kind != PROFILE or not may_be_an_export(found.key):
-        return ()
-    if number := process_in(found.key):
-        return [number]
-    header = entry and entry.header
-    is_settled = header and entry and (header.processes or entry.status == "rejected")
-    if found.exists and not (is_settled and entry and is_unchanged(entry, found.file)):
-        header = header_of(storage, found.file)
-    count = (header and header.processes) or 1
-    return range(count if count > 1 else 0)
+        return None
+    stored = entry.header.processes if entry and entry.header else None
+    is_counted = (
+        entry and is_unchanged(entry, found.file) and (stored or entry.status == "rejected")
+    )
+    return stored if is_counted or not found.exists else header_of(storage, found.file).processes
 
 
 def stored_header(entry: InputEntry) -> Header:
@@ -135,12 +135,12 @@ def is_another_capture(storage: Storage, entry: InputEntry, file: FileInfo) -> b
 
 
 def says_more(storage: Storage, entry: InputEntry, file: FileInfo) -> bool:
-    """Whether a file has a rank, a clock or processes that it lacked when its entry was named."""
+    """Whether a file has other processes than when its entry was named, or a new rank or clock."""
     if (then := entry.header) is None:
         return False
     now = header_of(storage, file)
     has_a_rank = then.rank is None and now.rank is not None
-    has_processes = (now.processes or 0) > (then.processes or 0)
+    has_processes = now.processes not in (None, then.processes)
     return has_a_rank or has_processes or bool(now.began and not then.began)
 
 

@@ -24,7 +24,7 @@ from xfleet.inputs._file_names import (
 )
 from xfleet.inputs._members import Member, header_of, may_be_simultaneous
 from xfleet.readers import YEAR_2001_SECONDS, Header
-from xfleet.storage import Storage, side_by_side, whole_file
+from xfleet.storage import Storage, process_in, side_by_side, whole_file
 from xfleet.store import InputEntry, safe_name
 
 LATEST = "latest"  # To every command it means the newest run.
@@ -86,17 +86,17 @@ class Names:
         return first != key and (first in self._roots or first in self._known)
 
     def _follow(self, new: Sequence[Member]) -> None:
-        """Those that are known follow too, unless they are left from an overwritten capture."""
-        for key, (run, host) in [each for each in self._names.items() if self._follows(each[0])]:
-            first = whole_file(key)
-            is_current = key in self._roots or first not in self._roots
-            if is_current and host and run != (wanted := self._names.get(first, [run])[0]):
-                self._give(key, wanted, host)
+        """Puts them in the run of their file's first process. Those that are known follow too."""
+        for key, (run, host) in list(self._names.items()):
+            first = self._names.get(whole_file(key)) if self._follows(key) else None
+            if first and host and run != first[0]:
+                self._give(key, first[0], host)
                 self.renamed.add(key)
         for member in new:
-            self._give(
-                member.key, self._names.get(whole_file(member.key), [member.run])[0], member.host
-            )
+            run, first_host = self._names.get(whole_file(member.key), (member.run, None))
+            # What tells the first from a namesake, such as its rank's folder, does so for all.
+            host = (first_host or "").replace("-process0", f"-process{process_in(member.key)}")
+            self._give(member.key, run, host if host and host != first_host else member.host)
 
     def _pair(self, places: Mapping[str, list[Member]]) -> None:
         captures = self._known_captures(places)

@@ -21,7 +21,7 @@ def jobs_among(storage: Storage, members: Sequence[Member]) -> list[list[Member]
 
     Files are read only if their headers raise a doubt, and all of them only once it is confirmed.
     """
-    timed = [each for each in members if each.header.ended and not each.header.is_pytorch]
+    timed = [each for each in members if each.header.ended and not each.header.is_of_a_process]
     suspects = filter(None, (sketch(storage, each) for each in dict.fromkeys(_suspects(timed))))
     if not any(are_separate_jobs(*pair, hosts=len(timed)) for pair in combinations(suspects, 2)):
         return []

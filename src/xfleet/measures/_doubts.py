@@ -30,6 +30,7 @@ class Fault(StrEnum):
     GRAPH_CAPTURE = "graph_capture"
     UNMATCHED_CAPTURE = "unmatched_capture"
     WHOLE_GRAPHS = "whole_graphs"
+    SIDE_PROCESS = "side_process"
     HIDDEN_WAITS = "hidden_waits"
     UNKNOWN_EVENTS = "unknown_events"
     MARKER_NOT_FOUND = "marker_not_found"
@@ -86,6 +87,9 @@ def doubts_of_spans(planes: Sequence[PlaneOps], step_marker: str | None) -> Iter
         yield Doubt(
             Fault.UNKNOWN_EVENTS, f"{problem}, which may be a device's work", is_warning=True
         )
+    if any(names.SIDE_PROCESS in each.plane.stats for each in planes):
+        problem = "ran few kernels, or not while the busiest process of its file did"
+        yield Doubt(Fault.SIDE_PROCESS, problem, is_grave=True)
     if any(kind.name == names.NVTX_XLA_MODULE for kind in kinds):
         problem = "does not show where JAX waits. A wait may pass for the host's own work"
         yield Doubt(Fault.HIDDEN_WAITS, f"{problem}, which understates the gain of faster kernels")

@@ -35,7 +35,7 @@ _PEEK_FIRST_ABOVE = 64 * limits.MIB
 # Browsers and file managers mark a second file of one name just before its last dot.
 _COPY_MARK = r"(?: ?\(\d+\)| \d+|(?: -)? copy(?: \d+| \(\d+\))?| \((?:another )?copy\))"
 _ENDINGS = re.compile(
-    rf"(?:\.(?:xplane|pb|riegeli|pt|trace|json|sqlite3?|db|nsys-rep|gz){_COPY_MARK}?(?:-\d+-of-\d+)?)+\Z",
+    rf"(?:\.(?:xplane|pb|riegeli|pt|trace|json|sqlite3?|db|nsys-rep|qdrep|gz){_COPY_MARK}?(?:-\d+-of-\d+)?)+\Z",
     re.IGNORECASE,
 )
 _OF_ANOTHER_FORMAT = re.compile(r"\.(pb|riegeli|json)(-\d+-of-\d+)?(\.gz)?\Z")
@@ -187,7 +187,8 @@ def _reader_for(path: str, head: bytes) -> Reader:
     refuse_pointer(head)
     name = plain_name(whole_file(path))
     if name.endswith((".nsys-rep", ".qdrep")) or _NSIGHT_REPORT.match(head):
-        command = f"nsys export --type sqlite {shlex.quote(posixpath.basename(path))}"
+        report = re.sub("^-", "./-", posixpath.basename(path))  # Or it would be a flag.
+        command = f"nsys export --type sqlite {shlex.quote(report)}"
         raise BadInputError(f"it is a report of Nsight Systems: export it with `{command}`")
     if not head:
         cause = ", as happens when a capture is over 2 GB: capture fewer steps"

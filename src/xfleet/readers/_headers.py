@@ -36,7 +36,7 @@ from xfleet.readers._json_heads import (
     writer_of,
 )
 from xfleet.readers._loose_json import value_of
-from xfleet.readers._nsight_tables import OWN_TABLE, Export
+from xfleet.readers._nsight_tables import ID_MASK, OWN_TABLE, Export
 from xfleet.readers._riegeli import SIGNATURE, read_riegeli
 from xfleet.readers._sqlite import SIGNATURE as SQLITE
 from xfleet.readers._sqlite import first_definitions, opened
@@ -102,17 +102,18 @@ def is_an_export(storage: Storage, path: str, size: int) -> bool | None:
     """Whether a database is Nsight Systems', from a page or two. None for a damaged one."""
     with suppress(*READ_ERRORS), open_contents(storage, path, size) as file:
         if page := first_definitions(file):
-            return OWN_TABLE.search(page.decode("latin-1")) is not None
+            return bool(re.search(f"table({OWN_TABLE.pattern})", page.decode("latin-1")))
     return None
 
 
 def _of_export(storage: Storage, path: str, size: int) -> Header:
     with opened(storage, path, Stream(storage, path, size)) as database:
         export = Export(database)
-        first, last = export.time_range() or (0, 0)
-        zero, epoch_ns = export.clock(first)
-        began, ended = ((epoch_ns + ns - zero) / 1e9 if epoch_ns else None for ns in (first, last))
-        return Header(began=began, ended=ended, processes=len(export.processes))
+        main, (zero, epoch_ns) = export.main_process, export.clock()
+        # The session may be far longer than the work, as in a window of a capture.
+        times = main.began, main.ended
+        began, ended = ((epoch_ns + ns - zero) / 1e9 if epoch_ns else None for ns in times)
+        return Header(began, ended, pid=main.key & ID_MASK, processes=len(export.processes))
 
 
 def _of_json(storage: Storage, path: str, size: int) -> Header:

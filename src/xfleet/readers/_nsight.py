@@ -1,16 +1,17 @@
 """Reads a process of Nsight Systems' SQLite export, into the planes that Kineto would give."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xfleet import BadInputError, heap, limits, thresholds
 from xfleet.readers import _nsight_tables as tables
-from xfleet.readers._nsight_tables import ID_MASK, STREAM_BITS, Export
+from xfleet.readers._nsight_tables import ID_MASK, STREAM_BITS, Export, Process
 from xfleet.readers._nvtx import BESIDE_THREAD, Ranges
 from xfleet.readers._sqlite import ABSENT
+from xfleet.words import counted
 from xfleet.xspace import (
     HOST_PLANE,
     MAX_PS,
@@ -21,7 +22,6 @@ from xfleet.xspace import (
     Times,
     Title,
     decode_profile,
-    stray_events,
 )
 
 _LINK = "correlation_id"
@@ -43,29 +43,33 @@ class _Titled(NamedTuple):
 
     @classmethod
     def joined(cls, parts: list["_Titled"]) -> "_Titled":
-        """The parts are spent afterwards."""
+        """Empties `parts`, as `Events.joined` does."""
         titles: list[Title] = []
-        for events, own in parts:
-            events.title[:] += len(titles)
-            titles += own
-        every = [part.events for part in parts]
-        del events, parts[:]
-        return cls(Events.joined(every), titles)
+        events: list[Events] = []
+        while parts:
+            parts[0].events.title[:] += len(titles)
+            titles += parts[0].titles
+            events.append(parts.pop(0).events)
+        return cls(Events.joined(events), titles)
+
+    def chosen_by(self, is_chosen: Callable[[Title], object]) -> Mask:
+        return np.array([bool(is_chosen(title)) for title in self.titles], bool)[self.events.title]
 
     def is_named(self, pattern: re.Pattern[str]) -> Mask:
-        matches = np.array([bool(pattern.search(title.name)) for title in self.titles], bool)
-        return matches[self.events.title]
+        return self.chosen_by(lambda title: pattern.search(title.name))
 
 
 def read_nsight(export: Export, which: int | None, threads: int = 1) -> Profile:
     """The process with that place among those of the file. With None, all, one after another."""
     if which is not None and which >= len(export.processes):
         raise BadInputError(f"it has no process {which}: they count from 0")
-    zero, epoch_ns = export.clock((export.time_range() or [0])[0])
-    space, warnings = SpaceBuilder(zero, epoch_ns), [_LOST_EVENTS] * export.has_lost_events()
-    for key in export.processes if which is None else [export.processes[which]]:
-        (process := _Process(export, key, zero)).add_to(space)
-        warnings += process.warnings
+    zero, epoch_ns = export.clock()
+    space, warnings = SpaceBuilder(zero, epoch_ns), []
+    if export.has_lost_events():
+        warnings.append(_LOST_EVENTS)
+    for process in export.processes if which is None else [export.processes[which]]:
+        (reader := _ProcessReader(export, process, zero)).add_to(space)
+        warnings += reader.warnings()
     profile = decode_profile(space.serialized(), threads=threads)
     heap.release()
     profile.warnings += warnings
@@ -73,52 +77,69 @@ def read_nsight(export: Export, which: int | None, threads: int = 1) -> Profile:
     return profile
 
 
-class _Process:
-    def __init__(self, export: Export, key: int, zero: int) -> None:
-        self._export, self._key, self._zero = export, key, zero
-        self._thread_names, self._main_thread = export.thread_names(key), key & ID_MASK
-        self._impossible = self._unended = 0
+def _is_beside_the_job(process: Process, main: Process) -> bool:
+    """A launcher may run a few kernels, and a script may run one program after another."""
+    least = thresholds.LEAST_WORK_OF_A_RANK
+    is_slight = (
+        process.kernels < least * main.kernels and process.kernel_ns < least * main.kernel_ns
+    )
+    ran_apart = process.ended < main.began or main.ended < process.began
+    return process.kernels > 0 and (is_slight or ran_apart)
 
-    @property
-    def warnings(self) -> list[str]:
-        left_out = {
-            "events with impossible times": self._impossible,
-            "NVTX ranges that never ended": self._unended,
-        }
-        return [f"{count:,} {what} were left out" for what, count in left_out.items() if count]
+
+class _ProcessReader:
+    def __init__(self, export: Export, process: Process, zero: int) -> None:
+        self._export, self._key, self._zero = export, process.key, zero
+        self._thread_names, self._main_thread = export.thread_names(self._key), self._key & ID_MASK
+        self._host_stats: dict[str, int] = {}
+        if _is_beside_the_job(process, export.main_process):
+            self._host_stats["side_process"] = 1
+        self._impossible = self._unended = 0
+        self._unnamed: set[int] = set()
+
+    def warnings(self) -> Iterator[str]:
+        if self._impossible:
+            yield f"it leaves out {counted(self._impossible, 'event')} with impossible times"
+        if self._unended:
+            yield f"it leaves out {counted(self._unended, 'NVTX range')} that never ended"
+        if self._unnamed:
+            yield f"its table StringIds lacks {counted(len(self._unnamed), 'name')}"
 
     def add_to(self, space: SpaceBuilder) -> None:
-        calls, work = self._calls(), _Titled.joined([*self._work()])
-        launch = _launch_of(work.events, calls.events)
-        is_kernel = np.array([title.category == "kernel" for title in work.titles], bool)
-        kernels = np.flatnonzero(is_kernel[work.events.title] & (launch >= 0))
-        launches = calls.events.take(launch[kernels])
-        ranges = self._ranges(launches.start)
-        work = self._labelled(work, kernels, _Titled(launches, calls.titles), ranges)
-        is_main_active = self._main_thread in launches.track
-        has_launches = calls.is_named(_LAUNCH).any()
-
-        parts = [_Titled(ranges.events, [*ranges.titles()]), calls]
-        if ranges.runs_xla:
-            fetches = work.events.take(work.is_named(_FETCH))
-            thread = np.append(calls.events.track, ABSENT)[_launch_of(fetches, calls.events)]
-            ran = work.events.take(kernels)._replace(track=launches.track)
-            waits = _waits_for_results(fetches._replace(track=thread), ran, parts)
-            parts.append(_Titled(waits, [Title("wait for a result (inferred)", "runtime")]))
-        del calls, ranges, launches, launch, kernels
-        threads = np.concatenate([np.unique(part.events.track) for part in parts])
-        parts += self._overheads(threads)
-        host = _Titled.joined(parts)
+        parts, work = self._host_and_work()
+        threads = np.unique(np.concatenate([np.unique(part.events.track) for part in parts]))
         if len(threads) > limits.LINES:
             raise BadInputError(f"it has more than {limits.LINES:,} threads, which is the limit")
-        stats = {"main_thread": self._main_thread if is_main_active else None}
-        space.add_plane(HOST_PLANE, 0, stats, *host, self._thread_line)
+        parts += self._overheads(threads)
+        host = _Titled.joined(parts)
+        space.add_plane(HOST_PLANE, 0, self._host_stats, *host, self._thread_line)
+
         device_of = work.events.track >> STREAM_BITS
-        # With no plane for the GPU, launches would pass for the work.
-        for device in np.unique(device_of).tolist() or [0] * bool(has_launches):
-            stats = dict(self._export.gpu_stats(self._key, device))
+        devices = np.unique(device_of).tolist()
+        if not devices and host.is_named(_LAUNCH).any():
+            devices = [0]  # Or the launches would pass for the work.
+        for device in devices:
+            stats = self._export.gpu_stats(self._key, device)
             events = work.events.take(device_of == device)
             space.add_plane(f"/device:GPU:{device}", device, stats, events, work.titles, _stream)
+
+    def _host_and_work(self) -> tuple[list[_Titled], _Titled]:
+        """The job's own events on the host, and those of its GPUs, whose kernels have their ops."""
+        calls, work = self._calls(), _Titled.joined([*self._work()])
+        launch = _launch_of(work.events, calls.events)
+        kernels = np.flatnonzero(work.chosen_by(lambda t: t.category == "kernel") & (launch >= 0))
+        launches = _Titled(calls.events.take(launch[kernels]), calls.titles)
+        if self._main_thread in launches.events.track:
+            self._host_stats["main_thread"] = self._main_thread
+        ranges = self._ranges(launches.events.start)
+        host = [_Titled(ranges.events, [*ranges.titles()]), calls]
+        if ranges.runs_xla:
+            thread = np.append(calls.events.track, ABSENT)[launch]
+            by_thread = work.events._replace(track=thread)
+            fetches = by_thread.take(work.is_named(_FETCH))
+            waits = _waits_for_results(fetches, by_thread.take(kernels), [p.events for p in host])
+            host.append(_Titled(waits, [Title("wait for a result (inferred)", "runtime")]))
+        return host, self._labelled(work, kernels, launches, ranges)
 
     def _thread_line(self, track: int) -> tuple[int, str]:
         name = self._thread_names.get(thread := track & ID_MASK)
@@ -134,15 +155,17 @@ class _Process:
         start, end = events.start - self._zero, events.end - self._zero
         is_kept = (start <= end) & (start > -MAX_PS // 2000) & (end < MAX_PS // 2000)
         is_kept &= events.start != 0
-        start_us, duration_us = start[is_kept] // 1000, (end - start)[is_kept] // 1000
-        is_kept[is_kept] = ~stray_events(start_us, duration_us, np.zeros(len(start_us), bool))
         self._impossible += int((~is_kept).sum())
         return events if is_kept.all() else events.take(is_kept)
 
     def _named_events(self, table: str) -> tuple[Events, list[str]]:
         events, described = self._read(table, ["nameId"])
         texts = self._export.strings({key for (key,) in described})
-        return events, [texts.get(key) or f"<unknown event {key}>" for (key,) in described]
+        return events, [texts.get(key) or self._placeholder(key) for (key,) in described]
+
+    def _placeholder(self, key: int) -> str:
+        self._unnamed.add(key)
+        return f"<unknown event {key}>"
 
     def _calls(self) -> _Titled:
         """Of CUDA's runtime and driver. The table of syncs only repeats some of them."""
@@ -165,7 +188,7 @@ class _Process:
     def _work(self) -> Iterator[_Titled]:
         events, kernels = self._read(tables.KERNELS, _KERNEL_COLUMNS)
         texts = self._export.strings({key for each in kernels for key in each[:2]})
-        names = (texts.get(a) or texts.get(b) or f"<unknown event {a}>" for a, b, *_ in kernels)
+        names = (texts.get(a) or texts.get(b) or self._placeholder(a) for a, b, *_ in kernels)
         yield _Titled(events, [*map(_kernel, names, kernels)])
         events, graphs = self._read(tables.GRAPHS, ["graphId"])
         yield _Titled(events, [Title(f"CUDA graph {key}", "kernel", _LINK) for (key,) in graphs])
@@ -199,28 +222,29 @@ def _launch_of(work: Events, calls: Events) -> Times:
     return np.where((ids[at] == work.link) & (work.link != ABSENT), order[at], -1)
 
 
-def _waits_for_results(fetches: Events, kernels: Events, host: Sequence[_Titled]) -> Events:
+def _waits_for_results(fetches: Events, kernels: Events, host: Sequence[Events]) -> Events:
     """JAX waits in no call of CUDA's. Another thread copies the result as its kernel ends.
 
     The thread that launched the kernel has waited, if it shows nothing from before then until after
     the copy. The tracks of `fetches` and `kernels` are the threads that launched them.
     """
     prompt_ns, waits = thresholds.PROMPT_WAKE_MS * 1e6, []
-    kernels = kernels.take(np.argsort(kernels.end))
-    last = np.searchsorted(kernels.end, fetches.start, "right") - 1
-    fetches, kernels = fetches.take(last >= 0), kernels.take(last[last >= 0])
-    is_awaited = (fetches.start - kernels.end < 2 * prompt_ns) & (fetches.track != kernels.track)
-    for thread in np.unique(kernels.track[is_awaited]).tolist():
-        own = (part.events.take(part.events.track == thread) for part in host)
-        moments = np.sort(np.concatenate([times for events in own for times in events[:2]]))
-        chosen = is_awaited & (kernels.track == thread)
-        at, copied = np.searchsorted(moments, kernels.end[chosen]), fetches.end[chosen]
-        woke = np.append(moments, copied.max())[at]
-        is_silent = (woke >= copied) & (at > 0)
-        at, first = np.unique(at[is_silent], return_index=True)
+    by_end = np.argsort(kernels.end)
+    before = np.searchsorted(kernels.end[by_end], fetches.start, "right") - 1
+    copy, kernel = fetches.take(before >= 0), kernels.take(by_end[before[before >= 0]])  # In pairs.
+    is_result = (copy.start - kernel.end < 2 * prompt_ns) & (copy.track != kernel.track)
+    for thread in np.unique(kernel.track[is_result]).tolist():
+        own = [events.take(events.track == thread) for events in host]
+        moments = np.sort(np.concatenate([times for e in own for times in (e.start, e.end)]))
+        is_its = is_result & (kernel.track == thread)
+        following, copied = np.searchsorted(moments, kernel.end[is_its]), copy.end[is_its]
+        woke = np.append(moments, copied.max())[following]
+        is_silent = (woke >= copied) & (following > 0)
+        silences, first = np.unique(following[is_silent], return_index=True)
+        # If it shows nothing for long afterwards either, that is work of its own.
         end = np.where(woke - copied < prompt_ns, woke, copied)[is_silent][first]
-        track, title, link = (np.full(len(at), value) for value in (thread, 0, ABSENT))
-        waits.append(Events(moments[at - 1], end, track, title.astype(np.int32), link))
+        track, title, link = (np.full(len(end), value) for value in (thread, 0, ABSENT))
+        waits.append(Events(moments[silences - 1], end, track, title.astype(np.int32), link))
     return Events.joined(waits)
 
 

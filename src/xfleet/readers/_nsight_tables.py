@@ -54,6 +54,14 @@ class Range(NamedTuple):
     shapes: str
 
 
+class Process(NamedTuple):
+    key: int  # Its `globalPid`, without the bits of a thread.
+    kernels: int = 0
+    kernel_ns: float = 0
+    began: int = 0  # Its first kernel, as the file counts time.
+    ended: int = 0
+
+
 class Numbering(dict[T, int]):
     """Each new key gets the next number."""
 
@@ -64,53 +72,73 @@ class Numbering(dict[T, int]):
 
 
 class Export:
-    """A process goes by its `globalPid` without the bits of a thread."""
+    """Its methods take a process by its key."""
 
     def __init__(self, database: Database) -> None:
         if not any(map(OWN_TABLE.match, database.tables)):
             raise BadInputError("it is an SQLite database, but not an export of Nsight Systems")
         self._database = database
-        for table in database.tables & {*_DEVICE_TABLES, CALLS, RANGES}:
-            for column in {"start", "end", _owner_in(table)} - database.columns_of(table):
-                raise BadInputError(f"its table {table} has no column {column}")
+        for table in self._there(*_DEVICE_TABLES, CALLS, RANGES):
+            needed = {"start", "end", _owner_in(table), "eventType" if table == RANGES else "end"}
+            if missing := needed - database.columns_of(table):
+                raise BadInputError(f"its table {table} has no column {min(missing)}")
 
     @cached_property
-    def processes(self) -> list[int]:
-        """Those that run kernels, in the order of their GPUs. With none, the busiest."""
-        found, most = set(), limits.NSIGHT_PROCESSES
-        for table in self._there(KERNELS, GRAPHS):
-            columns = f"{self._database.integer(table, 'deviceId')}, {self._process_in(table)}"
-            sql = f"SELECT DISTINCT {columns} FROM {table} WHERE globalPid NOT NULL LIMIT ?"
-            found.update(pairs := self._database.query(sql, most * limits.NSIGHT_GPUS + 1))
-            if len({gpu for gpu, _ in pairs}) > limits.NSIGHT_GPUS:
-                raise BadInputError(f"it has more than {limits.NSIGHT_GPUS} GPUs, the limit")
-        if len(processes := [*dict.fromkeys(process for _, process in sorted(found))]) > most:
+    def processes(self) -> list[Process]:
+        """Those that run kernels, by their GPUs, then any that only launch them. Or the busiest."""
+        on_gpus: dict[int, list[Process]] = {}
+        for _, key, *amounts in sorted(self._kernels_by_gpu_and_process()):
+            on_gpus.setdefault(key, []).append(Process(key, *amounts))
+        found = [*map(_together, on_gpus.values())]
+        found += (Process(key) for key in self._launching() if key not in on_gpus)
+        if len(found) > (most := limits.NSIGHT_PROCESSES):
             raise BadInputError(f"it has more than {most} processes with kernels, the limit")
-        return processes or self._busiest_process()
+        return found or [self._busiest()]
 
-    def _busiest_process(self) -> list[int]:
+    def _kernels_by_gpu_and_process(self) -> list[Any]:
+        rows = []
+        for table in self._there(KERNELS, GRAPHS):
+            start, end, gpu = (
+                self._database.integer(table, n) for n in ("start", "end", "deviceId")
+            )
+            rows += self._database.query(f"""
+                SELECT {gpu}, {self._process_in(table)},
+                    count(*), total({end} - {start}), min({start}), max({end})
+                FROM {table} WHERE globalPid NOT NULL AND {start} != 0 AND {end} >= {start}
+                GROUP BY 1, 2""")
+        if len({gpu for gpu, *_ in rows}) > limits.NSIGHT_GPUS:
+            raise BadInputError(f"it has more than {limits.NSIGHT_GPUS} GPUs, the limit")
+        return rows
+
+    def _launching(self) -> list[int]:
+        if not (self._has_strings and self._database.has(CALLS, "nameId")):
+            return []
+        rows = self._database.query(f"""
+            SELECT DISTINCT {self._process_in(CALLS)} FROM {CALLS}
+            WHERE globalTid NOT NULL AND nameId IN (SELECT id FROM StringIds
+                WHERE value GLOB 'cu*LaunchKernel*' OR value GLOB 'cu*GraphLaunch*')""")
+        return sorted(key for (key,) in rows)
+
+    def _busiest(self) -> Process:
         for table in self._there(COPIES, FILLS, RANGES, CALLS):
-            sql = f"SELECT {self._process_in(table)} FROM {table} GROUP BY 1 ORDER BY count(*) DESC"
-            if busiest := self._database.query(f"{sql} LIMIT 1"):
-                return [*busiest[0]]
+            start, end = (self._database.integer(table, name) for name in ("start", "end"))
+            sql = f"SELECT {self._process_in(table)}, min({start}), max({end}) FROM {table}"
+            if rows := self._database.query(f"{sql} GROUP BY 1 ORDER BY count(*) DESC LIMIT 1"):
+                ((key, began, ended),) = rows
+                return Process(key, began=began, ended=ended)
         raise BadInputError("it has no CUDA or NVTX events: record with `--trace cuda,nvtx`")
 
-    def time_range(self) -> tuple[int, int] | None:
-        """From the first kernel to the last. The session may be far longer."""
-        for table in self._there(KERNELS, GRAPHS, RANGES, CALLS):
-            start, end = (self._database.integer(table, name) for name in ("start", "end"))
-            sql = f"SELECT min({start}), max({end}) FROM {table} WHERE start > 0 AND end >= start"
-            if (found := self._database.query(sql)[0])[0]:
-                return found[0], found[1]
-        return None
+    @property
+    def main_process(self) -> Process:
+        return max(self.processes, key=lambda each: each.kernel_ns)
 
-    def clock(self, a_time: int) -> tuple[int, int]:
+    def clock(self) -> tuple[int, int]:
         """Time zero as the file counts, and since the epoch. The second is 0 if it is unknown."""
         table = "TARGET_INFO_SESSION_START_TIME"
         starts = (row["utcEpochNs"] for row in rows_as_dicts(self._database, table, ["utcEpochNs"]))
         epoch_ns = next((ns for ns in starts if isinstance(ns, int) and ns > _YEAR_2001_NS), 0)
-        if a_time > _YEAR_2001_NS:  # It was exported with `--ts-normalize`.
-            return epoch_ns or a_time, epoch_ns or a_time
+        if (began := self.main_process.began) > _YEAR_2001_NS:  # As with `--ts-normalize`.
+            return epoch_ns or began, epoch_ns or began
         return 0, epoch_ns
 
     def machine(self) -> str | None:
@@ -216,6 +244,11 @@ class Export:
 
     def _there(self, *tables: str) -> list[str]:
         return [table for table in tables if table in self._database.tables]
+
+
+def _together(on_gpus: Sequence[Process]) -> Process:
+    keys, kernels, kernel_ns, began, ended = zip(*on_gpus, strict=True)
+    return Process(keys[0], sum(kernels), sum(kernel_ns), min(began), max(ended))
 
 
 def _owner_in(table: str) -> str:

@@ -20,9 +20,11 @@ _NCCL_CALL = re.compile(r"nccl[A-Z]\w*$")
 _XLA_RANGE = re.compile(r"(?P<name>\w+):#(?P<details>.*)#", re.DOTALL)
 _XLA_MODULE, _XLA_OP = "XlaModule", "Thunk"
 _XLA_DETAIL = re.compile(r"(?:^|,)(name|hlo_op|hlo_module|program_id)=(.*?)(?=,\w+=|$)")
+_PURPOSE = r"(train|eval|val|test|predict)[a-z]*[ _-]?"
+_STEP_WITH_A_PURPOSE = re.compile(f"{_PURPOSE}step", re.IGNORECASE)
 _STEP_MARK = re.compile(
-    r"(?P<kind>((?P<purpose>train|eval|val|test|predict)[a-z]*[ _-]?|global[ _]?|profiler)?"
-    r"(step|iter|iteration|batch))[ _#:=-]*(?P<number>[0-9]{1,18})?",
+    rf"(?P<kind>({_PURPOSE}|global[ _]?|profiler)?"
+    r"(step|iter|iteration|batch))[ _#:=-]*[0-9]{0,18}",
     re.IGNORECASE,
 )
 _NO_SCOPE = re.compile(r"nccl:|.*\.__call__$")
@@ -49,11 +51,12 @@ _CATEGORIES = {
 
 class Ranges:
     def __init__(self, events: Events, ranges: Sequence[Range], launch_times: Times) -> None:
-        """`launch_times` are those of the process's kernels, which show what holds the work."""
+        """It takes `events` over. `launch_times` are those of the process's kernels."""
         self._ranges, self.events = ranges, events
+        self._nests = np.array([each.form == PUSH_POP for each in ranges], bool)
+        # What the names say, and then what the times show of the annotations.
         self._is = np.array([*map(_by_name, ranges)], np.int8)
         self._is[[*self._step_marks(np.sort(launch_times))]] = _Is.STEP_MARK
-        self._nests = np.array([each.form == PUSH_POP for each in ranges], bool)
         is_apart = np.array([each.form == START_END for each in ranges], bool)
         events.track[(is_apart & (self._is != _Is.STEP_MARK))[events.title]] += BESIDE_THREAD
         events.sort()
@@ -74,7 +77,7 @@ class Ranges:
             if role == _Is.STEP_MARK:
                 number = re.search(r"\d+$", name)
                 stats |= {"step_num": int(number[0])} if number else {"_r": 1}
-            if found := _XLA_RANGE.fullmatch(name):
+            if role not in _CATEGORIES and (found := _XLA_RANGE.fullmatch(name)):
                 name, stats["details"] = found.groups()
             category = _CATEGORIES.get(role, "runtime")
             yield Title(name or "(no name)", category, "Sequence number", stats)
@@ -88,17 +91,21 @@ class Ranges:
 
     def _step_marks(self, launches: Times) -> Iterator[int]:
         """`step` may be only the optimizer's, and `batch` its loading. A mark holds the work."""
-        kinds: dict[tuple[str, bool], list[int]] = defaultdict(list)
+        kinds: dict[str, list[int]] = defaultdict(list)
         for title in np.flatnonzero(self._is == _Is.ANNOTATION).tolist():
             if found := _STEP_MARK.fullmatch(self._ranges[title].name):
-                is_sure = bool(found["purpose"]) and "batch" not in found["kind"].lower()
-                kinds[found["kind"], is_sure].append(title)
-        for (_, is_sure), titles in kinds.items():
+                kinds[found["kind"]].append(title)
+        for kind, titles in kinds.items():
             marks = self.events.take(np.isin(self.events.title, titles))
             first, last = np.searchsorted(launches, [marks.start, marks.end])
-            around = last.max(initial=0) - first.min(initial=len(launches))
-            around = around if len(first) > 1 else len(launches)
-            if is_sure or (last - first).sum() >= thresholds.LEAST_MARKED_LAUNCHES * around:
+            # Those from the first mark to the last. A single mark must hold most of all.
+            among = last.max() - first.min() if len(first) > 1 else len(launches)
+            least = thresholds.LEAST_MARKED_LAUNCHES * among
+            if _STEP_WITH_A_PURPOSE.fullmatch(
+                kind
+            ):  # A few `eval_step`s may lie among many others.
+                least = min(least, 1)
+            if (last - first).sum() >= least:
                 yield from titles
 
     def labels(
@@ -179,7 +186,7 @@ def _by_name(title: Range) -> _Is:
         return _Is.INSTANT
     if title.is_of_a_library and _NCCL_CALL.match(title.name):
         return _Is.RUNTIME
-    if found := _XLA_RANGE.fullmatch(title.name):
+    if title.is_of_a_library and (found := _XLA_RANGE.fullmatch(title.name)):
         return {_XLA_MODULE: _Is.XLA_MODULE, _XLA_OP: _Is.XLA_OP}.get(found["name"], _Is.RUNTIME)
     is_pytorchs = title.is_from_pytorch or title.name.startswith("aten::")
     is_op = title.has_sequence or (is_pytorchs and _PYTORCH_OP.match(title.name))

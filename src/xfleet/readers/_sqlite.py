@@ -1,5 +1,6 @@
 """Reads the tables of an SQLite file as columns. The file is never written to."""
 
+import os
 import sqlite3
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ SIGNATURE = b"SQLite format 3\0"
 ABSENT = -1  # An integer that is null, or whose column this version of a table lacks.
 
 _ROWS_AT_A_TIME = 1 << 14
+_DAMAGED = "it is an SQLite database that is cut short or damaged"
 _SEPARATOR = "\x1f"
 _FAULTS_OF_THE_MACHINE = ("SQLITE_IOERR", "SQLITE_FULL", "SQLITE_CANTOPEN", "SQLITE_NOMEM")
 _FILE_HEADER_BYTES, _INTERIOR_PAGE, _LEAF_PAGE, _DEEPEST_TREE = 100, 5, 13, 20
@@ -34,6 +36,10 @@ class Database:
 
     def query(self, sql: str, *values: object) -> list[Any]:
         return self._connection.execute(sql, values).fetchall()
+
+    def size(self) -> int:
+        ((pages,),), ((each,),) = self.query("PRAGMA page_count"), self.query("PRAGMA page_size")
+        return int(pages * each)
 
     def columns_of(self, table: str) -> set[str]:
         listed = self.query(f"PRAGMA table_info({table})") if table in self.tables else []
@@ -106,12 +112,15 @@ def opened(storage: Storage, path: str, contents: Stream) -> Iterator[Database]:
         # Immutable, or SQLite might lock it, or leave a journal beside it.
         uri = f"file://{quote(local, errors='surrogateescape')}?mode=ro&immutable=1"
         try:
-            yield Database(stack.enter_context(closing(sqlite3.connect(uri, uri=True))))
+            database = Database(stack.enter_context(closing(sqlite3.connect(uri, uri=True))))
+            if os.path.getsize(local) < database.size():  # SQLite fills a cut page with zeros.
+                raise BadInputError(_DAMAGED)
+            yield database
         except (sqlite3.Error, UnicodeDecodeError) as error:
             if getattr(error, "sqlite_errorname", "").startswith(_FAULTS_OF_THE_MACHINE):
                 raise UnreadableInputError(f"it cannot be opened: {error}") from None
             # SQLite's own message may quote the file.
-            raise BadInputError("it is an SQLite database that is cut short or damaged") from None
+            raise BadInputError(_DAMAGED) from None
 
 
 def first_definitions(file: IO[bytes]) -> bytes | None:

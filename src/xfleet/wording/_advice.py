@@ -136,6 +136,7 @@ _ADVICE: dict[str, Advice] = {
     "suggest, as a sparse product does.",
     "replay_misfit": "Look at the gaps in its timeline: another process may use the device, or the "
     "profile may lack some of the work.",
+    "side_process": "If it is no helper but a job of its own, record it on its own.",
     "hidden_waits": "Record with `jax.profiler` too, which shows them.",
     "whole_graphs": "Record with `nsys profile --cuda-graph-trace node`.",
     "unmatched_capture": "Use the capture trace of this very model and build.",
@@ -370,6 +371,9 @@ _BY_EVIDENCE: dict[str, Callable[[Evidence], str | None]] = {
 
 def advice_for(finding: Finding) -> str:
     lacks = finding.evidence.get("lacks", ()) if finding.kind == "op" else ()
+    launching = finding.evidence.get("launching", {})
+    if finding.evidence.get("profiler") and launching.get("graph_launches"):
+        lacks = [each for each in lacks if each != "shapes"]  # No op runs while a graph replays.
     return f"{_remedy(finding)} {how_to_record(lacks, finding.evidence.get('profiler'))}".strip()
 
 

@@ -379,7 +379,7 @@ _CANNOT_TELL = "Cannot tell which host is slow in {run}: "
 _DOUBTS = {
     "no_markers": "{run} has no step markers: executions of {module:code} stand in for steps",
     "repeating_work": "{run} has no step markers: work that repeats {steps:,} times stands in for "
-    "steps",
+    "steps. In a short capture, that may be a layer",
     "late_start": "In {run}, the profiler of {hosts:names} started late. The others waited up to "
     "{wait_ms:ms} for it, which is left out of their steps",
     "profiler_overhead": "In {run}, the profiler itself keeps the devices idle for {idle_ms:ms} a "

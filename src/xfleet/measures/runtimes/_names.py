@@ -117,7 +117,7 @@ OPTIMIZER_KERNEL = _any_of(r"multi_tensor_apply|triton_for_fused|optimizer|adam"
 
 # What Nsight Systems' exports have besides.
 NVTX_SCOPE, MAIN_THREAD, WHOLE_GRAPH = "scope", "main_thread", re.compile(r"CUDA graph -?\d+$")
-NVTX_XLA_MODULE = "XlaModule"
+NVTX_XLA_MODULE, SIDE_PROCESS = "XlaModule", "side_process"
 
 # Calls of a GPU's runtime, anywhere in their name.
 GRAPH_LAUNCH, KERNEL_LAUNCH = re.compile("GraphLaunch"), re.compile(r"Launch\w*Kernel")
