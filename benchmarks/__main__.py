@@ -144,15 +144,15 @@ def pytorch_trace() -> None:
 def nsight_export() -> None:
     """The whole job on Nsight exports of 100 MB and 1 GB, with one worker and no trimming."""
     start_up = best(lambda: job(inputs.small_profile(), ONE_WORKER)).seconds
-    for processes in (1, 8):
+    for processes, has_ranges in [(1, True), (8, True), (1, False), (8, False)]:
         for size in (100, 1000):
-            export = inputs.nsight_export(size, processes)
+            export = inputs.nsight_export(size, processes, has_ranges)
             megabytes, run = export.stat().st_size / MB, job(export, ONE_WORKER, "--max_events=0")
             events = Fleet(OUTPUT).sql("SELECT sum(events)::BIGINT FROM files")[0][0].as_py()
             each = (run.seconds - start_up) / events
             if size == 100:
                 small = each
-            what = f"{processes} in {megabytes:,.0f} MB"
+            what = f"{processes} in {megabytes:,.0f} MB{'' if has_ranges else ', no NVTX'}"
             timing = f"{run.seconds:.1f} s, {events / 1e6:.1f} million events"
             report(f"{what}: {timing}, {each * 1e9:.0f} ns each", each / small, "times", "1.3")
             report(f"{what}: peak memory", run.megabytes, "MB", f"{300 + 2 * megabytes:,.0f}")

@@ -8,7 +8,6 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -41,10 +40,10 @@ def cached(name: str, build: Callable[[Path], object]) -> Path:
     return path
 
 
-def nsight_export(megabytes: int, processes: int) -> Path:
-    """A real recording of a training step, with PyTorch's ops, repeated in time."""
-    build = partial(nsight.lengthened, size=megabytes * MB, processes=processes)
-    return cached(f"nsight-{megabytes}-{processes}.sqlite", build)
+def nsight_export(megabytes: int, processes: int, has_ranges: bool) -> Path:
+    """A real recording of a training step, with PyTorch's ops or no NVTX, repeated in time."""
+    name = f"nsight-{megabytes}-{processes}{'' if has_ranges else '-bare'}.sqlite"
+    return cached(name, lambda to: nsight.lengthened(to, megabytes * MB, processes, has_ranges))
 
 
 def profile(shape: str, megabytes: int | None = None) -> Path:

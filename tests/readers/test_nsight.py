@@ -277,14 +277,18 @@ def test_a_range_that_holds_little_of_the_work_is_no_step(after, name):
     assert query(after(NO_OPS + script), STEPS) == []
 
 
-def test_a_users_range_is_an_op_unless_it_is_a_whole_part_of_the_job(after):
-    others = "DELETE FROM NVTX_EVENTS WHERE (text LIKE 'iteration%' OR text = 'loss') IS NOT 1;"
-    script = others + renamed("iteration %", "'loop'") + renamed("loss", "'loss, in fp32'")
-    output = after(script, RECORDINGS / "torch-kernel/before/report.sqlite.gz")
-    assert query(output, "SELECT DISTINCT op FROM kernels WHERE op != name") == [("loss, in fp32",)]
-    assert query(output, "SELECT scope FROM op_calls WHERE name = 'loss, in fp32'") == [
-        ("loop/loss, in fp32",)
-    ]
+def test_a_users_range_is_an_op_and_a_scope(after):
+    output = after(NO_OPS + renamed("loss", "'loss, in fp32'"))
+    sql = "SELECT scope, executions FROM op_calls WHERE name = 'loss, in fp32'"
+    assert query(output, sql) == [("forward/loss, in fp32", 16)]
+
+
+def test_a_range_with_many_different_kernels_is_only_a_scope(after):
+    script = "DELETE FROM NVTX_EVENTS WHERE text LIKE 'iteration%' IS NOT 1;"
+    source = RECORDINGS / "torch-kernel/before/report.sqlite.gz"
+    output = after(script + renamed("iteration %", "'loop'"), source)
+    assert query(output, "SELECT op FROM kernels WHERE op != name") == []
+    assert query(output, "SELECT DISTINCT scope FROM op_calls WHERE scope NOT NULL") == [("loop",)]
 
 
 TOTALS = "SELECT name, op, occurrences, total_ps FROM kernels WHERE run LIKE '{}' ORDER BY ALL"

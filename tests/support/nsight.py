@@ -36,7 +36,7 @@ def later(seconds):
     return f"UPDATE {table} SET utcEpochNs = utcEpochNs + {int(seconds * 1e9)};"
 
 
-def lengthened(target, size, processes):
+def lengthened(target, size, processes, has_ranges):
     """One rank's eight steps, again and again in each process, up to about that size."""
     edited(RECORDINGS / "torch-ranks/rank0.sqlite.gz", target)
     with closing(sqlite3.connect(target)) as database, database:
@@ -50,6 +50,8 @@ def lengthened(target, size, processes):
                 THEN 'iteration ' || (substr(text, 11) + 8 * :copy)
                 ELSE replace(text, ' = ', ' = ' || :copy || '0') END""",
         }
+        if not has_ranges:
+            database.execute("DELETE FROM NVTX_EVENTS")
         statements = []
         for table in EVENT_TABLES:
             database.execute(f"CREATE TEMP TABLE one_{table} AS SELECT * FROM {table}")
