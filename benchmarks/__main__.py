@@ -152,7 +152,7 @@ def nsight_export() -> None:
             each = (run.seconds - start_up) / events
             if size == 100:
                 small = each
-            what = f"{processes} in {megabytes:,.0f} MB{'' if has_ranges else ', no NVTX'}"
+            what = f"{processes} x {'NVTX' if has_ranges else 'bare'}, {megabytes:,.0f} MB"
             timing = f"{run.seconds:.1f} s, {events / 1e6:.1f} million events"
             report(f"{what}: {timing}, {each * 1e9:.0f} ns each", each / small, "times", "1.3")
             report(f"{what}: peak memory", run.megabytes, "MB", f"{300 + 2 * megabytes:,.0f}")
