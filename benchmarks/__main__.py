@@ -6,7 +6,7 @@ from functools import partial
 
 from benchmarks import clicks, graphs, inputs, peers, profiling, scale, watching
 from benchmarks.inputs import CACHE, MB
-from benchmarks.measuring import OUTPUT, best, best_in_turn, in_process, job, report
+from benchmarks.measuring import OUTPUT, Measured, best, best_in_turn, in_process, job, report
 from xfleet.fleet import Fleet
 
 ONE_WORKER = "--direct_num_workers=1"
@@ -76,6 +76,12 @@ def two_workers() -> None:
         report("a terabyte, with no trimming", one.cpu_seconds / 3600 / terabytes, "core-hours")
 
 
+def _seconds_an_event(run: Measured, start_up: float) -> tuple[float, int]:
+    """Of the job that has just run, and how many events it had."""
+    events = Fleet(OUTPUT).sql("SELECT sum(events)::BIGINT FROM files")[0][0].as_py()
+    return (run.seconds - start_up) / events, events
+
+
 def large_files() -> None:
     """Time an event and peak memory of the whole job, with one worker and no trimming."""
     start_up = best(lambda: job(inputs.small_profile(), ONE_WORKER)).seconds
@@ -87,8 +93,7 @@ def large_files() -> None:
         # Ten copies of the small one, or start-up would drown it.
         copies = [profile] * (1 if size else 10)
         run = job(inputs.folder(f"large-{shape}-{size}", copies), ONE_WORKER, "--max_events=0")
-        events = Fleet(OUTPUT).sql("SELECT sum(events)::BIGINT FROM files")[0][0].as_py()
-        each = (run.seconds - start_up) / events
+        each, _ = _seconds_an_event(run, start_up)
         if size is None:
             small = each
         what = f"{shape}, {megabytes:,.0f} MB"
@@ -148,8 +153,7 @@ def nsight_export() -> None:
         for size in (100, 1000):
             export = inputs.nsight_export(size, processes, has_ranges)
             megabytes, run = export.stat().st_size / MB, job(export, ONE_WORKER, "--max_events=0")
-            events = Fleet(OUTPUT).sql("SELECT sum(events)::BIGINT FROM files")[0][0].as_py()
-            each = (run.seconds - start_up) / events
+            each, events = _seconds_an_event(run, start_up)
             if size == 100:
                 small = each
             what = f"{processes} x {'NVTX' if has_ranges else 'bare'}, {megabytes:,.0f} MB"

@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -205,19 +205,14 @@ def publish(scratch: Path, folder: Path) -> None:
         (folder / "host.xplane.pb.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
 
 
-@contextmanager
-def no_span(name: str) -> Iterator[None]:
-    yield
-
-
 def for_nsight(job: Job, fixed: bool) -> None:
     """`RANGES` says which ranges it has: any of `steps`, `spans`, `ops` and `shapes`."""
     ranges = os.environ.get("RANGES", "").split()
-    steps = warmed_up(job, fixed, nvtx.range if "spans" in ranges else no_span)
+    steps = warmed_up(job, fixed, nvtx.range if "spans" in ranges else nullcontext)
     torch.cuda.profiler.start()
     with torch.autograd.profiler.emit_nvtx("ops" in ranges, record_shapes="shapes" in ranges):
         for step in range(WARM_UP, WARM_UP + STEPS):
-            with (nvtx.range if "steps" in ranges else no_span)(f"iteration {step}"):
+            with (nvtx.range if "steps" in ranges else nullcontext)(f"iteration {step}"):
                 next(steps)
     torch.cuda.synchronize()
     torch.cuda.profiler.stop()

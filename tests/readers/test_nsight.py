@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from tests.support import captures
 from tests.support.commands import ROOT, query, xfleet
 from tests.support.nsight import (
     CALLS,
@@ -28,8 +29,8 @@ TIMED = (*EVENT_TABLES, "PROFILER_OVERHEAD")
 OWN = sorted(str(path.relative_to(RECORDINGS)) for path in RECORDINGS.rglob("*.gz"))
 
 
-def job(output, *inputs):
-    done = xfleet("run", *inputs, "--output", output, "--events", "--direct_num_workers=1")
+def job(output, logs, *flags):
+    done = captures.job(logs, output, "--events", *flags)
     assert done.status == 0, done.err
     return output
 

@@ -27,8 +27,9 @@ from xfleet.measures import (
     collective_drift,
     could_be_one_job,
 )
-from xfleet.readers import YEAR_2001_SECONDS, Header
+from xfleet.readers import Header
 from xfleet.storage import Storage
+from xfleet.xspace import YEAR_2001_SECONDS
 
 _FURTHEST_APART_SECONDS = 600
 _RESTART_SECONDS = 30  # No job starts again sooner, and few clocks are further off.

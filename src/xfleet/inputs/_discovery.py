@@ -28,8 +28,8 @@ from xfleet.readers import (
     Listing,
     captured_size,
     is_an_export,
+    is_named_export,
     look_into,
-    plain_name,
     read_json_head,
     writer_of,
 )
@@ -118,12 +118,7 @@ def _needs_a_look(path: str) -> bool:
 def _looks_like_an_input(storage: Storage, file: FileInfo) -> bool:
     if is_named_database(file.path):
         verdict = is_an_export(storage, file.path, file.size)
-        # A damaged one cannot prove itself, and Nsight gives every export this ending.
-        return (
-            plain_name(file.path).endswith((".sqlite", ".sqlite.gz"))
-            if verdict is None
-            else verdict
-        )
+        return is_named_export(file.path) if verdict is None else verdict  # None if it is damaged.
     head = read_json_head(storage, file.path) if file.size else b""
     if may_be_a_graph_capture(file.path) and captured_size(head) is not None:
         return False  # Nothing runs while a graph is captured.

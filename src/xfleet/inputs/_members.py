@@ -15,7 +15,6 @@ from xfleet.inputs._file_names import host_in, rank_folder_of, seconds_of, witho
 from xfleet.inputs._input import PROFILE
 from xfleet.measures import Sketch, sketch_of
 from xfleet.readers import (
-    YEAR_2001_SECONDS,
     Header,
     ProfileFile,
     is_named_json,
@@ -24,6 +23,7 @@ from xfleet.readers import (
 )
 from xfleet.storage import FileInfo, Storage, process_in, process_path, whole_file
 from xfleet.store import InputEntry, is_unchanged
+from xfleet.xspace import YEAR_2001_SECONDS
 
 # Profilers that are started together are further apart than this only if something holds one up.
 MOMENT_SECONDS = 2

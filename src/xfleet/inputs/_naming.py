@@ -23,9 +23,10 @@ from xfleet.inputs._file_names import (
     without_time,
 )
 from xfleet.inputs._members import Member, header_of, may_be_simultaneous
-from xfleet.readers import YEAR_2001_SECONDS, Header
+from xfleet.readers import Header
 from xfleet.storage import Storage, process_in, side_by_side, whole_file
 from xfleet.store import InputEntry, safe_name
+from xfleet.xspace import YEAR_2001_SECONDS
 
 LATEST = "latest"  # To every command it means the newest run.
 

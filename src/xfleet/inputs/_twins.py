@@ -25,6 +25,8 @@ def lesser_twins(found: Sequence[FoundFile], known: Mapping[str, InputEntry]) ->
     for capture, preference in (places[key] for key in sound & places.keys()):
         best[capture] = min(preference, best.get(capture, preference))
     lesser = {key for key, (capture, own) in places.items() if own > best.get(capture, own)}
+    if not lesser:
+        return lesser
     changed = {key: entry.modified for key, entry in known.items()}
     changed |= {each.key: each.file.modified for each in found}
     exported = {places[key][0]: changed[key] for key in places if is_named_database(key)}

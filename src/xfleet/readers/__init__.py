@@ -11,6 +11,7 @@ from xfleet.readers._contents import (
 )
 from xfleet.readers._formats import (
     ProfileFile,
+    is_named_export,
     is_named_json,
     may_be_an_export,
     plain_name,
@@ -18,7 +19,7 @@ from xfleet.readers._formats import (
     read_profile_from,
     without_copy_marks,
 )
-from xfleet.readers._headers import YEAR_2001_SECONDS, Header, is_an_export, read_header
+from xfleet.readers._headers import Header, is_an_export, read_header
 from xfleet.readers._jax_json import read_jax_json
 from xfleet.readers._json_heads import captured_size, read_json_head, writer_of
 

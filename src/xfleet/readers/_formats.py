@@ -39,7 +39,6 @@ _ENDINGS = re.compile(
     re.IGNORECASE,
 )
 _OF_ANOTHER_FORMAT = re.compile(r"\.(pb|riegeli|json)(-\d+-of-\d+)?(\.gz)?\Z")
-_NAMED_DATABASE = re.compile(r"\.sqlite(\.gz)?\Z")
 _NSIGHT_REPORT = re.compile(rb"NVIDIA Tegra Profiler Report")
 
 
@@ -65,6 +64,11 @@ def without_copy_marks(name: str) -> str:
 
 def is_named_json(path: str) -> bool:
     return plain_name(path).endswith((".json", ".json.gz"))
+
+
+def is_named_export(path: str) -> bool:
+    """Whether it has the ending that Nsight Systems gives every SQLite export."""
+    return plain_name(whole_file(path)).endswith((".sqlite", ".sqlite.gz"))
 
 
 def may_be_an_export(path: str) -> bool:
@@ -99,9 +103,10 @@ class ProfileFile:
         """Raises BadInputError if it is no profile. Of several processes, its path says which."""
         if is_named_json(self._path):
             return self._read_in_pieces(threads)
-        if may_be_an_export(self._path) or _PEEK_FIRST_ABOVE < self._size <= limits.FILE_BYTES:
+        may_be_database = may_be_an_export(self._path)
+        if may_be_database or _PEEK_FIRST_ABOVE < self._size <= limits.FILE_BYTES:
             head = head_of(self._storage, self._path, HEAD_BYTES)
-            if head.startswith(SQLITE) and may_be_an_export(self._path):
+            if may_be_database and head.startswith(SQLITE):
                 process = process_in(self._path)
                 return self._read_export(process or (None if every_process else 0), threads)
             _reader_for(self._path, head)
@@ -192,7 +197,7 @@ def _reader_for(path: str, head: bytes) -> Reader:
         raise BadInputError(f"it is a report of Nsight Systems: export it with `{command}`")
     if not head:
         cause = ", as happens when a capture is over 2 GB: capture fewer steps"
-        is_xspace = not (is_named_json(path) or _NAMED_DATABASE.search(name))
+        is_xspace = not (is_named_json(path) or is_named_export(path))
         raise BadInputError(f"it is empty (0 bytes){cause if is_xspace else ''}")
     if head.startswith(SQLITE):
         raise BadInputError("it is an SQLite database: if Nsight exported it, name it *.sqlite")
@@ -200,7 +205,7 @@ def _reader_for(path: str, head: bytes) -> Reader:
         raise BadInputError(reason)
     if is_utf16(head):
         raise BadInputError("it is text in UTF-16: save it as UTF-8")
-    if _NAMED_DATABASE.search(name):
+    if is_named_export(path):
         raise BadInputError("it is not an SQLite database: it is corrupt from byte offset 0")
     if name.endswith(".riegeli") and not _is_riegeli(head):
         raise BadInputError("it is not in Riegeli format: it is corrupt from byte offset 0")

@@ -41,9 +41,7 @@ from xfleet.readers._riegeli import SIGNATURE, read_riegeli
 from xfleet.readers._sqlite import SIGNATURE as SQLITE
 from xfleet.readers._sqlite import first_definitions, opened
 from xfleet.storage import Storage
-from xfleet.xspace import ENVIRONMENT_PLANE, stray_events
-
-YEAR_2001_SECONDS = 1e9
+from xfleet.xspace import ENVIRONMENT_PLANE, YEAR_2001_SECONDS, stray_events
 
 _RANK = re.compile(rb'"distributedInfo"\s*:\s*{[^{}]*?"rank"\s*:\s*"?(\d{1,9})')
 _START_US = re.compile(rb'"ph"\s*:\s*"[XB]"[^{}]{0,2000}?"ts"\s*:\s*"?(\d{1,17})')

@@ -15,7 +15,16 @@ from xfleet.readers._json_heads import base_time_ns
 from xfleet.readers._loose_json import value_of
 from xfleet.readers._trace_events import Dialect, JsonTrace, Track, line_id
 from xfleet.storage import printable
-from xfleet.xspace import HOST_PLANE, Column, LineOfRows, Mask, Profile, Times, decode_profile
+from xfleet.xspace import (
+    HOST_PLANE,
+    Column,
+    LineOfRows,
+    Mask,
+    Profile,
+    Times,
+    decode_profile,
+    rows_with_ids,
+)
 
 _DIALECT = Dialect(
     link="correlation", renamed={"correlation": "correlation_id"}, of_process="of the process "
@@ -172,10 +181,9 @@ class _Kineto(JsonTrace):
             launches.append(link[own])
             ops.append(self.around(own, ops_on.get(track, own[:0])))
             calls.append(self.around(own, calls_on.get(track, own[:0])))
-        order = np.argsort(ids := np.concatenate(launches), kind="stable")
-        launch = order[np.searchsorted(ids[order], link[kernels]).clip(max=len(ids) - 1)]
+        launch = rows_with_ids(np.concatenate(launches), link[kernels])
         op, call = np.concatenate(ops)[launch], np.concatenate(calls)[launch]
-        is_known = (ids[launch] == link[kernels]) & (link[kernels] >= 0) & (op >= 0)
+        is_known = (launch >= 0) & (op >= 0)
         kernels, op, call = kernels[is_known], op[is_known], call[is_known]
 
         # By the kind of the op, except that each call of a collective has stats of its own.

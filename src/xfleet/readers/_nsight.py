@@ -22,6 +22,7 @@ from xfleet.xspace import (
     Times,
     Title,
     decode_profile,
+    rows_with_ids,
 )
 
 _LINK = "correlation_id"
@@ -126,7 +127,8 @@ class _ProcessReader:
     def _host_and_work(self) -> tuple[list[_Titled], _Titled]:
         """The job's own events on the host, and those of its GPUs, whose kernels have their ops."""
         calls, work = self._calls(), _Titled.joined([*self._work()])
-        launch = _launch_of(work.events, calls.events)
+        # A window of a longer capture lacks its first launches.
+        launch = rows_with_ids(calls.events.link, work.events.link)
         kernels = np.flatnonzero(work.chosen_by(lambda t: t.category == "kernel") & (launch >= 0))
         launches = _Titled(calls.events.take(launch[kernels]), calls.titles)
         if self._main_thread in launches.events.track:
@@ -212,14 +214,6 @@ class _ProcessReader:
             for number, at in (divmod(pair, len(names)) for pair in pairs.tolist())
         )
         return _Titled(work.events, [*work.titles, *labelled])
-
-
-def _launch_of(work: Events, calls: Events) -> Times:
-    """A row of the calls for each, or -1. A window of a longer capture lacks its first launches."""
-    order = np.append(np.argsort(calls.link, kind="stable"), -1)
-    ids = np.append(calls.link[order[:-1]], ABSENT)
-    at = np.searchsorted(ids[:-1], work.link)
-    return np.where((ids[at] == work.link) & (work.link != ABSENT), order[at], -1)
 
 
 def _waits_for_results(fetches: Events, kernels: Events, host: Sequence[Events]) -> Events:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from xfleet import BadInputError, limits
 from xfleet.readers._sqlite import ABSENT, Database, integers, rows_as_dicts, text_of
-from xfleet.xspace import Events, Times, distinct_rows
+from xfleet.xspace import YEAR_2001_SECONDS, Events, Times, distinct_rows
 
 T = TypeVar("T", bound=Hashable)
 
@@ -32,7 +32,7 @@ ID_MASK = (1 << ID_BITS) - 1
 STREAM_BITS = 32  # The track of a device's event is its device, and then its stream.
 
 _DEVICE_TABLES = (KERNELS, COPIES, FILLS, GRAPHS)
-_YEAR_2001_NS = 10**18
+_YEAR_2001_NS = YEAR_2001_SECONDS * 1e9
 _IDS_AT_A_TIME = 10_000
 _GPU_STATS = {
     "name": "gpu_device_name",
@@ -79,7 +79,9 @@ class Export:
             raise BadInputError("it is an SQLite database, but not an export of Nsight Systems")
         self._database = database
         for table in self._there(*_DEVICE_TABLES, CALLS, RANGES):
-            needed = {"start", "end", _owner_in(table), "eventType" if table == RANGES else "end"}
+            needed = {"start", "end", _owner_in(table)}
+            if table == RANGES:
+                needed.add("eventType")
             if missing := needed - database.columns_of(table):
                 raise BadInputError(f"its table {table} has no column {min(missing)}")
 

@@ -101,9 +101,8 @@ class Ranges:
             # Those from the first mark to the last. A single mark must hold most of all.
             among = last.max() - first.min() if len(first) > 1 else len(launches)
             least = thresholds.LEAST_MARKED_LAUNCHES * among
-            if _STEP_WITH_A_PURPOSE.fullmatch(
-                kind
-            ):  # A few `eval_step`s may lie among many others.
+            # A few `eval_step`s may lie among many other steps.
+            if _STEP_WITH_A_PURPOSE.fullmatch(kind):
                 least = min(least, 1)
             if (last - first).sum() >= least:
                 yield from titles
@@ -196,6 +195,8 @@ def _by_name(title: Range) -> _Is:
 def _innermost_at(ranges: Events, threads: Times, times: Times) -> Times:
     """For some moments on some threads: a row of `ranges`, which are in track order, or -1."""
     found = np.full(len(times), -1)
+    if not len(ranges.start):  # Most jobs lack some kinds of range, which saves a sort for each.
+        return found
     order = np.lexsort((times, threads))
     sorted_threads = threads[order]
     for thread, rows in ranges.by_track().items():

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from xfleet import BadInputError, limits
-from xfleet.protos.xplane_pb2 import XEvent, XPlane
+from xfleet.protos.xplane_pb2 import XPlane
 from xfleet.readers._contents import Pieces
 from xfleet.readers._loose_json import LooseJson
 from xfleet.xspace import (
@@ -23,10 +23,11 @@ from xfleet.xspace import (
     LineOfRows,
     Mask,
     Times,
-    encoded_entries,
     in_track_order,
     innermost,
+    plane_header,
     rows_by_track,
+    stat_messages,
     stray_events,
     write_plane,
 )
@@ -145,17 +146,14 @@ class JsonTrace:
             is_used = np.zeros(len(names) + 1, bool)
             for line in lines:
                 is_used[self.columns[Column.KIND][line.rows]] = True
-            for name, key in self.table.stat_ids.items():
-                plane.stat_metadata[key].name = name.encode()
-            entries = encoded_entries(np.flatnonzero(is_used), names, besides)
-            write_plane(file, plane.SerializeToString() + entries, lines, encode)
+            header = plane_header(plane, self.table, np.flatnonzero(is_used), names, besides)
+            write_plane(file, header, lines, encode)
         vars(self).clear()
         return file.getbuffer()
 
     def stats(self, values: Mapping[str, Any]) -> Any:
         """As `XStat`s, for a plane or a kind. Those that are None or empty are left out."""
-        kept = {name: value for name, value in values.items() if value not in (None, "")}
-        return XEvent.FromString(self.table.encoded_stats(kept)).stats
+        return stat_messages(self.table, values)
 
     def _read(self, pieces: Iterator[bytes | memoryview]) -> None:
         text = self._read_header(pieces)

@@ -432,5 +432,5 @@ def how_to_mark_steps(framework: str | None, profiler: str | None) -> str:
 def _for_framework(advice: Advice, framework: str | None, profiler: str | None = None) -> str:
     if isinstance(advice, str):
         return advice
-    closest = filter(None, [profiler, framework, framework == "keras" and "tensorflow"])
-    return next(advice[each] for each in (*closest, None) if each in advice)
+    closest = [profiler, framework, "tensorflow" if framework == "keras" else None]
+    return next(advice[each] for each in (*filter(None, closest), None) if each in advice)

@@ -2,17 +2,24 @@
 
 import io
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xfleet import heap
-from xfleet.protos.xplane_pb2 import XEvent, XEventMetadata, XLine, XPlane
-from xfleet.xspace._encode import EventTable, encoded_columns, encoded_entries
+from xfleet.protos.xplane_pb2 import XEventMetadata, XLine, XPlane
+from xfleet.xspace._encode import EventTable, encoded_columns
 from xfleet.xspace._model import Mask, Times
-from xfleet.xspace._serialize import LineOfRows, write_plane
+from xfleet.xspace._serialize import (
+    LineOfRows,
+    known_stats,
+    plane_header,
+    slices_by_track,
+    stat_messages,
+    write_plane,
+)
 
 _MANY_EVENTS = 500_000
 
@@ -57,9 +64,7 @@ class Events(NamedTuple):
 
     def by_track(self) -> dict[int, slice]:
         """The rows of each, once they are sorted."""
-        firsts = np.flatnonzero(np.diff(self.track, prepend=-1)).tolist()
-        rows = (slice(*each) for each in pairwise([*firsts, len(self.track)]))
-        return dict(zip(self.track[firsts].tolist(), rows, strict=True))
+        return slices_by_track(self.track)
 
 
 class SpaceBuilder:
@@ -84,17 +89,15 @@ class SpaceBuilder:
             title, stat_ids = titles[at], self._table.stat_ids
             link = stat_ids.setdefault(title.link, len(stat_ids) + 1) if title.link else 0
             ids[at] = kinds.setdefault((title.name, title.category), len(kinds) + 1), link
-            shared[at] = self._encoded(title.stats)
+            shared[at] = known_stats(self._table, title.stats)
+        stats_of = partial(stat_messages, self._table)
         metadata = {
-            category: XEventMetadata(stats=self._stats({"cat": category})).SerializeToString()
+            category: XEventMetadata(stats=stats_of({"cat": category})).SerializeToString()
             for category in sorted({category for _, category in kinds})
         }
-        plane = XPlane(id=number, name=name.encode(), stats=self._stats(stats))
-        for stat, key in self._table.stat_ids.items():
-            plane.stat_metadata[key].name = stat.encode()
-        entries = encoded_entries(
-            np.arange(1, len(kinds) + 1), [n for n, _ in kinds], [metadata[c] for _, c in kinds]
-        )
+        plane = XPlane(id=number, name=name.encode(), stats=stats_of(stats))
+        names, besides = [name for name, _ in kinds], [metadata[category] for _, category in kinds]
+        header = plane_header(plane, self._table, np.arange(1, len(kinds) + 1), names, besides)
 
         def encode(rows: Times) -> bytes:
             start, end, _, title, link = events.take(rows)
@@ -106,7 +109,7 @@ class SpaceBuilder:
             LineOfRows(self._line(*line_of(track)), np.arange(rows.start, rows.stop))
             for track, rows in events.by_track().items()
         )
-        write_plane(self._file, plane.SerializeToString() + entries, lines, encode)
+        write_plane(self._file, header, lines, encode)
 
     def serialized(self) -> memoryview:
         return self._file.getbuffer()
@@ -114,10 +117,3 @@ class SpaceBuilder:
     def _line(self, number: int, name: str) -> bytes:
         line = XLine(id=number, name=name.encode(), timestamp_ns=self._timestamp_ns)
         return line.SerializeToString()
-
-    def _encoded(self, stats: Mapping[str, Any]) -> bytes:
-        kept = {name: value for name, value in stats.items() if value not in (None, "")}
-        return self._table.encoded_stats(kept)
-
-    def _stats(self, stats: Mapping[str, Any]) -> Any:
-        return XEvent.FromString(self._encoded(stats)).stats

@@ -11,6 +11,7 @@ from xfleet.xspace._model import Mask, Plane, Times
 # About 53 days. A start plus a duration still fits.
 MAX_PS = (1 << 62) - 1
 PS_PER_MS = 1e9
+YEAR_2001_SECONDS = 1e9  # A later time since the epoch is a date.
 CLAMPED = "negative durations, or times more than 53 days apart, were clamped"
 _INT64 = np.iinfo(np.int64)
 _LONGEST_SILENCE_US = 600 * 10**6

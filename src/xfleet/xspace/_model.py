@@ -36,6 +36,16 @@ def distinct_rows(*columns: NDArray[np.integer] | Mask) -> tuple[Times, Times]:
     return np.unique(key, return_index=True, return_inverse=True)[1:]
 
 
+def rows_with_ids(ids: Times, wanted: Times) -> Times:
+    """For each that is wanted, the first row with that id, or -1. A negative id is none."""
+    if not len(ids):
+        return np.full(len(wanted), -1)
+    order = np.argsort(ids, kind="stable")
+    rows: Times = order[np.searchsorted(ids[order], wanted).clip(max=len(ids) - 1)]
+    rows[(ids[rows] != wanted) | (wanted < 0)] = -1
+    return rows
+
+
 class Line(NamedTuple):
     id: int  # The display id, where there is one.
     name: str

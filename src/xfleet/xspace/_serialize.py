@@ -1,15 +1,16 @@
 """Writes the planes of an XSpace whose events are rows of a table."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import IntEnum
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xfleet.protos.xplane_pb2 import XPlane, XSpace
+from xfleet.protos.xplane_pb2 import XEvent, XPlane, XSpace
+from xfleet.xspace._encode import EventTable, encoded_entries
 from xfleet.xspace._model import Times
 
 _EVENTS_AT_A_TIME = 1 << 16
@@ -38,10 +39,34 @@ def in_track_order(columns: Times) -> Times:
 
 def rows_by_track(columns: Times, rows: Times) -> dict[int, Times]:
     """Divides some rows that are in that order."""
-    track = columns[Column.TRACK][rows]
+    parts = slices_by_track(columns[Column.TRACK][rows])
+    return {track: rows[part] for track, part in parts.items()}
+
+
+def slices_by_track(track: Times) -> dict[int, slice]:
+    """Where each of some ascending tracks is."""
     firsts = np.flatnonzero(np.diff(track, prepend=-1))
-    parts = (rows[first:end] for first, end in pairwise([*firsts.tolist(), len(rows)]))
+    parts = (slice(*each) for each in pairwise([*firsts.tolist(), len(track)]))
     return dict(zip(track[firsts].tolist(), parts, strict=True))
+
+
+def known_stats(table: EventTable, values: Mapping[str, Any]) -> bytes:
+    """As an event has them. Those that are None or empty are left out."""
+    return table.encoded_stats({name: v for name, v in values.items() if v not in (None, "")})
+
+
+def stat_messages(table: EventTable, values: Mapping[str, Any]) -> Any:
+    """The same as `XStat`s, for a plane or a kind."""
+    return XEvent.FromString(known_stats(table, values)).stats
+
+
+def plane_header(
+    plane: XPlane, table: EventTable, kinds: Times, names: list[str], besides: list[bytes]
+) -> bytes:
+    """With the table's stats and some kinds in its dictionaries. See `encoded_entries`."""
+    for name, key in table.stat_ids.items():
+        plane.stat_metadata[key].name = name.encode()
+    return plane.SerializeToString() + encoded_entries(kinds, names, besides)
 
 
 def write_plane(

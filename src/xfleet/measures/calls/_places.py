@@ -188,10 +188,8 @@ class Places:
 
         Each thread counts on its own, and a node names its thread by a number that no event has.
         """
-        forward, ops = (
-            np.full(len(self._node), -1, np.int32),
-            np.flatnonzero(self._records_gradient),
-        )
+        forward = np.full(len(self._node), -1, np.int32)
+        ops = np.flatnonzero(self._records_gradient)
         new_thread = np.flatnonzero(np.diff(self._nesting.plane.line_of(ops))) + 1
         threads = [
             own[np.argsort(self._sequence[own], kind="stable")]

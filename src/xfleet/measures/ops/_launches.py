@@ -11,7 +11,7 @@ from xfleet.measures._intervals import Intervals, Rows
 from xfleet.measures.ops._classify import Role
 from xfleet.measures.ops._plane_ops import PlaneOps, rows_of_kinds
 from xfleet.measures.runtimes import _names as names
-from xfleet.xspace import MAX_PS, PS_PER_MS, Mask, Times
+from xfleet.xspace import MAX_PS, PS_PER_MS, Mask, Times, rows_with_ids
 
 NOT_RECORDED = -1
 BEFORE_RECORDING = -2
@@ -117,9 +117,8 @@ def _launched(gpu: PlaneOps, call_ids: Times) -> Launched:
     rows = gpu.op_rows(np.ones(len(gpu.ops), bool))
     if not len(call_ids):
         return Launched(rows, np.full(len(rows), NOT_RECORDED))
-    ids, order = gpu.plane.integers(names.CORRELATION_ID, rows), np.argsort(call_ids, kind="stable")
-    call = order[np.searchsorted(call_ids[order], ids).clip(max=len(order) - 1)]
-    call[(call_ids[call] != ids) | (ids < 0)] = NOT_RECORDED
+    ids = gpu.plane.integers(names.CORRELATION_ID, rows)
+    call = rows_with_ids(call_ids, ids)  # Whose -1 is NOT_RECORDED.
     # Ids count up, so one below all that were recorded is from before.
     call[(ids > 0) & (ids < call_ids[call_ids > 0].min(initial=MAX_PS))] = BEFORE_RECORDING
     return Launched(rows, call)
